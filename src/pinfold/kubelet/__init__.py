@@ -1,0 +1,1 @@
+"""The kubelet's plugin protocols, over gRPC."""

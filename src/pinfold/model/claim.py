@@ -1,0 +1,56 @@
+"""A ResourceClaim as one driver sees it, and what the kubelet is told about it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimRef:
+    namespace: str
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.name else self.uid
+
+
+@dataclass(frozen=True, slots=True)
+class AllocationResult:
+    request: str  # `parent/sub` for an alternative of a prioritized list.
+    pool: str
+    device: str
+    share_id: str | None = None
+    consumed: Mapping[str, str] = field(default_factory=dict)  # Quantities, as the server wrote them.
+    admin_access: bool = False
+
+    @property
+    def parent_request(self) -> str:
+        return self.request.partition("/")[0]
+
+
+@dataclass(frozen=True, slots=True)
+class OpaqueConfig:
+    parameters: object  # Decoded JSON of any shape: the claim's author wrote it.
+    requests: tuple[str, ...] = ()  # Empty: every request.
+    from_class: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """Holds only the results and configs of one driver."""
+
+    ref: ClaimRef
+    results: tuple[AllocationResult, ...]
+    configs: tuple[OpaqueConfig, ...] = ()
+    allocated: bool = True
+    pod_uids: tuple[str, ...] = ()  # The pods in `reservedFor`, in its order.
+    pod_claim_name: str | None = None  # Set when the claim was made from a template.
+
+
+@dataclass(frozen=True, slots=True)
+class PreparedDevice:
+    request: str
+    pool: str
+    device: str
+    cdi_ids: tuple[str, ...]
+    share_id: str | None = None

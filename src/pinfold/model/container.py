@@ -1,0 +1,62 @@
+"""Pods and containers as the runtime reports them, and the changes that we ask of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pinfold.model.cpuset import NO_CPUS, CpuSet
+
+DEFAULT_PERIOD = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Sandbox:
+    """One sandbox of a pod. A pod whose sandbox dies gets another, under the same `uid`."""
+
+    id: str
+    uid: str
+    namespace: str
+    name: str
+    cgroup_parent: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class CpuResources:
+    cpus: CpuSet = NO_CPUS  # Empty: not set.
+    quota: int = 0  # Microseconds per period. Zero: not set. Negative: no limit.
+    period: int = DEFAULT_PERIOD
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    id: str
+    name: str
+    sandbox: Sandbox
+    cgroups_path: str = ""
+    resources: CpuResources = field(default_factory=CpuResources)
+    # Only the variables that concern claims: the rest may be large, or secret.
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Adjustment:
+    """Changes to the container that is being created."""
+
+    cpus: CpuSet
+    lift_quota: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """Changes to a container that exists."""
+
+    container_id: str
+    cpus: CpuSet
+    lift_quota: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Runtime:
+    name: str
+    version: str
+    nri_version: str = ""

@@ -1,0 +1,41 @@
+"""What a node offers to the scheduler."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pinfold.model.cpuset import CpuSet
+
+CPU_DRIVER = "dra.cpu"
+CPU_CAPACITY = "dra.cpu/cpu"
+
+AttributeValue = bool | int | str
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    name: str
+    cpus: CpuSet  # The CPUs that a claim on this device may be granted.
+    attributes: Mapping[str, AttributeValue] = field(default_factory=dict)
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    shareable: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class CpuOffer:
+    """The online CPUs, split three ways: in devices, reserved for the host, or always shared."""
+
+    devices: tuple[Device, ...]
+    reserved: CpuSet
+    shared: CpuSet
+
+    @property
+    def offered(self) -> CpuSet:
+        return CpuSet.union(device.cpus for device in self.devices)
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceHealth:
+    pool: str
+    device: str
+    healthy: bool = True
+    message: str = ""

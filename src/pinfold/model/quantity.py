@@ -1,0 +1,23 @@
+"""Kubernetes quantities, compared by value."""
+
+import re
+from fractions import Fraction
+
+from pinfold.model.errors import InputError
+
+_QUANTITY = re.compile(
+    r"([+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]))?"
+)
+_DECIMAL_EXPONENTS = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_BINARY_EXPONENTS = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+
+
+def parse_quantity(text: str) -> Fraction:
+    """The exact value of a quantity such as `4`, `500m` or `1Gi`."""
+    match = _QUANTITY.fullmatch(text)
+    if match is None:
+        raise InputError(f"{text[:80]!r} is not a quantity; write a number, such as 4, 500m or 1Gi")
+    number, exponent, suffix = Fraction(match[1]), match[2], match[3]
+    if suffix in _BINARY_EXPONENTS:
+        return number * (1 << _BINARY_EXPONENTS[suffix])
+    return number * Fraction(10) ** (_DECIMAL_EXPONENTS[suffix] if suffix else int(exponent or 0))

@@ -1,0 +1,1 @@
+"""The container runtime's Node Resource Interface, over ttrpc."""

@@ -1,0 +1,1 @@
+"""ResourceSlices: the API's limits, gates and spellings."""
