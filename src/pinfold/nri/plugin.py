@@ -1,0 +1,106 @@
+"""An NRI plugin: connect, register, and serve the runtime's hooks."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from pinfold.model.container import Update
+from pinfold.nri import api_pb2 as api
+from pinfold.nri import convert
+from pinfold.nri.connection import Connection
+from pinfold.nri.errors import NriError
+from pinfold.nri.hooks import Hooks
+from pinfold.nri.service import PluginService
+
+__all__ = ["Hooks", "NriError", "Plugin"]
+
+CONNECT_TIMEOUT = 5.0
+# The runtime admits one plugin at a time, and only between container creations.
+ADMISSION_TIMEOUT = 60.0
+UPDATE_TIMEOUT = 30.0  # The runtime runs runc once for each container.
+
+
+class Plugin:
+    def __init__(
+        self,
+        socket_path: Path,
+        hooks: Hooks,
+        *,
+        name: str,
+        index: str,
+        env_prefixes: tuple[str, ...],
+        observe: Callable[[str, float], None] | None = None,
+    ) -> None:
+        self._socket_path = socket_path
+        self._hooks = hooks
+        self._registration = api.RegisterPluginRequest(plugin_name=name, plugin_idx=index)
+        self._env_prefixes = env_prefixes
+        self._observe = observe
+        self._current: tuple[Connection, PluginService] | None = None
+
+    async def serve(self) -> None:
+        """Serve one connection. Unless cancelled, this ends by raising NriError."""
+        service = PluginService(self._hooks, self._env_prefixes, self._observe)
+        connection = Connection(*await self._connect(), service.handle)
+        self._current = connection, service
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                # Configure can come before the reply to RegisterPlugin, so serve from the start.
+                tasks.create_task(connection.serve(tasks))
+                tasks.create_task(self._await_admission(connection, service))
+        except ExceptionGroup as group:
+            cause = group.exceptions[0]
+            message = str(cause) if isinstance(cause, NriError) else f"serving NRI failed: {cause!r}"
+            raise NriError(service.synchronize_failure or message) from cause
+        finally:
+            self._current = None
+            connection.close()
+
+    async def update_containers(self, updates: Sequence[Update]) -> None:
+        """Change containers outside a hook. Ask `unsolicited_updates_are_safe` first.
+
+        The runtime applies them under the lock that hooks hold. So never await this in a hook,
+        and expect that they can land after the updates of a hook that was answered meanwhile.
+        """
+        if self._current is None or not self._current[1].synchronized.is_set():
+            raise NriError("cannot update containers: not connected to the runtime")
+        request = api.Updates()
+        convert.write_updates(request.update, convert.merge_updates(updates).values())
+        if not request.update:
+            return
+        reply = await self._current[0].call("UpdateContainers", request.SerializeToString(), UPDATE_TIMEOUT)
+        try:
+            failed = [update.container_id for update in api.Updates.FromString(reply).update]
+        except DecodeError as error:
+            raise NriError("the runtime's answer to UpdateContainers is unreadable") from error
+        if failed:
+            raise NriError(f"the runtime failed to update {len(failed)} container(s), first {failed[0]}")
+
+    async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                return await asyncio.open_unix_connection(self._socket_path)
+        except FileNotFoundError:
+            raise NriError(
+                f"there is no NRI socket at {self._socket_path}; start the container runtime with NRI on "
+                '(containerd: disable = false under [plugins."io.containerd.nri.v1.nri"]; '
+                "CRI-O: enable_nri = true under [crio.nri]) and mount the socket's directory"
+            ) from None
+        except OSError as error:
+            raise NriError(
+                f"cannot connect to the NRI socket {self._socket_path}: {str(error) or 'timed out'}; "
+                "check that the container runtime is running and that the agent runs as root"
+            ) from error
+
+    async def _await_admission(self, connection: Connection, service: PluginService) -> None:
+        await connection.call("RegisterPlugin", self._registration.SerializeToString(), ADMISSION_TIMEOUT)
+        try:
+            async with asyncio.timeout(ADMISSION_TIMEOUT):
+                await service.synchronized.wait()
+        except TimeoutError:
+            raise NriError(
+                f"the runtime did not synchronize the NRI plugin within {ADMISSION_TIMEOUT:g} s; "
+                "its log should say why"
+            ) from None

@@ -1,0 +1,183 @@
+"""NRI's Plugin service for one connection: each request becomes a call of a hook."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
+import structlog
+from google.protobuf.message import DecodeError
+
+from pinfold.model.container import Container, CpuResources, Runtime, Sandbox, Update
+from pinfold.model.errors import ContainerRefusedError
+from pinfold.nri import api_pb2 as api
+from pinfold.nri import convert
+from pinfold.nri.errors import Code, StatusError
+from pinfold.nri.hooks import Hooks
+
+# By event number. Up to NRI 0.11 these come as StateChange, later as methods of their own.
+_NOTIFICATIONS = {
+    2: "StopPodSandbox",
+    3: "RemovePodSandbox",
+    5: "PostCreateContainer",
+    6: "StartContainer",
+    7: "PostStartContainer",
+    11: "RemoveContainer",
+}
+_CREATE_CONTAINER, _UPDATE_CONTAINER, _STOP_CONTAINER = 4, 8, 10
+_EVENT_MASK = sum(
+    1 << event - 1 for event in (*_NOTIFICATIONS, _CREATE_CONTAINER, _UPDATE_CONTAINER, _STOP_CONTAINER)
+)
+_CONFIGURED = api.ConfigureResponse(events=_EVENT_MASK).SerializeToString()
+
+log = structlog.get_logger()
+
+
+class PluginService:
+    def __init__(
+        self, hooks: Hooks, env_prefixes: tuple[str, ...], observe: Callable[[str, float], None] | None
+    ) -> None:
+        self.synchronized = asyncio.Event()
+        self.synchronize_failure: str | None = None
+        self._hooks = hooks
+        self._env_prefixes = tuple(prefix.encode() for prefix in env_prefixes)
+        self._observe = observe
+        # The parts of a split Synchronize so far.
+        self._sandboxes: dict[str, Sandbox] = {}
+        self._containers: dict[str, Container] = {}
+        self._methods: dict[str, Callable[[bytes], Awaitable[bytes]]] = {
+            "Configure": self._configure,
+            "Synchronize": self._synchronize,
+            "CreateContainer": self._create_container,
+            "UpdateContainer": self._update_container,
+            "StopContainer": self._stop_container,
+            **{method: partial(self._notify, method) for method in _NOTIFICATIONS.values()},
+        }
+
+    async def handle(self, method: str, payload: bytes) -> bytes:
+        started = time.perf_counter()
+        if method == "StateChange":
+            change = api.StateChangeRequest.FromString(payload)
+            if change.event not in _NOTIFICATIONS:
+                return b""
+            method = _NOTIFICATIONS[change.event]
+            payload = api.HookRequest(pod=change.pod, container=change.container).SerializeToString()
+        if method == "Shutdown":
+            return b""
+        if method not in self._methods:
+            raise StatusError(Code.UNIMPLEMENTED, f"unknown method {method}")
+        try:
+            return await self._methods[method](payload)
+        except DecodeError:
+            raise
+        except Exception as error:
+            return self._reply_after_failure(method, error)
+        finally:
+            self._report(method, time.perf_counter() - started)
+
+    def _reply_after_failure(self, method: str, error: Exception) -> bytes:
+        if method == "CreateContainer" and isinstance(error, ContainerRefusedError):
+            raise StatusError(Code.UNKNOWN, str(error))
+        log.error("an NRI hook failed", method=method, exc_info=error)
+        message = f"Pinfold failed in {method}: {error!r}; its agent's log has the details"
+        if method == "Synchronize":
+            self.synchronize_failure = message
+        if method in ("Synchronize", "CreateContainer"):
+            # Success here would let a container run on CPUs that are not its own.
+            raise StatusError(Code.UNKNOWN, message)
+        # An empty reply to Configure would subscribe to every event.
+        return _CONFIGURED if method == "Configure" else b""
+
+    def _report(self, method: str, seconds: float) -> None:
+        if self._observe is not None:
+            try:
+                self._observe(method, seconds)
+            except Exception:
+                log.exception("cannot record the time of an NRI request", method=method)
+
+    def _container(self, request: api.HookRequest) -> Container:
+        sandbox = convert.read_sandbox(request.pod) if request.pod.id else None
+        return convert.read_container(request.container, sandbox, self._env_prefixes)
+
+    async def _configure(self, payload: bytes) -> bytes:
+        request = api.ConfigureRequest.FromString(payload)
+        self._hooks.configure(Runtime(request.runtime_name, request.runtime_version, request.nri_version))
+        return _CONFIGURED
+
+    async def _synchronize(self, payload: bytes) -> bytes:
+        request = api.SynchronizeRequest.FromString(payload)
+        self._sandboxes.update((pod.id, convert.read_sandbox(pod)) for pod in request.pods)
+        for each in request.containers:
+            if each.state != api.CONTAINER_STOPPED:
+                sandbox = self._sandboxes.get(each.pod_sandbox_id)
+                self._containers[each.id] = convert.read_container(each, sandbox, self._env_prefixes)
+        reply = api.SynchronizeResponse(more=request.more)
+        if not request.more:
+            updates = self._hooks.synchronize(self._take_containers())
+            convert.write_updates(reply.update, convert.merge_updates(updates).values())
+            self.synchronized.set()
+        return reply.SerializeToString()
+
+    def _take_containers(self) -> list[Container]:
+        containers = []
+        for container in self._containers.values():
+            # A pod may come in a later part than its containers.
+            sandbox = self._sandboxes.get(container.sandbox.id)
+            if sandbox is None:
+                log.warning("the runtime listed a container without its pod", container=container.id)
+            elif sandbox is not container.sandbox:
+                container = replace(container, sandbox=sandbox)
+            containers.append(container)
+        self._sandboxes, self._containers = {}, {}
+        return containers
+
+    async def _create_container(self, payload: bytes) -> bytes:
+        container = self._container(api.HookRequest.FromString(payload))
+        adjustment, updates = self._hooks.create_container(container)
+        others = convert.merge_updates(updates)
+        others.pop(container.id, None)  # An update that names it would fail the creation.
+        reply = api.CreateContainerResponse()
+        convert.write_adjustment(reply.adjust, adjustment)
+        convert.write_updates(reply.update, others.values())
+        return reply.SerializeToString()
+
+    async def _update_container(self, payload: bytes) -> bytes:
+        request = api.HookRequest.FromString(payload)
+        container = self._container(request)
+        requested = convert.read_resources(request.linux_resources, container.id)
+        others = convert.merge_updates(self._hooks.update_container(container, requested))
+        own = others.pop(container.id, None)
+        reply = api.Updates()
+        convert.write_updates(reply.update, others.values())
+        # Naming the resized container costs it its swap limit, so do it only for a reason. The update
+        # then stands in for the kubelet's request: an ignored failure would lose the resize in silence.
+        if own is not None and _alters_resize(own, container.resources, requested):
+            convert.write_updates(reply.update, [own], ignore_failure=False)
+        return reply.SerializeToString()
+
+    async def _stop_container(self, payload: bytes) -> bytes:
+        updates = self._hooks.stop_container(api.HookRequest.FromString(payload).container.id)
+        reply = api.Updates()
+        convert.write_updates(reply.update, convert.merge_updates(updates).values())
+        return reply.SerializeToString()
+
+    async def _notify(self, method: str, payload: bytes) -> bytes:
+        request = api.HookRequest.FromString(payload)
+        match method:
+            case "PostCreateContainer":
+                self._hooks.container_created(self._container(request))
+            case "StartContainer":
+                await self._hooks.start_container(self._container(request))
+            case "PostStartContainer":
+                self._hooks.container_started(self._container(request))
+            case "RemoveContainer":
+                self._hooks.remove_container(request.container.id)
+            case "StopPodSandbox" | "RemovePodSandbox":
+                self._hooks.stop_sandbox(convert.read_sandbox(request.pod))
+        return b""
+
+
+def _alters_resize(update: Update, current: CpuResources, requested: CpuResources) -> bool:
+    cpus, quota = requested.cpus or current.cpus, requested.quota or current.quota
+    return (bool(update.cpus) and update.cpus != cpus) or (update.lift_quota and quota > 0)
