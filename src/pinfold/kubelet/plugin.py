@@ -1,0 +1,155 @@
+"""One driver's two sockets, and keeping it registered with the kubelet."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+
+import structlog
+
+from pinfold.kubelet import api_pb2 as api
+from pinfold.kubelet.server import SocketServer, unary
+from pinfold.kubelet.service import SERVICES, DraService, Driver
+from pinfold.model.errors import InputError
+
+__all__ = ["Driver", "KubeletPlugin"]
+
+MAX_SOCKET_PATH = 107
+CHECK_INTERVAL = 1.0
+# How long to stay unregistered before asking again. Asking while the kubelet is at it starts it over.
+RETRY_AFTER_SILENCE = 30.0
+RETRY_AFTER_REFUSAL = 5.0
+
+log = structlog.get_logger()
+
+
+class KubeletPlugin:
+    """`kubelet_root` is as the kubelet names it, `local_kubelet_root` as this process finds it."""
+
+    def __init__(
+        self, driver_name: str, driver: Driver, *, kubelet_root: Path, local_kubelet_root: Path
+    ) -> None:
+        dra_socket = Path("plugins", driver_name, "dra.sock")
+        registration_socket = Path("plugins_registry", f"{driver_name}-reg.sock")
+        self._name = driver_name
+        self._endpoint = kubelet_root / dra_socket
+        self._paths = [
+            root / path
+            for root in (kubelet_root, local_kubelet_root)
+            for path in (registration_socket, dra_socket)
+        ]
+        self._dra = SocketServer(local_kubelet_root / dra_socket, DraService(driver).methods())
+        self._registration = SocketServer(
+            local_kubelet_root / registration_socket,
+            {
+                "/pluginregistration.Registration/GetInfo": unary(self._get_info, api.Empty, api.PluginInfo),
+                "/pluginregistration.Registration/NotifyRegistrationStatus": unary(
+                    self._notify, api.RegistrationStatus, api.Empty
+                ),
+            },
+        )
+        self._socket_problem: str | None = "the kubelet plugin is not serving"
+        self._confirmed = False
+        self._ever_confirmed = False
+        self._refusal: str | None = None
+
+    @property
+    def registered(self) -> bool:
+        return self.problem is None
+
+    @property
+    def problem(self) -> str | None:
+        if self._socket_problem:
+            return self._socket_problem
+        if self._refusal:
+            return f"the kubelet refused to register {self._name}: {self._refusal}"
+        if not self._ever_confirmed:
+            return (
+                f"the kubelet has not registered {self._name} yet; if this lasts, check that it runs "
+                f"and watches the directory mounted at {self._registration.path.parent}"
+            )
+        # Health stream or not, a kubelet stays connected to each driver that it has registered.
+        if not self._dra.has_client:
+            return f"the kubelet went away or cannot reach {self._endpoint}; check that it runs"
+        if not self._confirmed:
+            return f"the kubelet has not registered {self._name} again yet"
+        return None
+
+    async def run(self) -> None:
+        """Serve until cancelled."""
+        for path in self._paths:
+            _check_length(path)
+        try:
+            try:
+                await self._dra.listen()  # The kubelet dials it as soon as it sees the other.
+                await self._ask_for_registration()
+            except OSError as error:
+                raise InputError(self._cannot_listen(error)) from error
+            self._socket_problem = None
+            await self._supervise()
+        finally:
+            self._socket_problem = "the kubelet plugin has stopped"
+            self._registration.close()
+            self._dra.close()
+
+    async def _supervise(self) -> None:
+        waiting_since = time.monotonic()
+        while True:
+            await asyncio.sleep(CHECK_INTERVAL)
+            now = time.monotonic()
+            if self.registered:
+                waiting_since = now
+            overdue = now - waiting_since >= (RETRY_AFTER_REFUSAL if self._refusal else RETRY_AFTER_SILENCE)
+            if overdue:
+                log.warning("not registered with the kubelet", driver=self._name, reason=self.problem)
+                waiting_since = now
+            try:
+                self._socket_problem = await self._repair(ask_again=overdue)
+            except OSError as error:
+                self._socket_problem = self._cannot_listen(error)
+
+    async def _repair(self, *, ask_again: bool) -> str | None:
+        for server in (self._dra, self._registration):
+            # Taking the path back would only have the two of us take turns.
+            if server.has_rival():
+                return f"another process serves {server.path}; run only one {self._name} driver on a node"
+        if not self._dra.owns_file():
+            log.warning("recreating a deleted socket", path=str(self._dra.path))
+            await self._dra.listen()
+        if ask_again or not self._registration.owns_file():
+            await self._ask_for_registration()
+        return None
+
+    async def _ask_for_registration(self) -> None:
+        """The kubelet drops a driver whose socket goes, and registers one whose socket appears."""
+        self._confirmed = False
+        await self._registration.listen()
+
+    async def _get_info(self, _: api.Empty) -> api.PluginInfo:
+        return api.PluginInfo(
+            type="DRAPlugin", name=self._name, endpoint=str(self._endpoint), supported_versions=SERVICES
+        )
+
+    async def _notify(self, status: api.RegistrationStatus) -> api.Empty:
+        self._confirmed = status.plugin_registered
+        if status.plugin_registered:
+            self._ever_confirmed, self._refusal = True, None
+            log.info("registered with the kubelet", driver=self._name)
+        else:
+            self._refusal = status.error or "it gave no reason"
+            log.error("the kubelet refused the registration", driver=self._name, reason=self._refusal)
+        return api.Empty()
+
+    def _cannot_listen(self, error: OSError) -> str:
+        return (
+            f"cannot create the kubelet sockets of {self._name}: {error}; run as root, with the kubelet's "
+            "plugins and plugins_registry directories mounted writable"
+        )
+
+
+def _check_length(path: Path) -> None:
+    if (length := len(os.fsencode(path))) > MAX_SOCKET_PATH:
+        raise InputError(
+            f"the socket path {path} takes {length} bytes and Linux allows {MAX_SOCKET_PATH}; "
+            "use a shorter kubelet root directory or host root"
+        )
