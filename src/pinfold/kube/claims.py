@@ -1,0 +1,66 @@
+"""Reading one ResourceClaim, as one driver sees it."""
+
+from urllib.parse import quote
+
+from pinfold.kube.client import ApiError, Client, Object
+from pinfold.model.claim import AllocationResult, Claim, ClaimRef, OpaqueConfig
+
+_POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
+
+
+async def fetch_claim(client: Client, ref: ClaimRef, driver: str) -> Claim | None:
+    """None when the claim is gone, even if another has taken its name."""
+    if not ref.namespace or not ref.name:
+        # The path would name a collection, and its lack of a UID would read as "gone".
+        raise ApiError(0, f"cannot look up claim {ref.uid} without its namespace and name")
+    namespace, name = quote(ref.namespace, safe=""), quote(ref.name, safe="")
+    try:
+        claim = await client.get(f"/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims/{name}")
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise
+    return _read_claim(claim, ref, driver) if claim["metadata"]["uid"] == ref.uid else None
+
+
+def _read_claim(claim: Object, ref: ClaimRef, driver: str) -> Claim:
+    status = claim.get("status") or {}
+    allocation = status.get("allocation")
+    devices = (allocation or {}).get("devices") or {}
+    return Claim(
+        ref=ref,
+        results=tuple(
+            _read_result(each) for each in devices.get("results") or () if each["driver"] == driver
+        ),
+        configs=tuple(
+            _read_config(each)
+            for each in devices.get("config") or ()
+            if (each.get("opaque") or {}).get("driver") == driver
+        ),
+        allocated=allocation is not None,
+        pod_uids=tuple(
+            consumer["uid"]
+            for consumer in status.get("reservedFor") or ()
+            if consumer["resource"] == "pods" and not consumer.get("apiGroup")
+        ),
+        pod_claim_name=(claim["metadata"].get("annotations") or {}).get(_POD_CLAIM_NAME),
+    )
+
+
+def _read_result(result: Object) -> AllocationResult:
+    return AllocationResult(
+        request=result["request"],
+        pool=result["pool"],
+        device=result["device"],
+        share_id=result.get("shareID"),
+        consumed={name: str(amount) for name, amount in (result.get("consumedCapacity") or {}).items()},
+        admin_access=bool(result.get("adminAccess")),
+    )
+
+
+def _read_config(config: Object) -> OpaqueConfig:
+    return OpaqueConfig(
+        parameters=config["opaque"].get("parameters"),
+        requests=tuple(config.get("requests") or ()),
+        from_class=config.get("source") == "FromClass",
+    )

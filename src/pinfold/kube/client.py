@@ -1,0 +1,160 @@
+"""Requests to the API server. Objects are plain dicts, so no field is ever dropped."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import aiohttp
+import msgspec
+
+from pinfold.kube.credentials import Credentials, Identity
+from pinfold.kube.errors import ApiError
+from pinfold.kube.lines import LineSplitter
+from pinfold.model.errors import InputError
+
+__all__ = ["ApiError", "Client", "Object"]
+
+Object = dict[str, Any]
+
+CONNECT_TIMEOUT = 5.0
+REQUEST_TIMEOUT = 15.0
+# The kubelet gives a prepare 45 s, so longer waits are for the caller's own back-off.
+_THROTTLE_RETRIES = 2
+_LONGEST_THROTTLE = 3
+
+
+class Client:
+    """Use it with `async with`. Every failure is an ApiError."""
+
+    _session: aiohttp.ClientSession
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+
+    async def __aenter__(self) -> Self:
+        # The session repeats an idempotent request once when a pooled connection turns out dead.
+        self._session = aiohttp.ClientSession(
+            headers={"Accept": "application/json", "User-Agent": "pinfold"},
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(self, path: str, params: Mapping[str, str] | None = None) -> Object:
+        return await self._request("GET", path, params)
+
+    async def create(self, path: str, body: Mapping[str, Any], *, dry_run: bool = False) -> Object:
+        return await self._request("POST", path, {"dryRun": "All"} if dry_run else None, body)
+
+    async def update(self, path: str, body: Mapping[str, Any]) -> Object:
+        return await self._request("PUT", path, None, body)
+
+    async def patch(self, path: str, body: Mapping[str, Any]) -> Object:
+        """Apply a JSON merge patch."""
+        return await self._request("PATCH", path, None, body)
+
+    async def delete(
+        self, path: str, *, uid: str | None = None, resource_version: str | None = None
+    ) -> Object:
+        given = {"uid": uid, "resourceVersion": resource_version}
+        preconditions = {key: value for key, value in given.items() if value is not None}
+        options = {"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions}
+        return await self._request("DELETE", path, None, options)
+
+    async def stream(
+        self, path: str, params: Mapping[str, str], *, idle_timeout: float
+    ) -> AsyncGenerator[Object, None]:
+        """The objects of a response that has one per line, until the server ends it."""
+        timeout = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=idle_timeout)
+        lines = LineSplitter()
+        with self._as_api_error("GET", path):
+            async with await self._open("GET", path, params, None, timeout) as response:
+                async for chunk in response.content.iter_any():
+                    for line in lines.feed(chunk):
+                        yield msgspec.json.decode(line, type=Object)
+
+    async def _request(
+        self, method: str, path: str, params: Mapping[str, str] | None, body: Mapping[str, Any] | None = None
+    ) -> Object:
+        timeout = aiohttp.ClientTimeout(total=REQUEST_TIMEOUT, sock_connect=CONNECT_TIMEOUT)
+        data = None if body is None else msgspec.json.encode(body)
+        with self._as_api_error(method, path):
+            async with await self._open(method, path, params, data, timeout) as response:
+                return msgspec.json.decode(await response.read(), type=Object)
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        data: bytes | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        """A successful response. A 401 or 429 means that nothing was done, so any method may repeat."""
+        credentials = self._credentials
+        renewed, throttled = False, 0
+        while True:
+            identity = await credentials.identity()
+            response = await self._session.request(
+                method,
+                credentials.server + path,
+                params=params,
+                data=data,
+                headers=_headers(method, identity),
+                ssl=identity.tls or True,
+                server_hostname=credentials.tls_server_name if identity.tls else None,
+                proxy=credentials.proxy,
+                allow_redirects=False,
+                timeout=timeout,
+            )
+            if 200 <= response.status < 300:
+                return response
+            async with response:
+                message = _server_message(await response.read()) or response.reason
+            if response.status == 401 and not renewed and credentials.reject(identity):
+                renewed = True
+            elif throttled < _THROTTLE_RETRIES and (delay := _retry_after(response)) is not None:
+                throttled += 1
+                await asyncio.sleep(delay)
+            else:
+                raise ApiError(response.status, f"{method} {path}: {message} (HTTP {response.status})")
+
+    @contextmanager
+    def _as_api_error(self, method: str, path: str) -> Iterator[None]:
+        server = f"the API server at {self._credentials.server}"
+        try:
+            yield
+        except TimeoutError as error:
+            raise ApiError(0, f"{method} {path}: {server} did not answer in time") from error
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiError(0, f"{method} {path}: cannot reach {server}: {error}") from error
+        except InputError as error:
+            raise ApiError(0, f"{method} {path}: {error}") from error
+        except (msgspec.DecodeError, ValueError) as error:
+            raise ApiError(0, f"{method} {path}: the answer of {server} is unreadable: {error}") from error
+
+
+def _headers(method: str, identity: Identity) -> dict[str, str]:
+    headers = {}
+    if method != "GET":
+        headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+    if identity.token:
+        headers["Authorization"] = f"Bearer {identity.token}"
+    return headers
+
+
+def _server_message(body: bytes) -> str:
+    try:
+        return str(msgspec.json.decode(body, type=Object)["message"])
+    except (msgspec.DecodeError, ValueError, KeyError):
+        return body[:200].decode(errors="replace").strip()
+
+
+def _retry_after(response: aiohttp.ClientResponse) -> int | None:
+    seconds = response.headers.get("Retry-After", "1")
+    if response.status == 429 and seconds.isdecimal() and int(seconds) <= _LONGEST_THROTTLE:
+        return int(seconds)
+    return None

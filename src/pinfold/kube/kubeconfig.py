@@ -1,0 +1,81 @@
+"""Reading a kubeconfig file down to its current cluster and user."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from pinfold.model.errors import InputError
+
+
+class Cluster(Struct, rename="kebab"):
+    server: str
+    certificate_authority: str | None = None
+    certificate_authority_data: str | None = None
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str | None = None
+    proxy_url: str | None = None
+
+
+class Variable(Struct):
+    name: str
+    value: str
+
+
+class Exec(Struct, rename="camel"):
+    command: str
+    api_version: str
+    args: list[str] | None = None
+    env: list[Variable] | None = None
+    install_hint: str | None = None
+    provide_cluster_info: bool = False
+
+
+class User(Struct, rename="kebab"):
+    token: str | None = None
+    token_file: str | None = field(default=None, name="tokenFile")
+    client_certificate: str | None = None
+    client_certificate_data: str | None = None
+    client_key: str | None = None
+    client_key_data: str | None = None
+    exec: Exec | None = None
+
+
+# Passing over one of these would make requests as someone other than the file says.
+_UNSUPPORTED = ("auth-provider", "username", "password", "as", "as-uid", "as-groups")
+
+
+def read_kubeconfig(path: Path) -> tuple[Cluster, User]:
+    try:
+        document = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read it ({error.strerror}); name another with --kubeconfig") from error
+    except (YAMLError, ValueError) as error:
+        # The parser's own message quotes the line, which may hold a secret.
+        mark = error.problem_mark if isinstance(error, MarkedYAMLError) else None
+        raise InputError("it is not valid YAML" + (f"; see line {mark.line + 1}" if mark else "")) from None
+    if not isinstance(document, dict) or not document.get("current-context"):
+        raise InputError("it has no current-context; set one with `kubectl config use-context`")
+    context = _find(document, "context", document["current-context"])
+    cluster = _find(document, "cluster", context.get("cluster"))
+    user = _find(document, "user", context["user"]) if context.get("user") else {}
+    for key in _UNSUPPORTED:
+        if user.get(key):
+            raise InputError(f"`{key}` is not supported; use a token, a client certificate or an exec plugin")
+    try:
+        return msgspec.convert(cluster, Cluster), msgspec.convert(user, User)
+    except msgspec.ValidationError as error:
+        raise InputError(f"correct its current cluster or user: {error}") from error
+
+
+def _find(document: dict[str, Any], kind: str, name: object) -> dict[str, Any]:
+    entries = document.get(f"{kind}s")
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict) and entry.get("name") == name:
+            found = entry.get(kind) or {}
+            if isinstance(found, dict):
+                return found
+    raise InputError(f"it has no {kind} named {name!r}; add one or choose another context")
