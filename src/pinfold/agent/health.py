@@ -1,0 +1,71 @@
+"""The agent's HTTP endpoints."""
+
+import asyncio
+import errno
+from collections.abc import Callable
+
+import structlog
+from aiohttp import web
+
+from pinfold.model.errors import InputError
+
+log = structlog.get_logger()
+
+Check = Callable[[], str | None]  # Gives the problem, if there is one.
+
+# Without these the node cannot pin. `/readyz` also asks for all other checks.
+_HEALTH_CHECKS = ("start-up", "nri", "registration")
+
+
+class HealthServer:
+    def __init__(self) -> None:
+        self.checks: dict[str, Check] = {}
+
+    async def run(self, host: str, port: int) -> None:
+        app = web.Application()
+        app.router.add_get("/livez", self._livez)
+        app.router.add_get("/healthz", self._healthz)
+        app.router.add_get("/readyz", self._readyz)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await runner.setup()
+        try:
+            await _listen(runner, host, port)
+            await asyncio.Event().wait()
+        finally:
+            await runner.cleanup()
+
+    async def _livez(self, _: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _healthz(self, _: web.Request) -> web.Response:
+        return _report({name: check for name, check in self.checks.items() if name in _HEALTH_CHECKS})
+
+    async def _readyz(self, _: web.Request) -> web.Response:
+        return _report(self.checks)
+
+
+def _report(checks: dict[str, Check]) -> web.Response:
+    problems = {name: check() for name, check in checks.items()}
+    text = "".join(f"{name}: {problem or 'ok'}\n" for name, problem in problems.items())
+    return web.Response(status=503 if any(problems.values()) else 200, text=text)
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
+    """A port in use is waited for: the agent that we replace holds it until it has gone."""
+    warned = False
+    while True:
+        site = web.TCPSite(runner, host or None, port)
+        try:
+            await site.start()
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise InputError(f"cannot listen on {host}:{port}: {error}; change --bind-address") from error
+            await site.stop()
+        else:
+            return
+        if not warned:
+            log.warning(
+                f"port {port} is in use, so health checks go unanswered; if that lasts, change --bind-address"
+            )
+            warned = True
+        await asyncio.sleep(0.2)

@@ -1,0 +1,27 @@
+"""The one holder of the node's state."""
+
+import asyncio
+from collections.abc import Callable
+
+from pinfold.node.effects import Effect, Notice
+from pinfold.node.events import Event
+from pinfold.node.state import NodeState
+from pinfold.node.step import step
+
+
+class Keeper:
+    """Steps the state on the event loop, without awaiting, so that no two events interleave."""
+
+    def __init__(self, state: NodeState, notify: Callable[[Notice], None]) -> None:
+        self.state = state
+        self.notify = notify
+        # Set while the runtime is connected, and so `state.containers` is complete.
+        self.in_sync = asyncio.Event()
+
+    def feed(self, event: Event) -> list[Effect]:
+        """Apply an event. Notices are sent from here; the other effects are the caller's to carry out."""
+        self.state, effects = step(self.state, event)
+        for effect in effects:
+            if isinstance(effect, Notice):
+                self.notify(effect)
+        return effects

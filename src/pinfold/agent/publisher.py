@@ -1,0 +1,133 @@
+"""Keeps this node's ResourceSlices equal to what it offers."""
+
+import asyncio
+import contextlib
+import random
+from typing import Any
+
+import structlog
+
+from pinfold.agent.keeper import Keeper
+from pinfold.kube.client import ApiError, Client
+from pinfold.kube.watch import Mirror
+from pinfold.model.device import CPU_DRIVER
+from pinfold.slices.features import ServerFeatures, features_kept, parse_server_version, probe_slice
+from pinfold.slices.layout import slice_specs
+from pinfold.slices.plan import Write, plan_writes
+
+log = structlog.get_logger()
+
+_SLICES = "/apis/resource.k8s.io/v1/resourceslices"
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 30.0
+# Longer than any fight with another writer takes to show.
+_SETTLED_SECONDS = 10.0
+_REMEDIES = {
+    401: "check the agent's credentials",
+    403: "grant the agent's account these rights",
+    404: "the cluster needs Kubernetes 1.34 or later, and --hostname-override must be this node's name",
+}
+
+
+class Publisher:
+    def __init__(self, keeper: Keeper, client: Client) -> None:
+        self._keeper = keeper
+        self._client = client
+        self._node_name = keeper.state.name
+        self._selector = {"fieldSelector": f"spec.driver={CPU_DRIVER},spec.nodeName={self._node_name}"}
+        self._mirror = Mirror(client, _SLICES, self._selector)
+        self._features: ServerFeatures | None = None
+        self._node_uid = ""
+        self._problem: str | None = "not published yet"
+
+    @property
+    def problem(self) -> str | None:
+        return self._mirror.problem or self._problem
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._mirror.run())
+            # Offer nothing that cannot be enforced.
+            await self._keeper.in_sync.wait()
+            await self._mirror.synced.wait()
+            await self._follow()
+
+    async def _follow(self) -> None:
+        loop = asyncio.get_running_loop()
+        pause, last_attempt = 0.0, float("-inf")
+        while True:
+            self._mirror.changed.clear()
+            if self._problem is None and not self._plan(list(self._mirror.objects.values())):
+                await self._mirror.changed.wait()
+                continue
+            # Back off from a failing server, and from another writer that keeps undoing our work.
+            if loop.time() - last_attempt > _SETTLED_SECONDS and self._problem is None:
+                pause = 0.0
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause * random.uniform(0.5, 1)):
+                    await (self._mirror.changed if self._problem else asyncio.Event()).wait()
+            pause = min(max(pause * 2, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
+            await self._publish()
+            last_attempt = loop.time()
+
+    async def _publish(self) -> None:
+        try:
+            await self._learn_server()
+            # The watch may lag behind our own writes, so what is written follows from a fresh list.
+            while writes := self._plan((await self._client.get(_SLICES, self._selector))["items"]):
+                if await self._write(writes):
+                    log.info(
+                        "slices published", devices=len(self._keeper.state.offer.devices), writes=len(writes)
+                    )
+                    break
+        except ApiError as error:
+            problem = f"cannot publish ResourceSlices: {error}; {_REMEDIES.get(error.status, 'trying again')}"
+            if problem != self._problem:
+                log.warning(problem)
+            self._problem = problem
+        else:
+            self._problem = None
+
+    async def _learn_server(self) -> None:
+        """Asked before each round of writes: the server may have been upgraded, or the node recreated."""
+        version, node = await asyncio.gather(
+            self._client.get("/version"), self._client.get(f"/api/v1/nodes/{self._node_name}")
+        )
+        self._node_uid = node["metadata"]["uid"]
+        probe = probe_slice(CPU_DRIVER, self._node_name)
+        stored = await self._client.create(_SLICES, probe, dry_run=True)
+        self._adopt(features_kept(ServerFeatures(parse_server_version(version)), probe, stored))
+
+    async def _write(self, writes: list[Write]) -> bool:
+        """False if the server dropped a field, so that the rest must be planned anew."""
+        assert self._features is not None
+        for write in writes:
+            metadata = write.body["metadata"]
+            if write.verb == "delete":
+                await self._client.delete(
+                    f"{_SLICES}/{metadata['name']}",
+                    uid=metadata["uid"],
+                    resource_version=metadata["resourceVersion"],
+                )
+                continue
+            if write.verb == "create":
+                stored = await self._client.create(_SLICES, write.body)
+            else:
+                stored = await self._client.update(f"{_SLICES}/{metadata['name']}", write.body)
+            if (kept := features_kept(self._features, write.body, stored)) != self._features:
+                self._adopt(kept)
+                return False
+        return True
+
+    def _plan(self, existing: list[dict[str, Any]]) -> list[Write]:
+        assert self._features is not None
+        specs = slice_specs(CPU_DRIVER, self._node_name, self._keeper.state.offer.devices, self._features)
+        return plan_writes(existing, specs, self._node_name, self._node_uid)
+
+    def _adopt(self, features: ServerFeatures) -> None:
+        shareable = any(device.shareable for device in self._keeper.state.offer.devices)
+        if features != self._features and shareable and not features.consumable_capacity:
+            log.warning(
+                "the API server drops consumable capacity, so each claim takes a whole device; turn on the "
+                "DRAConsumableCapacity gate, or use --cpu-device-mode=individual"
+            )
+        self._features = features

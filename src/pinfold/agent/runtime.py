@@ -1,0 +1,134 @@
+"""The agent's side of NRI: hooks that answer from memory, and a connection that is kept up."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import structlog
+
+from pinfold.agent.auditor import Auditor
+from pinfold.agent.keeper import Keeper
+from pinfold.cpu.delivery import ENV_PREFIXES
+from pinfold.model.container import Adjustment, Container, CpuResources, Runtime, Sandbox, Update
+from pinfold.model.device import CPU_DRIVER
+from pinfold.node import events
+from pinfold.nri.plugin import NriError, Plugin
+from pinfold.nri.versions import unsolicited_updates_are_safe
+
+log = structlog.get_logger()
+
+NRI_SOCKET = "/var/run/nri/nri.sock"
+# A quarter of the runtime's deadline. A late reply would disconnect us.
+_START_CHECK_SECONDS = 0.5
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.05, 1.0
+_REMEDY = (
+    "if the runtime is up, turn NRI on: in containerd set disable = false under "
+    '[plugins."io.containerd.nri.v1.nri"] and restart it'
+)
+
+
+class RuntimeLink:
+    def __init__(self, keeper: Keeper, auditor: Auditor, socket_path: Path) -> None:
+        self._keeper = keeper
+        self._auditor = auditor
+        self._plugin = Plugin(socket_path, self, name=CPU_DRIVER, index="00", env_prefixes=ENV_PREFIXES)
+        self._takes_unsolicited = False
+        self.problem: str | None = "not connected to the container runtime yet"
+
+    async def stay_connected(self) -> None:
+        pause = _FIRST_RETRY_SECONDS
+        while True:
+            try:
+                await self._plugin.serve()
+            except NriError as error:
+                pause = (
+                    _FIRST_RETRY_SECONDS if self.problem is None else min(pause * 2, _LONGEST_RETRY_SECONDS)
+                )
+                self._keeper.in_sync.clear()
+                if (problem := f"{error}; {_REMEDY}") != self.problem:
+                    log.error("no NRI connection: new containers are not confined", cause=problem)
+                self.problem = problem
+            await asyncio.sleep(pause)
+
+    async def push_updates(self) -> None:
+        """After each audit, tell the runtime what is due, where that cannot deadlock it."""
+        while True:
+            await self._auditor.audited.wait()
+            self._auditor.audited.clear()
+            if (
+                self._takes_unsolicited
+                and self.problem is None
+                and (updates := self._updates(events.Flush()))
+            ):
+                await self._push(updates)
+
+    async def _push(self, updates: Sequence[Update]) -> None:
+        ledger = self._keeper.state.ledger
+        try:
+            await self._plugin.update_containers(updates)
+        except NriError as error:
+            log.warning("the runtime did not take an update; it is sent again", error=str(error))
+        else:
+            if self._keeper.state.ledger is ledger:
+                return
+            # A reply with newer cpusets may have overtaken this call.
+            self._auditor.soon()
+        self._keeper.feed(events.UpdatesLost([update.container_id for update in updates]))
+
+    def configure(self, runtime: Runtime) -> None:
+        self._takes_unsolicited = unsolicited_updates_are_safe(runtime)
+        log.info("runtime found", name=runtime.name, version=runtime.version, pushes=self._takes_unsolicited)
+
+    def synchronize(self, containers: Sequence[Container]) -> Sequence[Update]:
+        updates = self._updates(events.Synchronize(containers))
+        self.problem = None
+        self._keeper.in_sync.set()
+        self._auditor.soon()
+        log.info("in step with the runtime", containers=len(containers), corrected=len(updates))
+        return updates
+
+    def create_container(self, container: Container) -> tuple[Adjustment, Sequence[Update]]:
+        effects = self._keeper.feed(events.Create(container))
+        adjustment = next(effect for effect in effects if isinstance(effect, Adjustment))
+        if self._keeper.state.containers[container.id].held:
+            pod = container.sandbox
+            log.info(
+                "pinned",
+                pod=f"{pod.namespace}/{pod.name}",
+                container=container.name,
+                cpus=str(adjustment.cpus),
+            )
+        return adjustment, [effect for effect in effects if isinstance(effect, Update)]
+
+    def container_created(self, container: Container) -> None:
+        self._keeper.feed(events.Seen(container))
+
+    async def start_container(self, container: Container) -> None:
+        self._keeper.feed(events.Seen(container))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_START_CHECK_SECONDS):
+                await self._auditor.before_start(self._keeper.state.containers[container.id])
+
+    def container_started(self, container: Container) -> None:
+        self._keeper.feed(events.Started(container))
+        state = self._keeper.state
+        tracked = state.containers[container.id]
+        if tracked.told != state.wanted(tracked):
+            self._auditor.soon()
+
+    def update_container(self, container: Container, requested: CpuResources) -> Sequence[Update]:
+        self._auditor.soon()  # A resize also sets the pod's quota anew.
+        return self._updates(events.Resize(container, requested))
+
+    def stop_container(self, container_id: str) -> Sequence[Update]:
+        return self._updates(events.Stop(container_id))
+
+    def remove_container(self, container_id: str) -> None:
+        self._keeper.feed(events.Remove(container_id))
+
+    def stop_sandbox(self, sandbox: Sandbox) -> None:
+        self._keeper.feed(events.SandboxStopped(sandbox))
+
+    def _updates(self, event: events.Event) -> list[Update]:
+        return [effect for effect in self._keeper.feed(event) if isinstance(effect, Update)]

@@ -1,0 +1,106 @@
+"""Grants on disk: a record for each claim, and the CDI spec that derives from it.
+
+Nothing is synced. The files must outlive the agent, not the boot.
+"""
+
+import fcntl
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pinfold.host.cdi import CdiSpecs
+from pinfold.host.files import remove_file, remove_temporaries, replace_file
+from pinfold.host.records import decode_record, encode_record
+from pinfold.model.device import CPU_DRIVER
+from pinfold.model.errors import ClaimError, InputError
+from pinfold.model.grant import Grant
+
+_UID = re.compile(r"[0-9A-Za-z-]{1,128}")
+_PREFIX = f"{CPU_DRIVER}_"
+
+
+def read_boot_id() -> str:
+    # Not under the host root: every container sees the host's boot id here.
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+@dataclass
+class Recovery:
+    grants: list[Grant] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+class LedgerFiles:
+    def __init__(self, cdi_directory: Path, boot_id: str) -> None:
+        self.directory = cdi_directory / ".pinfold"
+        self._specs = CdiSpecs(cdi_directory)
+        self._boot_id = boot_id
+
+    def try_lock(self) -> bool:
+        """Become the node's one agent, until this process ends."""
+        self._make_directory()
+        descriptor = os.open(self.directory / "agent.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        return True
+
+    def store(self, grant: Grant) -> None:
+        path = self._record(grant.claim.uid)
+        self._make_directory()
+        replace_file(path, encode_record(grant, self._boot_id))
+        self._specs.write(grant)
+
+    def erase(self, uid: str) -> None:
+        if _UID.fullmatch(uid):  # Nothing was ever stored under any other.
+            self._specs.remove(uid)
+            remove_file(self._record(uid))
+
+    def recover(self) -> Recovery:
+        """Every grant of this boot, each with its CDI spec in place. A bad file harms only its claim."""
+        remove_temporaries(self.directory)
+        remove_temporaries(self.directory.parent)
+        recorded = {path.stem.removeprefix(_PREFIX) for path in self.directory.glob(f"{_PREFIX}*.json")}
+        recovery = Recovery()
+        for uid in sorted(filter(_UID.fullmatch, recorded.union(self._specs.claim_uids()))):
+            try:
+                self._recover(uid, uid in recorded, recovery)
+            except OSError as error:
+                recovery.problems.append(f"cannot restore the files of claim {uid}: {error}")
+        return recovery
+
+    def _recover(self, uid: str, recorded: bool, recovery: Recovery) -> None:
+        if recorded:
+            try:
+                grant = decode_record(self._record(uid).read_bytes(), self._boot_id)
+                if grant is not None and grant.claim.uid != uid:
+                    raise InputError(f"it describes claim {grant.claim.uid}")
+            except (InputError, OSError) as error:
+                recovery.problems.append(
+                    f"cannot read {self._record(uid)} ({error}); using the claim's CDI spec"
+                )
+            else:
+                if grant is None:
+                    self.erase(uid)
+                else:
+                    recovery.grants.append(grant)
+                    self._specs.write(grant)
+                return
+        try:
+            recovery.grants.append(self._specs.read(uid))
+        except (InputError, OSError) as error:
+            recovery.problems.append(
+                f"cannot read {self._specs.path(uid)} ({error}); the CPUs of claim {uid} are unknown, "
+                "so recreate its pod"
+            )
+
+    def _record(self, uid: str) -> Path:
+        if not _UID.fullmatch(uid):
+            raise ClaimError(f"{uid[:80]!r} is not a claim UID; recreate the claim")
+        return self.directory / f"{_PREFIX}{uid}.json"
+
+    def _make_directory(self) -> None:
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,0 +1,58 @@
+"""The format of a ledger record."""
+
+import msgspec
+
+from pinfold.model.claim import ClaimRef
+from pinfold.model.cpuset import CpuSet
+from pinfold.model.errors import InputError
+from pinfold.model.grant import Grant, Share
+
+VERSION = 1
+
+
+class _Header(msgspec.Struct, rename="camel"):
+    version: int
+    boot_id: str
+
+
+class _Share(msgspec.Struct, rename="camel"):
+    request: str
+    pool: str
+    device: str
+    share_id: str | None
+    cpus: str
+    token: str
+
+
+class _Record(_Header, rename="camel"):
+    namespace: str
+    name: str
+    uid: str
+    pod_uids: tuple[str, ...]
+    shares: tuple[_Share, ...]
+
+
+def encode_record(grant: Grant, boot_id: str) -> bytes:
+    claim = grant.claim
+    shares = tuple(
+        _Share(s.request, s.pool, s.device, s.share_id, str(s.cpus), s.token) for s in grant.shares
+    )
+    record = _Record(VERSION, boot_id, claim.namespace, claim.name, claim.uid, grant.pod_uids, shares)
+    return msgspec.json.encode(record)
+
+
+def decode_record(content: bytes, boot_id: str) -> Grant | None:
+    """The grant, or None if it ended with an earlier boot. Raises InputError."""
+    try:
+        header = msgspec.json.decode(content, type=_Header)
+        if header.boot_id != boot_id:
+            return None
+        if header.version != VERSION:
+            raise InputError(f"it has format version {header.version}, and this release reads {VERSION}")
+        record = msgspec.json.decode(content, type=_Record)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(str(error)) from None
+    shares = tuple(
+        Share(CpuSet.parse(s.cpus), s.token, s.request, s.pool, s.device, s.share_id) for s in record.shares
+    )
+    return Grant(ClaimRef(record.namespace, record.name, record.uid), shares, record.pod_uids)

@@ -1,0 +1,36 @@
+"""What a prepared claim holds."""
+
+from dataclasses import dataclass
+
+from pinfold.model.claim import ClaimRef
+from pinfold.model.cpuset import CpuSet
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """The CPUs behind one allocation result. Admin access has none."""
+
+    cpus: CpuSet
+    token: str
+    request: str = ""
+    pool: str = ""
+    device: str = ""
+    share_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """Held from prepare to unprepare, whatever becomes of the containers."""
+
+    claim: ClaimRef
+    shares: tuple[Share, ...]
+    pod_uids: tuple[str, ...] = ()
+
+    @property
+    def cpus(self) -> CpuSet:
+        return CpuSet.union(share.cpus for share in self.shares)
+
+    @property
+    def anonymous(self) -> bool:
+        """Recovered from a CDI spec, which tells CPUs and tokens but no names."""
+        return not self.claim.name

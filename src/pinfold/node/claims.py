@@ -1,0 +1,55 @@
+"""Transitions for the kubelet's calls. CPUs are booked before they are stored, and freed after."""
+
+from dataclasses import replace
+
+from pinfold.cpu.grant import grant_claim, named, still_allocated
+from pinfold.model.claim import Claim
+from pinfold.model.errors import ClaimError
+from pinfold.model.grant import Grant
+from pinfold.node.effects import Effect, Notice, Outcome, Store
+from pinfold.node.state import NodeState
+
+
+def prepare(state: NodeState, claim: Claim, secret: str) -> Outcome:
+    uid = claim.ref.uid
+    if (held := state.ledger.grants.get(uid)) is not None:
+        if still_allocated(held, claim):
+            return _booked(state, named(held, claim))
+        if held not in state.idle_grants():
+            raise ClaimError(
+                f"the claim was allocated anew while a container still runs on its CPUs {held.cpus}; "
+                "the pod starts when that container has ended"
+            )
+    rest = erased(state, uid)
+    grant = grant_claim(state.machine, state.offer, state.name, rest.ledger.grants.values(), claim, secret)
+    if grant.cpus and not state.machine.online - rest.ledger.claimed - grant.cpus:
+        raise ClaimError(
+            f"CPUs {grant.cpus} are the last that containers without a claim can use, since claims "
+            "older than --shared-cpus hold the shared ones; the pod starts when one of those is released"
+        )
+    return _booked(rest, grant)
+
+
+def erased(state: NodeState, uid: str) -> NodeState:
+    if uid not in state.ledger.grants:
+        return state
+    containers = dict(state.containers)
+    for container_id, tracked in state.containers.items():
+        if uid in tracked.held:
+            held = {other: cpus for other, cpus in tracked.held.items() if other != uid}
+            containers[container_id] = replace(tracked, held=held)
+    users = {other: user for other, user in state.users.items() if other != uid}
+    return replace(state, ledger=state.ledger.without(uid), containers=containers, users=users)
+
+
+def _booked(state: NodeState, grant: Grant) -> Outcome:
+    after = replace(state, ledger=state.ledger.with_grant(grant))
+    effects: list[Effect] = [Store(grant)]
+    reserved = state.offer.reserved
+    if after.pool & reserved and not state.pool & reserved:
+        message = (
+            f"every offered CPU is claimed, so containers without a claim now run on the reserved "
+            f"CPUs {after.pool}; set --shared-cpus to keep some for them"
+        )
+        effects.append(Notice("SharedPoolOnReservedCPUs", message))
+    return after, effects

@@ -1,0 +1,151 @@
+"""Transitions for the runtime's hooks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from pinfold.cpu.delivery import CPUSET_PREFIX
+from pinfold.model.container import Adjustment, Container, CpuResources, Sandbox, Update
+from pinfold.model.cpuset import NO_CPUS
+from pinfold.model.errors import ContainerRefusedError
+from pinfold.model.grant import Grant
+from pinfold.node.effects import Effect, Notice, Outcome
+from pinfold.node.entitlement import entitlement
+from pinfold.node.state import NodeState, Phase, Tracked
+
+
+def synchronize(state: NodeState, containers: Sequence[Container]) -> Outcome:
+    """Replace what we believed by what runs. The ledger stays: a claim outlives its containers."""
+    grants = state.ledger.grants
+    claimed = state.ledger.claimed
+    users: dict[str, Sandbox] = {}
+    tracked: dict[str, Tracked] = {}
+    effects: list[Effect] = []
+
+    # Of two pods with one claim, the one that is pinned already keeps it.
+    def unpinned(container: Container) -> bool:
+        return not (container.resources.cpus and container.resources.cpus <= claimed)
+
+    for container in sorted(containers, key=unpinned):
+        tracked[container.id], notices = _found(container, Phase.RUNNING, grants, users)
+        effects += notices
+    return catch_up(replace(state, containers=tracked, users=users), effects)
+
+
+def create(state: NodeState, container: Container) -> Outcome:
+    rights = entitlement(container, state.ledger.grants, state.users)
+    if rights.conflict:
+        raise ContainerRefusedError(rights.conflict)
+    tracked = Tracked(container, Phase.STARTING, rights.held)
+    tracked = replace(tracked, told=state.wanted(tracked))
+    # CDI gives the whole claim's CPUs, also to a container that names one request.
+    env = {
+        CPUSET_PREFIX + uid: str(cpus)
+        for uid, cpus in rights.held.items()
+        if container.env.get(CPUSET_PREFIX + uid) != str(cpus)
+    }
+    containers = {
+        container_id: other
+        for container_id, other in state.containers.items()
+        if not (other.phase is Phase.STARTING and _same_slot(other.container, container))
+    }
+    containers[container.id] = tracked
+    users = {**state.users, **dict.fromkeys(rights.held, container.sandbox)} if rights.held else state.users
+    effects: list[Effect] = [Adjustment(tracked.told, tracked.sheds_quota, env), *rights.notices]
+    return catch_up(replace(state, containers=containers, users=users), effects)
+
+
+def seen(state: NodeState, container: Container) -> Outcome:
+    """Take in a container that was being created while we connected, and so missed list and hook."""
+    if container.id in state.containers:
+        return state, []
+    users = dict(state.users)
+    tracked, notices = _found(container, Phase.STARTING, state.ledger.grants, users)
+    return _with(replace(state, users=users), tracked), notices
+
+
+def started(state: NodeState, container: Container) -> Outcome:
+    state, effects = seen(state, container)
+    tracked = state.containers[container.id]
+    if tracked.phase is Phase.STARTING:
+        return _with(state, replace(tracked, phase=Phase.RUNNING)), effects
+    # Listed at Synchronize in mid-start, when an update reaches its spec but not its cgroup.
+    return _with(state, replace(tracked, told=NO_CPUS)), effects
+
+
+def resize(state: NodeState, container: Container, requested: CpuResources) -> Outcome:
+    state, effects = seen(state, container)
+    tracked = state.containers[container.id]
+    if requested.quota:
+        resources = replace(tracked.container.resources, quota=requested.quota, period=requested.period)
+        tracked = replace(tracked, container=replace(tracked.container, resources=resources))
+    moves = requested.cpus and requested.cpus != state.wanted(tracked)
+    if moves or (requested.quota and tracked.sheds_quota):
+        tracked = replace(tracked, told=NO_CPUS)
+    return catch_up(_with(state, tracked), effects)
+
+
+def stop(state: NodeState, container_id: str) -> Outcome:
+    if (tracked := state.containers.get(container_id)) is not None:
+        state = _with(state, replace(tracked, phase=Phase.STOPPED))
+    return catch_up(state, [])
+
+
+def remove(state: NodeState, container_id: str) -> NodeState:
+    containers = dict(state.containers)
+    containers.pop(container_id, None)
+    return replace(state, containers=containers)
+
+
+def sandbox_stopped(state: NodeState, sandbox: Sandbox) -> NodeState:
+    containers = {
+        container_id: tracked
+        for container_id, tracked in state.containers.items()
+        if tracked.container.sandbox.id != sandbox.id
+    }
+    users = {uid: user for uid, user in state.users.items() if user.id != sandbox.id}
+    return replace(state, containers=containers, users=users)
+
+
+def catch_up(state: NodeState, effects: list[Effect], *, running_only: bool = False) -> Outcome:
+    """Add an update for each container whose cpuset the runtime may have wrong, and for no other."""
+    told = {}
+    for tracked in state.live():
+        wanted = state.wanted(tracked)
+        running = tracked.phase is Phase.RUNNING
+        if tracked.told.mask != wanted.mask and (running or not running_only):
+            container = tracked.container
+            effects.append(Update(container.id, wanted, tracked.sheds_quota))
+            # Until a container runs, the runtime may drop an update and report success.
+            told[container.id] = Tracked(
+                container, tracked.phase, tracked.held, wanted if running else NO_CPUS
+            )
+    return (replace(state, containers={**state.containers, **told}) if told else state), effects
+
+
+def untold(state: NodeState, container_ids: Iterable[str]) -> NodeState:
+    """Have the next reply repeat these containers' cpusets."""
+    known = state.containers
+    doubted = {id_: replace(known[id_], told=NO_CPUS) for id_ in container_ids if id_ in known}
+    return replace(state, containers={**known, **doubted}) if doubted else state
+
+
+def _found(
+    container: Container, phase: Phase, grants: Mapping[str, Grant], users: dict[str, Sandbox]
+) -> tuple[Tracked, list[Effect]]:
+    """Track a container that exists already, and so cannot be refused. Adds it to `users`."""
+    rights = entitlement(container, grants, users)
+    users.update(dict.fromkeys(rights.held, container.sandbox))
+    notices: list[Effect] = [*rights.notices]
+    if rights.conflict:
+        message = f"container {container.name} runs without its claim's CPUs: {rights.conflict}"
+        notices.append(Notice("ClaimInUse", message, container.sandbox))
+    tracked = Tracked(container, phase, rights.held)
+    return (tracked if tracked.sheds_quota else replace(tracked, told=container.resources.cpus)), notices
+
+
+def _with(state: NodeState, tracked: Tracked) -> NodeState:
+    return replace(state, containers={**state.containers, tracked.container.id: tracked})
+
+
+def _same_slot(one: Container, other: Container) -> bool:
+    return one.name == other.name and one.sandbox.id == other.sandbox.id

@@ -1,0 +1,105 @@
+"""What happens to a node."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pinfold.model.cgroup import ContainerReading, PodQuota
+from pinfold.model.claim import Claim
+from pinfold.model.container import Container, CpuResources, Sandbox
+
+
+@dataclass(frozen=True, slots=True)
+class Prepare:
+    claim: Claim
+    secret: str  # Fresh randomness, for tokens.
+
+
+@dataclass(frozen=True, slots=True)
+class Unprepare:
+    claim_uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class Erased:
+    """The claim's record and CDI spec are gone. Only now are its CPUs free."""
+
+    claim_uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class Synchronize:
+    containers: Sequence[Container]
+
+
+@dataclass(frozen=True, slots=True)
+class Create:
+    container: Container
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    """The runtime mentions a container between its creation and its start."""
+
+    container: Container
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    container: Container
+
+
+@dataclass(frozen=True, slots=True)
+class Resize:
+    container: Container
+    requested: CpuResources
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    container_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Remove:
+    container_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxStopped:
+    sandbox: Sandbox
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """What the cgroups really hold."""
+
+    containers: Mapping[str, ContainerReading]
+    pods: Mapping[Sandbox, PodQuota]
+
+
+@dataclass(frozen=True, slots=True)
+class Flush:
+    """The runtime can take updates outside a reply."""
+
+
+@dataclass(frozen=True, slots=True)
+class UpdatesLost:
+    container_ids: Sequence[str]
+
+
+Event = (
+    Prepare
+    | Unprepare
+    | Erased
+    | Synchronize
+    | Create
+    | Seen
+    | Started
+    | Resize
+    | Stop
+    | Remove
+    | SandboxStopped
+    | Observed
+    | Flush
+    | UpdatesLost
+)

@@ -1,0 +1,82 @@
+"""All that the agent knows of its node."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+
+from pinfold.cpu.confine import limit_covers, shared_pool
+from pinfold.model.container import Container, Sandbox
+from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.device import CpuOffer
+from pinfold.model.grant import Grant
+from pinfold.model.machine import Machine
+
+
+class Phase(Enum):
+    STARTING = auto()
+    RUNNING = auto()
+    STOPPED = auto()  # Remembered until removal, so that a late event cannot bring it back.
+
+
+@dataclass(frozen=True, slots=True)
+class Tracked:
+    container: Container
+    phase: Phase
+    held: Mapping[str, CpuSet] = field(default_factory=dict)  # Proven CPUs, by claim UID.
+    # The cpuset that the runtime surely has on record and will write again. Empty: unknown.
+    told: CpuSet = NO_CPUS
+
+    @property
+    def own(self) -> CpuSet:
+        return CpuSet.union(self.held.values()) if self.held else NO_CPUS
+
+    @property
+    def sheds_quota(self) -> bool:
+        resources = self.container.resources
+        return bool(self.held) and resources.quota > 0 and limit_covers(resources, self.own)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    grants: Mapping[str, Grant] = field(default_factory=dict)  # By claim UID.
+
+    @cached_property
+    def claimed(self) -> CpuSet:
+        return CpuSet.union(grant.cpus for grant in self.grants.values())
+
+    def with_grant(self, grant: Grant) -> "Ledger":
+        return Ledger({**self.grants, grant.claim.uid: grant})
+
+    def without(self, uid: str) -> "Ledger":
+        return Ledger({other: grant for other, grant in self.grants.items() if other != uid})
+
+
+@dataclass(frozen=True)
+class NodeState:
+    name: str
+    machine: Machine
+    offer: CpuOffer
+    ledger: Ledger = field(default_factory=Ledger)
+    containers: Mapping[str, Tracked] = field(default_factory=dict)  # By container id.
+    # The pod that uses each claim, by claim UID. It keeps the claim between its containers.
+    users: Mapping[str, Sandbox] = field(default_factory=dict)
+
+    @cached_property
+    def pool(self) -> CpuSet:
+        return shared_pool(self.machine, self.offer, self.ledger.claimed)
+
+    def wanted(self, tracked: Tracked) -> CpuSet:
+        return tracked.own or self.pool
+
+    def live(self) -> Iterator[Tracked]:
+        return (tracked for tracked in self.containers.values() if tracked.phase is not Phase.STOPPED)
+
+    def idle_grants(self) -> list[Grant]:
+        """The grants that no container is running on."""
+        busy = {uid for tracked in self.live() for uid in tracked.held}
+        return [grant for uid, grant in self.ledger.grants.items() if uid not in busy]
+
+
+def initial_state(name: str, machine: Machine, offer: CpuOffer, grants: Iterable[Grant]) -> NodeState:
+    return NodeState(name, machine, offer, Ledger({grant.claim.uid: grant for grant in grants}))

@@ -1,0 +1,42 @@
+"""The one way in which a node's state changes."""
+
+from typing import assert_never
+
+from pinfold.node import claims, containers, events, repair
+from pinfold.node.effects import Erase, Outcome
+from pinfold.node.state import NodeState
+
+
+def step(state: NodeState, event: events.Event) -> Outcome:
+    """The next state and what to do about it. ClaimError and ContainerRefusedError change nothing."""
+    match event:
+        case events.Create(container):
+            return containers.create(state, container)
+        case events.Seen(container):
+            return containers.seen(state, container)
+        case events.Started(container):
+            return containers.started(state, container)
+        case events.Resize(container, requested):
+            return containers.resize(state, container, requested)
+        case events.Stop(container_id):
+            return containers.stop(state, container_id)
+        case events.Remove(container_id):
+            return containers.remove(state, container_id), []
+        case events.SandboxStopped(sandbox):
+            return containers.sandbox_stopped(state, sandbox), []
+        case events.Synchronize(running):
+            return containers.synchronize(state, running)
+        case events.Flush():
+            return containers.catch_up(state, [], running_only=True)
+        case events.UpdatesLost(container_ids):
+            return containers.untold(state, container_ids), []
+        case events.Observed(readings, pods):
+            return repair.repair(state, readings, pods)
+        case events.Prepare(claim, secret):
+            return claims.prepare(state, claim, secret)
+        case events.Unprepare(uid):
+            return state, [Erase(uid)]
+        case events.Erased(uid):
+            return claims.erased(state, uid), []
+        case _:
+            assert_never(event)
