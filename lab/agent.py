@@ -1,0 +1,37 @@
+"""Pinfold's agent on a lab node."""
+
+from collections.abc import Sequence
+
+from lab.errors import LabError
+from lab.node import Node
+from lab.service import Service
+
+AGENT_PORT = 8080
+
+
+def start_agent(node: Node, *flags: str, command: Sequence[str] | None = None, wait: bool = True) -> Service:
+    """Start the agent of this checkout, or that of `command`. One that never gets ready is killed."""
+    argv = [
+        *(command or node.pinfold),
+        "agent",
+        *("--kubeconfig", node.kubeconfig),
+        *("--hostname-override", node.name),
+        *("--bind-address", f"127.0.0.1:{AGENT_PORT}"),
+        *flags,
+    ]
+    agent = node.spawn("agent", argv)
+    if wait:
+        try:
+            agent.wait_ready(lambda: _require_ready(node), timeout=60)
+        except BaseException:
+            agent.kill()
+            raise
+    return agent
+
+
+def _require_ready(node: Node) -> bool:
+    status, body = node.http_get(AGENT_PORT, "/readyz")
+    if status != 200:
+        # Raised, so that a timeout quotes the agent's own reason.
+        raise LabError(f"/readyz answers {status}: {body.strip()}")
+    return True

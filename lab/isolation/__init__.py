@@ -1,0 +1,1 @@
+"""Keeps the lab apart from its host: namespaces, cgroups, and their removal."""

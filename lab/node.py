@@ -1,0 +1,107 @@
+"""A Kubernetes node as tests see it. A kind of node supplies only the ways to reach in."""
+
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+
+from lab import node_config
+from lab.credentials import Credentials
+from lab.daemons import Daemon, Daemons
+from lab.options import Options
+from lab.service import Service
+from lab.web import http_get
+
+_TASKS = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
+
+
+class Node(ABC):
+    kubeconfig = "/etc/kubernetes/admin.conf"
+
+    def __init__(self, name: str, address: str, pinfold: Sequence[str], cni_folder: PurePath) -> None:
+        self.name = name
+        self.address = address
+        self.pinfold = list(pinfold)
+        self._cni_folder = cni_folder
+        kubelet = [
+            "kubelet",
+            f"--config={node_config.KUBELET_CONFIG}",
+            f"--kubeconfig={node_config.KUBELET_KUBECONFIG}",
+            f"--hostname-override={name}",
+            f"--node-ip={address}",
+            "--v=2",
+        ]
+        containerd = ["containerd", f"--config={node_config.CONTAINERD_CONFIG}"]
+        self.daemons = Daemons(
+            self.spawn,
+            {
+                "containerd": Daemon(containerd, self._containerd_ready),
+                "kubelet": Daemon(kubelet, self._kubelet_ready),
+            },
+        )
+
+    @abstractmethod
+    def run(
+        self, argv: Sequence[str], check: bool = True, stdin: str | None = None, timeout: float = 120
+    ) -> str:
+        """Run a command on the node and return its stdout. With `check`, failure raises CommandError."""
+
+    @abstractmethod
+    def spawn(self, name: str, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Service:
+        """Start a long-running program on the node. `env` adds to the node's environment."""
+
+    @abstractmethod
+    def connect(self, port: int) -> socket.socket:
+        """Open a TCP connection to the node's loopback address."""
+
+    def boot(self, server: str, credentials: Credentials, options: Options, images: PurePath) -> None:
+        """Join the cluster at `server`, with the images of an archive on the node."""
+        self.write(node_config.CA_FILE, credentials.ca_pem)
+        self.write(self.kubeconfig, credentials.admin_kubeconfig(server))
+        self.write(node_config.KUBELET_KUBECONFIG, credentials.kubelet_kubeconfig(server, self.name))
+        self.write(node_config.KUBELET_CONFIG, node_config.kubelet(options))
+        self.write(node_config.CNI_CONFIG, node_config.cni())
+        self.configure_containerd()
+        self.start("containerd")
+        self.run(["ctr", "--namespace=k8s.io", "images", "import", str(images)])
+        self.start("kubelet")
+
+    def read(self, path: str | PurePath) -> str:
+        return self.run(["cat", str(path)])
+
+    def write(self, path: str | PurePath, text: str) -> None:
+        """Write a file, making its folder if need be."""
+        script = 'mkdir -p "$1" && cat > "$2"'
+        self.run(["sh", "-c", script, "write", str(PurePath(path).parent), str(path)], stdin=text)
+
+    def http_get(self, port: int, path: str) -> tuple[int, str]:
+        """The status and body from the node's loopback address. Status 0 means no answer."""
+        return http_get(lambda: self.connect(port), path)
+
+    def stop(self, name: str) -> None:
+        """Stop "kubelet" or "containerd". Containers go on running."""
+        self.daemons[name].stop()
+
+    def start(self, name: str) -> None:
+        self.daemons.start(name)
+
+    def restart(self, name: str) -> None:
+        self.stop(name)
+        self.start(name)
+
+    def configure_containerd(self, nri: bool = True, cdi: bool = True) -> None:
+        """Rewrite containerd's configuration, for its next start."""
+        self.write(node_config.CONTAINERD_CONFIG, node_config.containerd(self._cni_folder, nri=nri, cdi=cdi))
+
+    def container_pid(self, container_id: str) -> int:
+        """The node's pid of a running container's first process. The id may begin with containerd://."""
+        return int(self.read(f"{_TASKS}/{container_id.removeprefix('containerd://')}/init.pid"))
+
+    def _containerd_ready(self) -> bool:
+        # The socket answers before CRI has reloaded its containers; the stream server starts after that.
+        if self.http_get(node_config.CONTAINERD_STREAM_PORT, "/")[0] == 0:
+            return False
+        return "Server:" in self.run(["ctr", "version"])
+
+    def _kubelet_ready(self) -> bool:
+        return self.http_get(node_config.KUBELET_HEALTH_PORT, "/healthz")[0] == 200

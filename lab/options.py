@@ -1,0 +1,30 @@
+"""What can be chosen about a cluster."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lab.programs.catalog import Programs
+
+DRA_GATES = {
+    "DRAConsumableCapacity": True,
+    "DRADeviceBindingConditions": True,
+    "DRADeviceTaints": True,
+    "DRAExtendedResource": True,
+    "DRAPartitionableDevices": True,
+    "ResourceHealthStatus": True,
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    # For every Kubernetes program. Empty means the release's defaults.
+    feature_gates: Mapping[str, bool] = field(default_factory=lambda: dict(DRA_GATES))
+    # The API server's --runtime-config.
+    runtime_config: tuple[str, ...] = ("resource.k8s.io/v1alpha3=true",)
+    # Fields of KubeletConfiguration that replace the lab's.
+    kubelet_config: Mapping[str, object] = field(default_factory=dict)
+    # None means the packaged programs.
+    programs: Programs | None = None
+    # A folder in which logs outlive the lab.
+    logs: Path | None = None

@@ -1,0 +1,1 @@
+"""Fetches and caches the programs that a cluster is made of."""

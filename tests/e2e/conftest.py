@@ -1,0 +1,51 @@
+"""One lab for all end-to-end tests."""
+
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import pytest
+
+from lab.cluster import Cluster, Options, start_cluster
+from lab.errors import UnfitHostError
+from lab.isolation.workspace import check_host
+from lab.node import Node
+
+RUNNING = pytest.StashKey[Cluster]()
+
+
+@pytest.fixture(scope="session")
+def cluster(pytestconfig: pytest.Config) -> Iterator[Cluster]:
+    try:
+        check_host()
+    except UnfitHostError as error:
+        if os.environ.get("CI"):
+            pytest.fail(f"CI must run the end-to-end tests. {error}", pytrace=False)
+        pytest.skip(str(error))
+    logs = os.environ.get("PINFOLD_LAB_LOGS")
+    with start_cluster(Options(logs=Path(logs) if logs else None)) as cluster:
+        pytestconfig.stash[RUNNING] = cluster
+        yield cluster
+        del pytestconfig.stash[RUNNING]
+
+
+@pytest.fixture(scope="session")
+def node(cluster: Cluster) -> Node:
+    return cluster.node
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    # The shared lab lasts until the session ends, and a machine has room for one.
+    # So tests that start their own go first.
+    items.sort(key=lambda item: "cluster" in getattr(item, "fixturenames", ()))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and (running := item.config.stash.get(RUNNING, None)):
+        for name, text in running.log_tails().items():
+            # The control plane is rarely at fault, and would bury the rest.
+            if name not in ("etcd", "kube-apiserver", "kube-controller-manager"):
+                report.sections.append((f"End of the log of {name}", text))
+    return report
