@@ -35,6 +35,7 @@ class Machine:
     offline: CpuSet = NO_CPUS
     isolated: CpuSet = NO_CPUS
     cpuless_numa_nodes: tuple[int, ...] = ()
+    nodeless: CpuSet = NO_CPUS  # CPUs that no NUMA node lists. Their `numa` is that of the nearest CPUs.
 
     @cached_property
     def online(self) -> CpuSet:

@@ -1,0 +1,88 @@
+"""The one way to read sysfs. Paths are the host's own, such as `/sys/devices/system/cpu/online`."""
+
+import errno
+import re
+from pathlib import Path
+
+from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.errors import InputError
+
+# The kernel also answers with these for an attribute that has no value on this machine.
+_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.ENODEV, errno.EBUSY, errno.EOPNOTSUPP}
+_MASK = re.compile(r"[0-9a-fA-F]{1,8}(?:,[0-9a-fA-F]{1,8})*|[0-9a-fA-F]+")
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
+_MAX_BYTES = 1 << 20
+
+
+class Sysfs:
+    """Only `text` and `names` touch files. What is absent is None or empty; what is broken is an error."""
+
+    def __init__(self, host_root: Path) -> None:
+        self._root = host_root
+
+    def locate(self, path: str) -> Path:
+        return self._root / path.lstrip("/")
+
+    def text(self, path: str) -> str | None:
+        try:
+            with self.locate(path).open("rb") as file:
+                return file.read(_MAX_BYTES).decode(errors="replace").strip("\0 \t\r\n")
+        except OSError as error:
+            if error.errno in _ABSENT:
+                return None
+            raise self._unreadable(path, error.strerror) from error
+
+    def names(self, directory: str) -> list[str]:
+        try:
+            return [entry.name for entry in self.locate(directory).iterdir()]
+        except OSError as error:
+            if error.errno in _ABSENT:
+                return []
+            raise self._unreadable(directory, error.strerror) from error
+
+    def numbered(self, directory: str, prefix: str) -> list[int]:
+        """The n of each entry `<prefix><n>`, ascending."""
+        pattern = re.compile(rf"{prefix}([0-9]{{1,5}})")
+        return sorted(int(match[1]) for name in self.names(directory) if (match := pattern.fullmatch(name)))
+
+    def natural(self, path: str) -> int | None:
+        """A number, or None where the kernel has none to give, which it often writes as -1."""
+        text = self.text(path)
+        if not text:
+            return None
+        if not _INTEGER.fullmatch(text):
+            raise self._unreadable(path, f"{text[:40]!r} is not a number")
+        return None if text.startswith("-") else int(text)
+
+    def cpu_list(self, path: str) -> CpuSet | None:
+        text = self.text(path)
+        if text is None:
+            return None
+        try:
+            return NO_CPUS if text == "(null)" else CpuSet.parse(text)
+        except InputError as error:
+            raise self._unreadable(path, f"{text[:40]!r} is not a CPU list") from error
+
+    def cpu_mask(self, path: str) -> CpuSet | None:
+        """A mask of 32-bit hexadecimal words, highest first: all that old kernels give."""
+        text = self.text(path)
+        if not text:
+            return None
+        if not _MASK.fullmatch(text):
+            raise self._unreadable(path, f"{text[:40]!r} is not a CPU mask")
+        return CpuSet(int("".join(word.zfill(8) for word in text.split(",")), 16))
+
+    def cpus(self, directory: str, *spellings: tuple[str, str]) -> CpuSet | None:
+        """A set that kernels spell in several ways, each as the names of a list file and a mask file."""
+        for list_name, mask_name in spellings:
+            cpus = self.cpu_mask(f"{directory}/{mask_name}")
+            if cpus is None:
+                cpus = self.cpu_list(f"{directory}/{list_name}")
+            if cpus is not None:
+                return cpus
+        return None
+
+    def _unreadable(self, path: str, cause: str | None) -> InputError:
+        return InputError(
+            f"cannot read {self.locate(path)}: {cause}; --host-root must hold an intact, readable sysfs"
+        )

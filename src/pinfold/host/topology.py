@@ -1,0 +1,185 @@
+"""Reads the machine's shape from sysfs.
+
+Groups are told apart by their CPU sets, since the kernel's ids repeat or are missing. Where two sets of
+one level overlap, the first keeps the CPU, so each CPU is in one group whatever the firmware says.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from pinfold.host import cpufiles
+from pinfold.host.coretypes import efficiency_cpus
+from pinfold.host.cpufiles import CPU_DIR
+from pinfold.host.sysfs import Sysfs
+from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.errors import InputError
+from pinfold.model.machine import CoreType, Cpu, Machine
+
+_NODE_DIR = "/sys/devices/system/node"
+
+
+class NoSysfsError(InputError):
+    """The host root holds no CPU topology at all."""
+
+
+class _Group(NamedTuple):
+    kernel_id: int | None
+    cpus: CpuSet
+
+
+def read_machine(host_root: Path) -> Machine:
+    sysfs = Sysfs(host_root)
+    listed = CpuSet.of(sysfs.numbered(CPU_DIR, "cpu"))
+    online = _online(sysfs, listed)
+    if not online:
+        raise NoSysfsError(
+            f"found no online CPU in {sysfs.locate(CPU_DIR)}; "
+            "set --host-root to the directory that holds a Linux machine's sys directory"
+        )
+
+    cores = _cores(sysfs, online)
+    sockets = _sockets(sysfs, online)
+    l3s = _l3s(sysfs, online)
+    nodes, cpuless = _numa_nodes(sysfs, online)
+    nodeless = online - CpuSet.union(nodes.values())
+    if not nodes:  # A kernel without NUMA, or firmware that puts no CPU in any node.
+        nodes, cpuless, nodeless = {min(cpuless, default=0): online}, cpuless[1:], NO_CPUS
+
+    core_of, l3_of, socket_of = _by_cpu(cores), _by_cpu(l3s), _by_cpu(sockets)
+    numa_of = _by_cpu(nodes)
+    for cpu in nodeless:
+        numa_of[cpu] = _nearest_node(cpu, nodes, [*l3s.values(), *sockets.values()])
+    efficient = efficiency_cpus(sysfs, list(cores.values()))
+    raw_core_ids = {core: cpufiles.core_id(sysfs, core) or 0 for core in cores}
+    return Machine(
+        cpus=tuple(
+            Cpu(
+                id=cpu,
+                core=core_of[cpu],
+                l3=l3_of.get(cpu),
+                numa=numa_of[cpu],
+                socket=socket_of[cpu],
+                type=_core_type(cpu, efficient),
+                raw_core_id=raw_core_ids[core_of[cpu]],
+            )
+            for cpu in online
+        ),
+        # "on" also holds while every second thread happens to be offline.
+        smt_enabled=len(cores) < len(online) or sysfs.text(f"{CPU_DIR}/smt/control") == "on",
+        offline=(sysfs.cpu_list(f"{CPU_DIR}/present") or listed) - online,
+        isolated=(sysfs.cpu_list(f"{CPU_DIR}/isolated") or NO_CPUS) & online,
+        cpuless_numa_nodes=tuple(cpuless),
+        nodeless=nodeless,
+    )
+
+
+def _online(sysfs: Sysfs, listed: CpuSet) -> CpuSet:
+    online = sysfs.cpu_list(f"{CPU_DIR}/online")
+    if online:
+        return online & listed if listed else online
+    # Old kernels have only a switch per CPU, none for a CPU that cannot go offline, and drop the
+    # topology of those that are.
+    switched_on = CpuSet.of(cpu for cpu in listed if sysfs.text(f"{CPU_DIR}/cpu{cpu}/online") != "0")
+    described = CpuSet.of(cpu for cpu in switched_on if sysfs.names(f"{CPU_DIR}/cpu{cpu}/topology"))
+    return described or switched_on
+
+
+def _partition(online: CpuSet, group_of: Callable[[int], _Group | None]) -> list[_Group]:
+    """Asks only the first CPU of each group, which keeps the reads few on large machines."""
+    groups = []
+    left = online
+    # A set that overlaps an earlier one is wrong, so it waits: a sound one may yet name its CPU.
+    for accept_overlap in (False, True):
+        for cpu in left:
+            if cpu not in left or (group := group_of(cpu)) is None:
+                continue
+            members = (group.cpus | CpuSet.of([cpu])) & online
+            if accept_overlap or members <= left:
+                groups.append(_Group(group.kernel_id, members & left))
+                left -= members
+    return groups
+
+
+def _cores(sysfs: Sysfs, online: CpuSet) -> dict[int, CpuSet]:
+    groups = _partition(online, lambda cpu: _Group(None, cpufiles.core_siblings(sysfs, cpu) or NO_CPUS))
+    return {group.cpus.lowest: group.cpus for group in groups}
+
+
+def _sockets(sysfs: Sysfs, online: CpuSet) -> dict[int, CpuSet]:
+    def package(cpu: int) -> _Group | None:
+        siblings = cpufiles.package_siblings(sysfs, cpu)
+        return _Group(cpufiles.package_id(sysfs, cpu), siblings) if siblings else None
+
+    groups = _partition(online, package)
+    # CPUs without a sibling list have only the id to go by.
+    by_id: dict[int | None, list[int]] = {}
+    for cpu in online - CpuSet.union(group.cpus for group in groups):
+        by_id.setdefault(cpufiles.package_id(sysfs, cpu), []).append(cpu)
+    groups += [_Group(kernel_id, CpuSet.of(cpus)) for kernel_id, cpus in by_id.items()]
+    return _with_unique_ids(groups, first_choice=lambda _: 0)
+
+
+def _l3s(sysfs: Sysfs, online: CpuSet) -> dict[int, CpuSet]:
+    def l3(cpu: int) -> _Group | None:
+        found = cpufiles.cache(sysfs, cpu, level=3)
+        if found is None:
+            return None
+        # Some old kernels give each thread of a core a cache of its own.
+        kernel_id, sharing = found
+        return _Group(kernel_id, sharing | (cpufiles.core_siblings(sysfs, cpu) or NO_CPUS))
+
+    # dra-driver-cpu, too, names an L3 without an id after its lowest CPU.
+    return _with_unique_ids(_partition(online, l3), first_choice=lambda cpus: cpus.lowest)
+
+
+def _with_unique_ids(groups: Sequence[_Group], first_choice: Callable[[CpuSet], int]) -> dict[int, CpuSet]:
+    """Keeps each kernel id that names one group. Others get the first unused id from `first_choice` up."""
+    uses = Counter(group.kernel_id for group in groups)
+    named = {
+        group.kernel_id: group.cpus
+        for group in groups
+        if group.kernel_id is not None and uses[group.kernel_id] == 1
+    }
+    for group in groups:
+        if group.kernel_id is None or uses[group.kernel_id] > 1:
+            named[next(n for n in count(first_choice(group.cpus)) if n not in named)] = group.cpus
+    return named
+
+
+def _numa_nodes(sysfs: Sysfs, online: CpuSet) -> tuple[dict[int, CpuSet], list[int]]:
+    """The nodes with online CPUs, and the ids of those without. One that repeats others is neither."""
+    nodes, cpuless = {}, []
+    left = online
+    for node in sysfs.numbered(_NODE_DIR, "node"):
+        cpus = (sysfs.cpus(f"{_NODE_DIR}/node{node}", ("cpulist", "cpumap")) or NO_CPUS) & online
+        if not cpus:
+            cpuless.append(node)
+        elif cpus & left:
+            nodes[node] = cpus & left
+            left -= cpus
+    return nodes, cpuless
+
+
+def _nearest_node(cpu: int, nodes: Mapping[int, CpuSet], neighbourhoods: Iterable[CpuSet]) -> int:
+    """The node of the first neighbourhood of this CPU that touches one, else the lowest node."""
+    near = (
+        node
+        for neighbours in neighbourhoods
+        if cpu in neighbours
+        for node, cpus in nodes.items()
+        if cpus & neighbours
+    )
+    return next(near, min(nodes))
+
+
+def _by_cpu(groups: Mapping[int, CpuSet]) -> dict[int, int]:
+    return {cpu: group for group, cpus in groups.items() for cpu in cpus}
+
+
+def _core_type(cpu: int, efficient: CpuSet | None) -> CoreType:
+    if efficient is None:
+        return CoreType.STANDARD
+    return CoreType.EFFICIENCY if cpu in efficient else CoreType.PERFORMANCE
