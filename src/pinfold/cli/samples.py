@@ -1,0 +1,41 @@
+"""Made-up machines, for trying the offline commands on any computer."""
+
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+from pinfold.model.machine import CoreType, Cpu, Machine
+
+SampleName = Literal["intel-2s", "intel-snc", "amd-2s", "hybrid-laptop", "arm-2s"]
+
+
+def _server(*, sockets: int, cores: int, cores_per_node: int, cores_per_l3: int, threads: int) -> Machine:
+    """`cores` is per socket. Second threads are numbered after all first ones, as on x86."""
+    total = sockets * cores
+    cpus = (
+        Cpu(
+            id=thread * total + core,
+            core=core,
+            l3=core // cores_per_l3,
+            numa=core // cores_per_node,
+            socket=core // cores,
+            raw_core_id=core % cores,
+        )
+        for thread in range(threads)
+        for core in range(total)
+    )
+    return Machine(tuple(cpus), smt_enabled=threads > 1)
+
+
+def _hybrid_laptop() -> Machine:
+    performance = [Cpu(n, n - n % 2, 0, 0, 0, CoreType.PERFORMANCE, n // 2) for n in range(8)]
+    efficiency = [Cpu(n, n, 0, 0, 0, CoreType.EFFICIENCY, n) for n in range(8, 16)]
+    return Machine((*performance, *efficiency), smt_enabled=True)
+
+
+SAMPLES: Mapping[SampleName, Callable[[], Machine]] = {
+    "intel-2s": lambda: _server(sockets=2, cores=16, cores_per_node=16, cores_per_l3=16, threads=2),
+    "intel-snc": lambda: _server(sockets=2, cores=24, cores_per_node=12, cores_per_l3=24, threads=2),
+    "amd-2s": lambda: _server(sockets=2, cores=64, cores_per_node=64, cores_per_l3=8, threads=2),
+    "hybrid-laptop": _hybrid_laptop,
+    "arm-2s": lambda: _server(sockets=2, cores=64, cores_per_node=32, cores_per_l3=32, threads=1),
+}

@@ -1,0 +1,32 @@
+"""Which machine an offline command looks at."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from pinfold.cli.flags import HostRoot, host_root_path
+from pinfold.cli.samples import SAMPLES, SampleName
+from pinfold.host.topology import NoSysfsError, read_machine
+from pinfold.model.errors import InputError
+from pinfold.model.machine import Machine
+
+
+@Parameter(name="*", group="Machine")
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    host_root: HostRoot = "/"
+    machine: Annotated[
+        SampleName | None, Parameter(metavar="NAME", help="A made-up machine, in place of --host-root.")
+    ] = None
+
+    def read(self) -> Machine:
+        if self.machine is not None:
+            return SAMPLES[self.machine]()
+        try:
+            return read_machine(host_root_path(self.host_root))
+        except NoSysfsError as error:
+            raise InputError(f"{error}, or try a made-up one with --machine {'|'.join(SAMPLES)}") from error
+
+
+THIS_HOST = Source()
