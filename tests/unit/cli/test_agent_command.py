@@ -1,0 +1,101 @@
+"""From flags to the agent's configuration. A recorder stands in for the agent itself."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from pinfold.cli.main import run
+from pinfold.model.config import AgentConfig, CpuConfig, DeviceMode, GroupBy
+from pinfold.model.cpuset import CpuSet
+from pinfold.model.errors import InputError
+
+
+def replace_agent(monkeypatch: pytest.MonkeyPatch, agent: Callable[[AgentConfig], None]) -> None:
+    monkeypatch.setitem(sys.modules, "pinfold.agent.main", SimpleNamespace(run=agent))
+
+
+@pytest.fixture(autouse=True)
+def started(monkeypatch: pytest.MonkeyPatch) -> list[AgentConfig]:
+    configs: list[AgentConfig] = []
+    replace_agent(monkeypatch, configs.append)
+    monkeypatch.setattr("socket.gethostname", lambda: "Worker-1.Example")
+    monkeypatch.delenv("HOST_ROOT", raising=False)
+    return configs
+
+
+@pytest.mark.parametrize("flags", ["", "--hostname-override= --kubeconfig= --reserved-cpus= --host-root="])
+def test_defaults(started: list[AgentConfig], flags: str) -> None:
+    assert run(["agent", *flags.split()]) == 0
+    assert started == [AgentConfig("worker-1.example")]
+
+
+def test_every_flag(started: list[AgentConfig]) -> None:
+    flags = (
+        "--cpu-device-mode=individual --cpu-device-group-by socket --reserved-cpus 0-1 --shared-cpus=2 "
+        "--hostname-override N1 --kubeconfig /k --bind-address [::1]:9 --kubelet-root-dir /kubelet "
+        "--host-root /host --v=4"
+    )
+    assert run(["agent", *flags.split()]) == 0
+    cpu = CpuConfig(DeviceMode.INDIVIDUAL, GroupBy.SOCKET, CpuSet.parse("0-1"), CpuSet.parse("2"))
+    assert started == [AgentConfig("n1", cpu, Path("/host"), Path("/kubelet"), Path("/k"), "::1", 9, 4)]
+
+
+def test_the_flag_beats_the_environment(started: list[AgentConfig], monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("HOST_ROOT", "/from env")
+    assert (run(["agent"]), run(["agent", "--host-root", "/flag"])) == (0, 0)
+    assert [config.host_root for config in started] == [Path("/from env"), Path("/flag")]
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--bind-address=8080",
+        "--bind-address=::1:8080",
+        "--bind-address=[nope]:80",
+        "--bind-address=:65536",
+        "--cpu-device-mode=shared",
+        "--group-by=numa",
+        "--hostname-override=a_b",
+        "--kubelet-root-dir=kubelet",
+        "--reserved-cpus=3-1",
+        "--shared-cpus=all",
+        "--unknown=1",
+        "--v=-1",
+        "--v=loud",
+    ],
+)
+def test_a_bad_flag_is_named_and_nothing_starts(
+    started: list[AgentConfig], capsys: pytest.CaptureFixture[str], flag: str
+) -> None:
+    assert run(["agent", flag]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert flag.partition("=")[0] in line
+    assert not started
+
+
+@pytest.mark.parametrize("error", [InputError("no\nNRI"), ExceptionGroup("tasks", [InputError("no NRI")])])
+def test_the_agents_errors_are_one_line(
+    monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str], error: Exception
+) -> None:
+    def fail(_: AgentConfig) -> None:
+        raise error
+
+    replace_agent(monkeypatch, fail)
+    assert run(["agent"]) == 1
+    assert capsys.readouterr().err == "pinfold: no NRI\n"
+
+
+def test_the_agent_carries_no_other_command() -> None:
+    script = (
+        "import sys, types\n"
+        "sys.modules['pinfold.agent.main'] = types.SimpleNamespace(run=lambda _: print(*sys.modules))\n"
+        "from pinfold.cli.main import main\n"
+        "main(['agent', '--hostname-override=n1'])"
+    )
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
+    assert "pinfold.cli.agent" in loaded
+    assert not {"rich", "pinfold.cli.output", "pinfold.cli.source"}.intersection(loaded)

@@ -1,0 +1,90 @@
+"""Real machines. The snapshots belong to other projects, so they live beside the repository."""
+
+import re
+import tarfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from pinfold.cpu.offer import offer
+from pinfold.host.topology import read_machine
+from pinfold.model.config import CpuConfig, GroupBy
+from pinfold.model.cpuset import CpuSet
+from pinfold.model.machine import CoreType, Machine
+
+SNAPSHOTS = Path(__file__).resolve().parents[4] / "shared/machines/sysfs"
+# Sockets, NUMA nodes with CPUs, L3s, cores, CPUs.
+COUNTS = {
+    "32intel64-2p8co2t+8ve": (2, 2, 2, 16, 32),
+    "memorysidecaches": (2, 4, 2, 40, 80),
+    "20em64t-hybrid-1p6c2t+2ca4co1t": (1, 1, 1, 14, 20),
+    "48amd64-4pa2n6c-sparse": (4, 8, 8, 48, 48),
+    "128arm-2pa2n8cluster4co": (2, 4, 4, 128, 128),
+    "16em64t-4s2c2t-offlines": (4, 1, 4, 7, 12),
+    "offline-cpu0-node0": (2, 1, 2, 17, 17),
+    "nvidiagpunumanodes": (2, 2, 4, 8, 32),
+    "20s390-2g6s4c": (8, 1, 0, 20, 20),
+    "8em64t-2s2ca2c-buggynuma": (2, 1, 0, 8, 8),
+}
+# Unpacking is most of the time, and these hold nothing about topology.
+_IRRELEVANT = re.compile(r"/(proc|bus|class|power|cpuidle|hotplug|memory\d*)/|_(size|sets|associativity)$")
+
+Snapshot = Callable[[str], Machine]
+
+pytestmark = pytest.mark.skipif(not SNAPSHOTS.is_dir(), reason="no snapshots in ../shared/machines")
+
+
+@pytest.fixture(scope="module")
+def snapshot(tmp_path_factory: pytest.TempPathFactory) -> Snapshot:
+    @cache
+    def load(name: str) -> Machine:
+        root = tmp_path_factory.mktemp("snapshot")
+        with tarfile.open(SNAPSHOTS / f"{name}.tar.bz2") as archive:
+            for member in archive:
+                parts = Path(member.name).parts[1:]
+                if ".." in parts or _IRRELEVANT.search(member.name):
+                    continue
+                if member.isdir():
+                    root.joinpath(*parts).mkdir(parents=True, exist_ok=True)
+                elif member.issym() and member.linkname.startswith("../cpufreq/policy"):
+                    root.joinpath(*parts).symlink_to(member.linkname)
+                elif member.isfile() and (file := archive.extractfile(member)):
+                    root.joinpath(*parts).write_bytes(file.read())
+        return read_machine(root)
+
+    return load
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_counts(snapshot: Snapshot, name: str) -> None:
+    m = snapshot(name)
+    assert (len(m.sockets), len(m.numa_nodes), len(m.l3s), len(m.cores), len(m.cpus)) == COUNTS[name]
+    assert ({cpu.type for cpu in m.cpus} == {CoreType.STANDARD}) == ("hybrid" not in name)
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_no_cpu_is_offered_twice(snapshot: Snapshot, name: str) -> None:
+    machine = snapshot(name)
+    for group_by in GroupBy:
+        result = offer(machine, CpuConfig(group_by=group_by))
+        assert sum(len(device.cpus) for device in result.devices) == len(machine.online - result.shared)
+
+
+def test_hybrid_without_the_kernels_names(snapshot: Snapshot) -> None:
+    types = [cpu.type for cpu in snapshot("20em64t-hybrid-1p6c2t+2ca4co1t").cpus]
+    assert types == [CoreType.PERFORMANCE] * 12 + [CoreType.EFFICIENCY] * 8
+
+
+def test_kernel_ids_are_kept(snapshot: Snapshot) -> None:
+    assert list(snapshot("48amd64-4pa2n6c-sparse").numa_nodes) == [0, 1, 2, 33, 34, 45, 72, 73]
+    arm = snapshot("128arm-2pa2n8cluster4co")
+    assert (list(arm.sockets), list(arm.l3s)) == ([36, 8442], [0, 32, 64, 96])
+
+
+def test_nodes_without_cpus_and_cpus_without_nodes(snapshot: Snapshot) -> None:
+    assert snapshot("nvidiagpunumanodes").cpuless_numa_nodes == (250, 251, 252, 253, 254, 255)
+    assert snapshot("8em64t-2s2ca2c-buggynuma").cpuless_numa_nodes == ()
+    edited = snapshot("offline-cpu0-node0")
+    assert (edited.nodeless, edited.offline) == (CpuSet.of(range(4, 21, 2)), CpuSet.parse("0-3,21-23"))
