@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup test lint format requirements
+.PHONY: setup demo lab test lint format requirements
 
 setup: $(READY)
 
@@ -15,6 +15,12 @@ $(READY): pyproject.toml requirements/dev.txt
 	@$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r requirements/dev.txt
 	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation -e .
 	@touch $@
+
+demo: $(READY)
+	@$(BIN)/python -m lab demo
+
+lab: $(READY)
+	@$(BIN)/python -m lab up -- $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest $(ARGS)
@@ -29,7 +35,10 @@ format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-.PHONY: protos
+.PHONY: bench protos
+bench: $(READY)
+	$(BIN)/python -m benchmarks.agent_cost $(ARGS)
+
 protos: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -Isrc --python_out=src --pyi_out=src \
 		$(wildcard src/pinfold/*/*.proto)

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from lab.cluster import Cluster
 from lab.errors import LabError
+from lab.isolation.workspace import CHECKOUT
 from lab.node import Node
 from lab.service import Service
 
@@ -35,3 +37,12 @@ def _require_ready(node: Node) -> bool:
         # Raised, so that a timeout quotes the agent's own reason.
         raise LabError(f"/readyz answers {status}: {body.strip()}")
     return True
+
+
+def install_driver(cluster: Cluster, *flags: str) -> Service:
+    """Apply the DeviceClass, start the agent, and wait until the node offers CPUs."""
+    cluster.kubectl("apply", "--filename", CHECKOUT / "deploy/deviceclass.yaml")
+    agent = start_agent(cluster.node, *flags)
+    slices = f"/apis/resource.k8s.io/v1/resourceslices?fieldSelector=spec.nodeName={cluster.node.name}"
+    agent.wait_ready(lambda: cluster.api.get(slices)["items"])
+    return agent
