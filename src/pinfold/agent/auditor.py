@@ -26,7 +26,7 @@ class Auditor:
     def __init__(self, keeper: Keeper, cgroups: Cgroups) -> None:
         self._keeper = keeper
         self._cgroups = cgroups
-        self._enabled = cgroups.writable
+        self.enabled = cgroups.writable
         # One thread, so that writes land in the order in which they were decided.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cgroups")
         self._wake = asyncio.Event()
@@ -36,7 +36,7 @@ class Auditor:
         self._wake.set()
 
     async def run(self) -> None:
-        if not self._enabled:
+        if not self.enabled:
             log.warning(
                 "cgroup checks and pod quota lifting are off: the host's /sys/fs/cgroup is not mounted "
                 "writable; cpusets change only through the runtime"
@@ -61,7 +61,7 @@ class Auditor:
         await self._audit(containers, [tracked.container.sandbox])
 
     async def _audit(self, containers: Sequence[Tracked], pods: Collection[Sandbox]) -> None:
-        if not self._enabled or not containers:
+        if not self.enabled or not containers:
             return
         loop = asyncio.get_running_loop()
         observed = await loop.run_in_executor(self._thread, self._read, containers, pods)

@@ -81,7 +81,7 @@ class RuntimeLink:
         log.info("runtime found", name=runtime.name, version=runtime.version, pushes=self._takes_unsolicited)
 
     def synchronize(self, containers: Sequence[Container]) -> Sequence[Update]:
-        updates = self._updates(events.Synchronize(containers))
+        updates = self._updates(events.Synchronize(containers, audited=self._auditor.enabled))
         self.problem = None
         self._keeper.in_sync.set()
         self._auditor.soon()

@@ -13,7 +13,7 @@ from pinfold.node.entitlement import entitlement
 from pinfold.node.state import NodeState, Phase, Tracked
 
 
-def synchronize(state: NodeState, containers: Sequence[Container]) -> Outcome:
+def synchronize(state: NodeState, containers: Sequence[Container], audited: bool) -> Outcome:
     """Replace what we believed by what runs. The ledger stays: a claim outlives its containers."""
     grants = state.ledger.grants
     claimed = state.ledger.claimed
@@ -28,7 +28,8 @@ def synchronize(state: NodeState, containers: Sequence[Container]) -> Outcome:
     for container in sorted(containers, key=unpinned):
         tracked[container.id], notices = _found(container, Phase.RUNNING, grants, users)
         effects += notices
-    return catch_up(replace(state, containers=tracked, users=users), effects)
+    state = replace(state, containers=tracked, users=users)
+    return catch_up(state if audited else untold(state, tracked), effects)
 
 
 def create(state: NodeState, container: Container) -> Outcome:
@@ -60,7 +61,7 @@ def seen(state: NodeState, container: Container) -> Outcome:
         return state, []
     users = dict(state.users)
     tracked, notices = _found(container, Phase.STARTING, state.ledger.grants, users)
-    return _with(replace(state, users=users), tracked), notices
+    return _with(replace(state, users=users), replace(tracked, told=NO_CPUS)), notices
 
 
 def started(state: NodeState, container: Container) -> Outcome:

@@ -29,6 +29,8 @@ class Erased:
 @dataclass(frozen=True, slots=True)
 class Synchronize:
     containers: Sequence[Container]
+    # The runtime reports specs, which can differ from the cgroups. With no audit to follow, trust none.
+    audited: bool = True
 
 
 @dataclass(frozen=True, slots=True)

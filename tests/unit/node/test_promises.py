@@ -14,7 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -61,8 +61,10 @@ class NodeLife(RuleBasedStateMachine):
         mode=st.sampled_from([DeviceMode.GROUPED, DeviceMode.INDIVIDUAL]),
         group_by=st.sampled_from(GroupBy),
         reserve=st.booleans(),
+        sees_cgroups=st.booleans(),
     )
-    def boot(self, machine, mode, group_by, reserve):
+    def boot(self, machine, mode, group_by, reserve, sees_cgroups):
+        self.sees_cgroups = sees_cgroups
         self.machine = machine
         self.reserved = CpuSet.of([machine.cpus[0].id] if reserve else [])
         self.config = {"mode": mode, "group_by": group_by, "reserved": self.reserved}
@@ -223,7 +225,7 @@ class NodeLife(RuleBasedStateMachine):
         if not self.connected:
             return
         self.feed((events.Started if life.stage == RUNNING else events.Seen)(self.reported(life)))
-        if life.stage == STARTING:
+        if life.stage == STARTING and self.sees_cgroups:
             self.audit(self.lives.values() if life.claim_uid else [life])
             assert life.kernel == self.due(life)
             others = (other for other in self.lives.values() if other.claim_uid != life.claim_uid)
@@ -248,7 +250,8 @@ class NodeLife(RuleBasedStateMachine):
     @rule()
     def connect(self):
         self.connected = True
-        self.feed(events.Synchronize([self.reported(x) for x in self.lives.values() if x.stage > CREATING]))
+        listed = [self.reported(life) for life in self.lives.values() if life.stage > CREATING]
+        self.feed(events.Synchronize(listed, audited=self.sees_cgroups))
 
     @rule()
     def kill(self):
@@ -259,7 +262,7 @@ class NodeLife(RuleBasedStateMachine):
     @precondition(lambda self: self.connected)
     @rule()
     def settle(self):
-        self.audit(self.lives.values())
+        self.audit(self.lives.values() if self.sees_cgroups else [])
         self.feed(events.Flush())
         for life in self.lives.values():
             assert life.stage < RUNNING or life.kernel == life.spec == self.due(life)
@@ -279,9 +282,10 @@ class NodeLife(RuleBasedStateMachine):
 
 TestNodeLife = NodeLife.TestCase
 TestNodeLife.settings = settings(
-    max_examples=100,
+    max_examples=300,
     stateful_step_count=50,
     derandomize=True,
+    phases=[Phase.generate],  # Shrinking a life takes minutes.
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
