@@ -74,9 +74,8 @@ def _in_cluster() -> Credentials:
     if not host or not port:
         raise InputError("this is not a pod (KUBERNETES_SERVICE_HOST or _PORT is unset); pass --kubeconfig")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    source = _Source(Cluster(server, "ca.crt"), User(token_file="token"), SERVICE_ACCOUNT)
     try:
-        return source.credentials()
+        return _Source(Cluster(server, "ca.crt"), User(token_file="token"), SERVICE_ACCOUNT).credentials()
     except InputError as error:
         raise InputError(f"{error}; set automountServiceAccountToken: true, or pass --kubeconfig") from error
 
