@@ -18,7 +18,8 @@ __all__ = ["Hooks", "NriError", "Plugin"]
 
 CONNECT_TIMEOUT = 5.0
 # The runtime admits one plugin at a time, and only between container creations.
-ADMISSION_TIMEOUT = 60.0
+REGISTER_TIMEOUT = 60.0
+SYNCHRONIZE_TIMEOUT = 60.0
 UPDATE_TIMEOUT = 30.0  # The runtime runs runc once for each container.
 
 
@@ -95,12 +96,12 @@ class Plugin:
             ) from error
 
     async def _await_admission(self, connection: Connection, service: PluginService) -> None:
-        await connection.call("RegisterPlugin", self._registration.SerializeToString(), ADMISSION_TIMEOUT)
+        await connection.call("RegisterPlugin", self._registration.SerializeToString(), REGISTER_TIMEOUT)
         try:
-            async with asyncio.timeout(ADMISSION_TIMEOUT):
+            async with asyncio.timeout(SYNCHRONIZE_TIMEOUT):
                 await service.synchronized.wait()
         except TimeoutError:
             raise NriError(
-                f"the runtime did not synchronize the NRI plugin within {ADMISSION_TIMEOUT:g} s; "
+                f"the runtime did not synchronize the NRI plugin within {SYNCHRONIZE_TIMEOUT:g} s; "
                 "its log should say why"
             ) from None
