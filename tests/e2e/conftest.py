@@ -10,6 +10,7 @@ from lab.cluster import Cluster, Options, start_cluster
 from lab.errors import UnfitHostError
 from lab.isolation.workspace import check_host
 from lab.node import Node
+from tests.e2e.fixtures import _needs, agent, online, workloads  # noqa: F401
 
 RUNNING = pytest.StashKey[Cluster]()
 

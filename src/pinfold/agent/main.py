@@ -26,7 +26,7 @@ from pinfold.kube.credentials import load_credentials
 from pinfold.kubelet.plugin import KubeletPlugin
 from pinfold.model.config import AgentConfig
 from pinfold.model.device import CPU_DRIVER
-from pinfold.model.errors import InputError, PinfoldError
+from pinfold.model.errors import InputError
 from pinfold.node.effects import Notice
 from pinfold.node.state import initial_state
 
@@ -36,15 +36,7 @@ log = structlog.get_logger()
 def run(config: AgentConfig) -> None:
     """Serve until SIGTERM or SIGINT. Grants, slices and cpusets stay as they are, for the next agent."""
     configure_logs(config.verbosity)
-    try:
-        asyncio.run(_until_signalled(config))
-    except ExceptionGroup as group:
-        cause: BaseException = group
-        while isinstance(cause, ExceptionGroup):
-            cause = cause.exceptions[0]
-        if isinstance(cause, PinfoldError):
-            raise cause from None
-        raise
+    asyncio.run(_until_signalled(config))
 
 
 async def _until_signalled(config: AgentConfig) -> None:

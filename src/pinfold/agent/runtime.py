@@ -22,10 +22,6 @@ NRI_SOCKET = "/var/run/nri/nri.sock"
 # A quarter of the runtime's deadline. A late reply would disconnect us.
 _START_CHECK_SECONDS = 0.5
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.05, 1.0
-_REMEDY = (
-    "if the runtime is up, turn NRI on: in containerd set disable = false under "
-    '[plugins."io.containerd.nri.v1.nri"] and restart it'
-)
 
 
 class RuntimeLink:
@@ -46,7 +42,7 @@ class RuntimeLink:
                     _FIRST_RETRY_SECONDS if self.problem is None else min(pause * 2, _LONGEST_RETRY_SECONDS)
                 )
                 self._keeper.in_sync.clear()
-                if (problem := f"{error}; {_REMEDY}") != self.problem:
+                if (problem := str(error)) != self.problem:
                     log.error("no NRI connection: new containers are not confined", cause=problem)
                 self.problem = problem
             await asyncio.sleep(pause)

@@ -83,9 +83,9 @@ class Plugin:
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 return await asyncio.open_unix_connection(self._socket_path)
-        except FileNotFoundError:
+        except (FileNotFoundError, ConnectionRefusedError):  # A runtime can leave its socket behind.
             raise NriError(
-                f"there is no NRI socket at {self._socket_path}; start the container runtime with NRI on "
+                f"no runtime serves an NRI socket at {self._socket_path}; start the container runtime with NRI on "
                 '(containerd: disable = false under [plugins."io.containerd.nri.v1.nri"]; '
                 "CRI-O: enable_nri = true under [crio.nri]) and mount the socket's directory"
             ) from None

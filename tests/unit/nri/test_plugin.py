@@ -257,7 +257,7 @@ async def test_a_runtime_without_nri_is_explained(plugin):
 
 async def test_a_socket_that_nobody_serves_is_explained(plugin, socket_path):
     socket_path.touch()
-    with pytest.raises(NriError, match="runtime is running"):
+    with pytest.raises(NriError, match="no runtime serves"):
         await plugin.serve()
 
 

@@ -1,0 +1,36 @@
+"""The agent and the workloads of an end-to-end test."""
+
+import pytest
+
+from lab.isolation.workspace import CHECKOUT
+from pinfold.model.cpuset import CpuSet
+from tests.e2e.agent_control import AgentControl
+from tests.e2e.workloads import Workloads
+
+
+@pytest.fixture(scope="session")
+def agent(cluster, node):
+    cluster.kubectl("apply", "--filename", CHECKOUT / "deploy/deviceclass.yaml")
+    return AgentControl(cluster, node)
+
+
+@pytest.fixture(scope="session")
+def online(node):
+    return CpuSet.parse(node.read("/sys/devices/system/cpu/online"))
+
+
+@pytest.fixture
+def workloads(cluster, node, agent):
+    workloads = Workloads(cluster, node)
+    yield workloads
+    agent.revive()
+    workloads.clear()
+
+
+@pytest.fixture(autouse=True)
+def _needs(request):
+    for marker in request.node.iter_markers("needs"):
+        if len(request.getfixturevalue("online")) < marker.kwargs.get("cpus", 0):
+            pytest.skip(f"needs {marker.kwargs['cpus']} CPUs")
+        if request.getfixturevalue("cluster").version < marker.kwargs.get("kubernetes", ()):
+            pytest.skip(f"needs Kubernetes {marker.kwargs['kubernetes']}")

@@ -1,0 +1,47 @@
+"""Installed away from the checkout, the package serves the lab."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def run(*argv):
+    return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True, cwd="/").stdout
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """Has the runtime requirements and nothing else, so that a missing one shows."""
+    directory = tmp_path_factory.mktemp("installed")
+    run(sys.executable, "-m", "venv", "--without-pip", directory)
+    install(directory, "--no-compile", "--require-hashes", "-r", CHECKOUT / "requirements/runtime.txt")
+    return directory
+
+
+def install(directory, *arguments):
+    run(sys.executable, "-m", "pip", "--python", directory / "bin/python", "install", "--quiet", *arguments)
+
+
+def wheel(directory):
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", directory, CHECKOUT)
+    return next(directory.glob("*.whl"))
+
+
+def git_url(directory):
+    return f"git+file://{CHECKOUT}"
+
+
+@pytest.mark.needs(node="native")
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_the_installed_agent_pins_a_pod(agent, workloads, environment, tmp_path, source):
+    install(environment, "--force-reinstall", "--no-deps", source(tmp_path))
+    assert str(environment) in run(
+        environment / "bin/python", "-c", "import pinfold; print(pinfold.__file__)"
+    )
+    agent.kill()
+    agent.ensure(command=[str(environment / "bin/pinfold")])
+    assert len(workloads.pinned("db").running().cpus()) == 1

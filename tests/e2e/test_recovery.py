@@ -1,0 +1,101 @@
+"""After any restart the node comes back to the same grants, without touching running pods."""
+
+import pytest
+
+from lab.waiting import wait_for
+from tests.e2e.workloads import DRA, container, request
+
+
+def restart_agent(cluster, node, agent):
+    agent.kill()
+    agent.ensure(*agent.flags)
+
+
+def restart_kubelet(cluster, node, agent):
+    before = {one["metadata"]["uid"] for one in agent.slices()}
+    node.stop("kubelet")
+    agent.wait_until_unhealthy("registration")
+    node.start("kubelet")
+    wait_for(
+        "the wiped slices to come back", lambda: {one["metadata"]["uid"] for one in agent.slices()} - before
+    )
+
+
+def restart_containerd(cluster, node, agent):
+    node.stop("containerd")
+    agent.wait_until_unhealthy("nri")
+    node.start("containerd")
+
+
+def restart_api_server(cluster, node, agent):
+    cluster.restart("kube-apiserver")
+    # Only a watch that came back can notice this.
+    cluster.api.delete(f"{DRA}/resourceslices/{agent.slices()[0]['metadata']['name']}")
+
+
+@pytest.mark.parametrize("restart", [restart_agent, restart_containerd, restart_kubelet, restart_api_server])
+def test_grants_outlive_a_restart(cluster, node, agent, workloads, online, restart):
+    agent.ensure()
+    web, db = workloads.pod("web").running(), workloads.pinned("db").running()
+    own, pids = db.cpus(), (web.pid(), db.pid())
+
+    restart(cluster, node, agent)
+    agent.wait_until_serving()
+
+    assert (web.pid(), db.pid()) == pids
+    assert (web.cpus(), db.cpus()) == (online - own, own)
+    node.run(["kill", "-9", str(db.pid())])
+    assert db.running(restarts=1).first_cpus() == own
+    db.delete()
+    web.wait_for_cpus(online)
+    own = workloads.pinned("next").running().cpus()
+    assert (len(own), web.cpus()) == (1, online - own)
+
+
+def test_what_started_while_the_agent_was_away_is_put_right(node, agent, workloads, online):
+    agent.ensure("--cpu-device-mode=individual")
+    db = workloads.pinned("db", request(None)).running()
+    own = db.cpus()
+
+    agent.kill()
+    node.run(["kill", "-9", str(db.pid())])
+    web = workloads.pod("web").running()
+    assert web.cpus() == db.running(restarts=1).cpus() == online
+
+    agent.ensure("--cpu-device-mode=individual")
+    db.wait_for_cpus(own)
+    web.wait_for_cpus(online - own)
+
+
+def test_a_lost_spec_and_a_damaged_record_are_each_made_up_for(node, agent, workloads):
+    agent.ensure()
+    db = workloads.pinned("db").running()
+    own = db.cpus()
+    for damage in ("rm /var/run/cdi/dra.k8s.io-cpu_*", "truncate -s 9 /var/run/cdi/.pinfold/dra.cpu_*"):
+        agent.kill()
+        node.run(["sh", "-c", damage])
+        agent.ensure()
+        assert db.cpus() == own
+    node.run(["kill", "-9", str(db.pid())])
+    assert db.running(restarts=1).first_cpus() == own
+
+
+def test_a_claim_that_the_kubelet_forgot_is_released(cluster, node, agent, workloads, online):
+    agent.ensure()
+    web = workloads.pod("web").running()
+    workloads.claim("db")
+    db = workloads.pod("db", container(claims=["db"])).running()
+    saved = "/run/saved-cdi"
+    node.run(["cp", "-a", "/var/run/cdi", saved])
+    db.delete()
+    wait_for(
+        "the claim to be free",
+        lambda: not cluster.api.get(f"{workloads.claims}/db")["status"].get("allocation"),
+    )
+
+    agent.kill()
+    node.run(["sh", "-c", f"cp -a {saved}/. /var/run/cdi; rm -r {saved}"])
+    assert len(agent.booked()) == 2
+    agent.ensure()
+    wait_for("the grant to be released", lambda: agent.booked() == [], timeout=60)
+    web.wait_for_cpus(online)

@@ -1,0 +1,72 @@
+"""A pinned container whose limit covers its CPUs is never throttled, and no sidecar gains by it."""
+
+import json
+import re
+from pathlib import PurePosixPath
+
+import pytest
+
+from lab.waiting import wait_for
+from tests.e2e.workloads import STAY, container
+
+BURN = f"for n in 1 2; do timeout 4 sh -c 'while :; do :; done' & done; wait; echo burnt; {STAY}"
+
+
+def throttled(node, cgroup):
+    return int(re.search(r"nr_throttled (\d+)", node.read(f"{cgroup}/cpu.stat"))[1])
+
+
+def quota(node, cgroup):
+    text = node.run(
+        ["sh", "-c", f"cat {cgroup}/cpu.max 2>/dev/null || cat {cgroup}/cpu.cfs_quota_us"]
+    ).split()[0]
+    return None if text in ("max", "-1") else int(text)
+
+
+def test_only_the_sidecar_is_throttled(agent, workloads, node):
+    agent.ensure()
+    workloads.claim("cpu")
+    pod = workloads.pod(
+        "app",
+        container(claims=["cpu"], limit="1", script=BURN),
+        container("sidecar", limit="100m", script=BURN),
+    )
+    for name in ("main", "sidecar"):
+        pod.running(name)
+        wait_for(f"{name} to finish its load", lambda name=name: "burnt" in pod.log(name), timeout=90)
+
+    main, sidecar = pod.cgroup("cpu"), pod.cgroup("cpu", "sidecar")
+    whole_pod = PurePosixPath(main).parent
+    assert (throttled(node, main), throttled(node, whole_pod)) == (0, 0)
+    assert (quota(node, main), quota(node, whole_pod), quota(node, sidecar)) == (None, None, 10_000)
+    assert throttled(node, sidecar) > 0
+
+    # A debug container has no limit but the pod's, which a restarted agent must still know.
+    agent.kill()
+    agent.ensure()
+    debug = container("debug")
+    del debug["resources"]
+    workloads.cluster.api.patch(f"{pod.path}/ephemeralcontainers", {"spec": {"ephemeralContainers": [debug]}})
+    pod.first_cpus("debug")
+    assert quota(node, whole_pod) == 110_000
+
+
+def test_a_limit_below_the_cpus_stays(agent, workloads, node):
+    agent.ensure()
+    main = workloads.pinned("app", limit="500m").running().cgroup("cpu")
+    assert (quota(node, main), quota(node, PurePosixPath(main).parent)) == (50_000, 50_000)
+
+
+# Earlier API servers refuse to resize a container that has a claim.
+@pytest.mark.needs(kubernetes=(1, 36))
+def test_a_resize_keeps_the_pin(cluster, agent, workloads, node):
+    agent.ensure()
+    pod = workloads.pinned("app", limit="500m").running()
+    own, main = pod.cpus(), pod.cgroup("cpu")
+    for limit, expected in (("1", None), ("300m", 30_000)):
+        patch = json.dumps(
+            {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": limit}}}]}}
+        )
+        cluster.kubectl("-n", workloads.namespace, "patch", "pod", "app", "--subresource=resize", "-p", patch)
+        wait_for(f"quota {expected}", lambda expected=expected: quota(node, main) == expected, timeout=90)
+        assert (pod.cpus(), pod.status()["restartCount"]) == (own, 0)
