@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab.errors import LabError, UnfitHostError
-from lab.programs import debian
+from lab.programs import debian, go
 from lab.programs.cache import cache_root, cached
 
 _CONDA = ("kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "runc=1.4", "cni-plugins=1.3")
@@ -62,6 +62,20 @@ def packaged_programs() -> Programs:
     debs = cached(_entry_name("debian", arch, (_DEBIAN_SUITE, _DEBIAN)), fill_debian)
     prefix = cached(conda_entry, fill_conda)
     return Programs((debs, prefix / "bin", prefix / "lib/cni"))
+
+
+def built_programs(tool: str) -> Path:
+    """The folder with the programs of lab/tools/`tool`, built on first use."""
+    module = go.Module(go.TOOLS / tool)
+    return cached(_built_entry(module), module.build)
+
+
+def is_built(tool: str) -> bool:
+    return (cache_root() / _built_entry(go.Module(go.TOOLS / tool))).is_dir()
+
+
+def _built_entry(module: go.Module) -> str:
+    return _entry_name(module.folder.name, architecture(), module.recipe)
 
 
 def _entry_name(source: str, arch: str, recipe: object) -> str:

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Generator, Iterator
-from pathlib import Path
 
 import pytest
 
-from lab.cluster import Cluster, Options, start_cluster
+from lab.cluster import Cluster, start_cluster
 from lab.errors import UnfitHostError
 from lab.isolation.workspace import check_host
 from lab.node import Node
-from tests.e2e.fixtures import _needs, agent, online, workloads  # noqa: F401
+from lab.versions import options_from_environment
+from tests.e2e.fixtures import agent, online, workloads  # noqa: F401
+from tests.e2e.needs import _needs  # noqa: F401
 
 RUNNING = pytest.StashKey[Cluster]()
 
@@ -23,8 +24,7 @@ def cluster(pytestconfig: pytest.Config) -> Iterator[Cluster]:
         if os.environ.get("CI"):
             pytest.fail(f"CI must run the end-to-end tests. {error}", pytrace=False)
         pytest.skip(str(error))
-    logs = os.environ.get("PINFOLD_LAB_LOGS")
-    with start_cluster(Options(logs=Path(logs) if logs else None)) as cluster:
+    with start_cluster(options_from_environment()) as cluster:
         pytestconfig.stash[RUNNING] = cluster
         yield cluster
         del pytestconfig.stash[RUNNING]

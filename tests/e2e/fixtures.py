@@ -25,12 +25,3 @@ def workloads(cluster, node, agent):
     yield workloads
     agent.revive()
     workloads.clear()
-
-
-@pytest.fixture(autouse=True)
-def _needs(request):
-    for marker in request.node.iter_markers("needs"):
-        if len(request.getfixturevalue("online")) < marker.kwargs.get("cpus", 0):
-            pytest.skip(f"needs {marker.kwargs['cpus']} CPUs")
-        if request.getfixturevalue("cluster").version < marker.kwargs.get("kubernetes", ()):
-            pytest.skip(f"needs Kubernetes {marker.kwargs['kubernetes']}")

@@ -1,0 +1,63 @@
+"""Programs that no package offers, built from the pinned Go modules in lab/tools."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab.errors import LabError, UnfitHostError
+from lab.progress import say
+
+TOOLS = Path(__file__).resolve().parent.parent / "tools"
+_FLAGS = ("-mod=readonly", "-trimpath", "-gcflags=all=-dwarf=false")
+_STAMP = "k8s.io/component-base/version"
+
+
+@dataclass(frozen=True)
+class Module:
+    """A folder whose go.mod lists programs as tools."""
+
+    folder: Path
+
+    @property
+    def recipe(self) -> tuple[str, ...]:
+        """All that decides what a build gives, but for the compiler."""
+        return (self._go_mod, (self.folder / "go.sum").read_text(), *self._flags)
+
+    def build(self, into: Path) -> None:
+        name = self.folder.name
+        go = shutil.which("go")
+        if go is None:
+            needed = re.findall(r"^go (\S+)", self._go_mod, re.MULTILINE)[0]
+            raise UnfitHostError(
+                f"Building {name} needs Go {needed} or later, and there is no `go` on the PATH. "
+                "Install it, or set PINFOLD_LAB_PROGRAMS to a folder of ready binaries."
+            )
+        say(f"Building {name} with Go. Kubernetes takes about 7 minutes on two cores, once")
+        done = subprocess.run(
+            [go, "build", *self._flags, "-o", f"{into}/", "tool"],
+            cwd=self.folder,
+            # Static, so that they also run on a virtual node. A user's go.work would replace the pins.
+            env={**os.environ, "CGO_ENABLED": "0", "GOWORK": "off"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+        )
+        if done.returncode != 0:
+            complaints = [line for line in done.stderr.splitlines() if not line.startswith("go: downloading")]
+            raise LabError("\n".join([f"Go cannot build {name}:", *complaints[-20:]]))
+
+    @property
+    def _go_mod(self) -> str:
+        return (self.folder / "go.mod").read_text()
+
+    @property
+    def _flags(self) -> tuple[str, ...]:
+        linker = "-s -w"
+        # Unstamped, Kubernetes reports v0.0.0.
+        if found := re.search(r"\bk8s\.io/kubernetes (v(\d+)\.(\d+)\S+)", self._go_mod):
+            for field, value in zip(("gitVersion", "gitMajor", "gitMinor"), found.groups(), strict=True):
+                linker += f" -X {_STAMP}.{field}={value}"
+        return (*_FLAGS, f"-ldflags={linker}")
