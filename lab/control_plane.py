@@ -11,8 +11,10 @@ from lab.web import http_get
 
 API_PORT = 6443
 LOCAL_SERVER = f"https://127.0.0.1:{API_PORT}"
+# What virtual nodes call the control plane's loopback address.
+GATEWAY = "192.0.2.1"
 _ETCD_PORT, _CONTROLLERS_PORT, _SCHEDULER_PORT = 2379, 10257, 10259
-_KEYS = Path("/etc/kubernetes")
+_KEYS = Path("/var/lib/kubernetes")
 
 
 class ControlPlane:
@@ -39,12 +41,13 @@ class ControlPlane:
         credentials = self.credentials
         files = {
             "ca.pem": credentials.ca_pem,
-            "server.pem": credentials.issue("control-plane"),
+            "server.pem": credentials.issue("control-plane", hosts=[GATEWAY]),
             "kubelet-client.pem": credentials.issue("kube-apiserver"),
             "service-accounts.key": credentials.signing_key(),
             "tokens.csv": f"{credentials.admin_token},admin,admin,system:masters\n",
             "admin.conf": credentials.admin_kubeconfig(LOCAL_SERVER),
         }
+        self.enclosure.run(["busybox", "mkdir", str(_KEYS)])
         for name, text in files.items():
             self.enclosure.run(["busybox", "tee", str(_KEYS / name)], stdin=text)
         self.daemons.start("etcd")

@@ -4,6 +4,7 @@ import base64
 import json
 import secrets
 import ssl
+from collections.abc import Sequence
 
 import trustme
 
@@ -14,9 +15,9 @@ class Credentials:
         self.ca_pem = self._authority.cert_pem.bytes().decode()
         self.admin_token = secrets.token_hex(24)
 
-    def issue(self, name: str, group: str = "pinfold-lab") -> str:
-        """A key and its certificate in one PEM text, good for a client or for a server on loopback."""
-        leaf = self._authority.issue_cert("127.0.0.1", common_name=name, organization_name=group)
+    def issue(self, name: str, group: str = "pinfold-lab", hosts: Sequence[str] = ()) -> str:
+        """A key and its certificate in one PEM text, good for a client or a server on loopback or `hosts`."""
+        leaf = self._authority.issue_cert("127.0.0.1", *hosts, common_name=name, organization_name=group)
         return leaf.private_key_and_cert_chain_pem.bytes().decode()
 
     def signing_key(self) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lab import images
-from lab.control_plane import LOCAL_SERVER, ControlPlane
+from lab.control_plane import API_PORT, ControlPlane
 from lab.isolation.enclosure import Enclosure, open_enclosure
 from lab.isolation.workspace import Workspace
 from lab.node import Node
@@ -21,6 +21,9 @@ _ADDRESS = "192.0.2.10"
 
 
 class NativeNode(Node):
+    kind = "native"
+    api_address = ("127.0.0.1", API_PORT)
+
     def __init__(self, enclosure: Enclosure, programs: Programs) -> None:
         self._enclosure = enclosure
         pinfold = Path(sysconfig.get_path("scripts"), "pinfold")
@@ -37,6 +40,9 @@ class NativeNode(Node):
     def connect(self, port: int) -> socket.socket:
         return self._enclosure.connect(port)
 
+    def import_image(self, archive: Path) -> None:
+        self._import_from(str(archive.resolve()))
+
 
 @contextlib.contextmanager
 def start_native_node(
@@ -47,5 +53,5 @@ def start_native_node(
     with open_enclosure(_NAME, workspace, programs, logs, network_of=control_plane.enclosure) as enclosure:
         node = NativeNode(enclosure, programs)
         node.run(["busybox", "ip", "address", "add", f"{_ADDRESS}/32", "dev", "lo"])
-        node.boot(LOCAL_SERVER, control_plane.credentials, options, archive)
+        node.boot(control_plane.credentials, options, archive)
         yield node

@@ -3,13 +3,15 @@
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from typing import ClassVar, Literal
 
 from lab import node_config
 from lab.credentials import Credentials
 from lab.daemons import Daemon, Daemons
 from lab.options import Options
 from lab.service import Service
+from lab.vm.machine import CgroupDriver
 from lab.web import http_get
 
 _TASKS = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
@@ -17,11 +19,23 @@ _TASKS = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
 
 class Node(ABC):
     kubeconfig = "/etc/kubernetes/admin.conf"
+    kind: ClassVar[Literal["native", "vm"]]
+    # Where the node and its pods find the API server. Its certificate is valid for this host.
+    api_address: ClassVar[tuple[str, int]]
 
-    def __init__(self, name: str, address: str, pinfold: Sequence[str], cni_folder: PurePath) -> None:
+    def __init__(
+        self,
+        name: str,
+        address: str,
+        pinfold: Sequence[str],
+        cni_folder: PurePath,
+        cgroup_driver: CgroupDriver = "cgroupfs",
+        kubelet_flags: Sequence[str] = (),
+    ) -> None:
         self.name = name
         self.address = address
         self.pinfold = list(pinfold)
+        self.cgroup_driver = cgroup_driver
         self._cni_folder = cni_folder
         kubelet = [
             "kubelet",
@@ -30,6 +44,7 @@ class Node(ABC):
             f"--hostname-override={name}",
             f"--node-ip={address}",
             "--v=2",
+            *kubelet_flags,
         ]
         containerd = ["containerd", f"--config={node_config.CONTAINERD_CONFIG}"]
         self.daemons = Daemons(
@@ -54,16 +69,21 @@ class Node(ABC):
     def connect(self, port: int) -> socket.socket:
         """Open a TCP connection to the node's loopback address."""
 
-    def boot(self, server: str, credentials: Credentials, options: Options, images: PurePath) -> None:
-        """Join the cluster at `server`, with the images of an archive on the node."""
+    @abstractmethod
+    def import_image(self, archive: Path) -> None:
+        """Load the images of a tar file on the host, in OCI's format or that of `docker save`."""
+
+    def boot(self, credentials: Credentials, options: Options, images: Path) -> None:
+        """Join the cluster, with the images of an archive on the host."""
+        server = "https://{}:{}".format(*self.api_address)
         self.write(node_config.CA_FILE, credentials.ca_pem)
         self.write(self.kubeconfig, credentials.admin_kubeconfig(server))
         self.write(node_config.KUBELET_KUBECONFIG, credentials.kubelet_kubeconfig(server, self.name))
-        self.write(node_config.KUBELET_CONFIG, node_config.kubelet(options))
+        self.write(node_config.KUBELET_CONFIG, node_config.kubelet(options, self.cgroup_driver))
         self.write(node_config.CNI_CONFIG, node_config.cni())
         self.configure_containerd()
         self.start("containerd")
-        self.run(["ctr", "--namespace=k8s.io", "images", "import", str(images)])
+        self.import_image(images)
         self.start("kubelet")
 
     def read(self, path: str | PurePath) -> str:
@@ -91,11 +111,16 @@ class Node(ABC):
 
     def configure_containerd(self, nri: bool = True, cdi: bool = True) -> None:
         """Rewrite containerd's configuration, for its next start."""
-        self.write(node_config.CONTAINERD_CONFIG, node_config.containerd(self._cni_folder, nri=nri, cdi=cdi))
+        text = node_config.containerd(self._cni_folder, self.cgroup_driver, nri=nri, cdi=cdi)
+        self.write(node_config.CONTAINERD_CONFIG, text)
 
     def container_pid(self, container_id: str) -> int:
         """The node's pid of a running container's first process. The id may begin with containerd://."""
         return int(self.read(f"{_TASKS}/{container_id.removeprefix('containerd://')}/init.pid"))
+
+    def _import_from(self, path: str) -> None:
+        # Without --local, containerd 2 would pass the archive through one more stream.
+        self.run(["ctr", "--namespace=k8s.io", "images", "import", "--local", path], timeout=600)
 
     def _containerd_ready(self) -> bool:
         # The socket answers before CRI has reloaded its containers; the stream server starts after that.

@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from lab.images import PAUSE
 from lab.options import Options
+from lab.vm.machine import CgroupDriver
 
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 CONTAINERD_STREAM_PORT = 10010
@@ -15,7 +16,7 @@ KUBELET_HEALTH_PORT = 10248
 CA_FILE = "/etc/kubernetes/ca.pem"
 
 
-def containerd(cni_folder: PurePath, *, nri: bool, cdi: bool) -> str:
+def containerd(cni_folder: PurePath, cgroup_driver: CgroupDriver, *, nri: bool, cdi: bool) -> str:
     return f"""\
 version = 2
 # It would make /opt/containerd.
@@ -29,6 +30,12 @@ stream_server_port = "{CONTAINERD_STREAM_PORT}"
 restrict_oom_score_adj = true
 # Its profile would stay loaded in the host's kernel.
 disable_apparmor = true
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
+SystemdCgroup = {json.dumps(cgroup_driver == "systemd")}
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = {json.dumps(str(cni_folder))}
@@ -44,7 +51,7 @@ def cni() -> str:
     return json.dumps({"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "loopback"}]})
 
 
-def kubelet(options: Options) -> str:
+def kubelet(options: Options, cgroup_driver: CgroupDriver) -> str:
     config = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -52,7 +59,7 @@ def kubelet(options: Options) -> str:
         "authorization": {"mode": "AlwaysAllow"},
         "healthzPort": KUBELET_HEALTH_PORT,
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
-        "cgroupDriver": "cgroupfs",
+        "cgroupDriver": cgroup_driver,
         "failCgroupV1": False,
         "failSwapOn": False,
         "makeIPTablesUtilChains": False,

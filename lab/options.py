@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab.programs.catalog import Programs
+from lab.vm.machine import Machine
 
 DRA_GATES = {
     "DRAConsumableCapacity": True,
@@ -28,3 +29,5 @@ class Options:
     programs: Programs | None = None
     # A folder in which logs outlive the lab.
     logs: Path | None = None
+    # One virtual node for each. Empty means one native node.
+    machines: tuple[Machine, ...] = ()

@@ -21,15 +21,15 @@ def cached(name: str, fill: Callable[[Path], None]) -> Path:
     if entry.is_dir():
         return entry
     entry.parent.mkdir(parents=True, exist_ok=True)
-    with (entry.parent / ".lock").open("w") as lock:
+    with (entry.parent / f".{entry.name}.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            say(f"Waiting for another download into {entry.parent}")
+            say(f"Waiting for another process to make {entry}")
             fcntl.flock(lock, fcntl.LOCK_EX)
         if not entry.is_dir():
             # One fixed name, so that what a killed download left is removed by the next.
-            staging = entry.parent / ".partial"
+            staging = entry.parent / f".{entry.name}.partial"
             shutil.rmtree(staging, ignore_errors=True)
             staging.mkdir()
             try:

@@ -1,4 +1,4 @@
-"""Single programs out of Debian's packages, with nothing installed on the host."""
+"""Programs and files out of Debian's packages, with nothing installed on the host."""
 
 import hashlib
 import http.client
@@ -48,19 +48,53 @@ def _main_sources(text: str) -> str:
     return _ONE_LINE_SOURCE.sub(lambda line: line[1] if "main" in line[2].split() else "", text)
 
 
+class Archive:
+    """One suite of a mirror."""
+
+    def __init__(self, mirror: str, suite: str, arch: str) -> None:
+        say(f"Reading Debian {suite}'s index")
+        index_name = f"main/binary-{arch}/Packages.xz"
+        release = _release(mirror, suite)
+        listed = re.search(rf"^ ([0-9a-f]{{64}}) +\d+ {re.escape(index_name)}$", release, re.MULTILINE)
+        if not listed:
+            raise LabError(f"Debian {suite} at {mirror} has no {index_name}")
+        self._mirror = mirror
+        packed = _checked(f"{mirror}/dists/{suite}/{index_name}", listed[1])
+        self._index = "\n" + lzma.decompress(packed).decode()
+
+    def fields(self, package: str) -> dict[str, str]:
+        start = self._index.find(f"\nPackage: {package}\n")
+        if start < 0:
+            raise LabError(f"Debian's index has no package {package}")
+        end = self._index.find("\n\n", start)
+        return dict(re.findall(r"^(\S+): (.*)$", self._index[start : end if end > 0 else None], re.MULTILINE))
+
+    def dependencies(self, package: str) -> list[str]:
+        """What a package needs directly. Of alternatives, the first."""
+        fields = self.fields(package)
+        listed = f"{fields.get('Pre-Depends', '')},{fields.get('Depends', '')}"
+        return re.findall(r"(?:^|,)\s*([a-z0-9][a-z0-9+.-]*)", listed)
+
+    def with_dependencies(self, packages: Sequence[str]) -> list[str]:
+        found = list(packages)
+        for package in found:
+            found.extend(name for name in dict.fromkeys(self.dependencies(package)) if name not in found)
+        return found
+
+    def open(self, package: str) -> tarfile.TarFile:
+        """Download a package, and give its files as a stream."""
+        fields = self.fields(package)
+        deb = _checked(f"{self._mirror}/{fields['Filename']}", fields["SHA256"])
+        return tarfile.open(fileobj=io.BytesIO(_data_member(deb)), mode="r|*")
+
+
 def extract(mirror: str, suite: str, arch: str, wanted: Mapping[str, Sequence[str]], into: Path) -> None:
     """Put the programs that `wanted` lists for each package into `into`."""
-    say(f"Reading Debian {suite}'s index")
-    index_name = f"main/binary-{arch}/Packages.xz"
-    release = _release(mirror, suite)
-    listed = re.search(rf"^ ([0-9a-f]{{64}}) +\d+ {re.escape(index_name)}$", release, re.MULTILINE)
-    if not listed:
-        raise LabError(f"Debian {suite} at {mirror} has no {index_name}")
-    index = lzma.decompress(_checked(f"{mirror}/dists/{suite}/{index_name}", listed[1])).decode()
+    archive = Archive(mirror, suite, arch)
     for package, programs in wanted.items():
-        fields = _stanza(index, package)
+        fields = archive.fields(package)
         say(f"Downloading {package} {fields['Version']} ({int(fields['Size']) / 10**6:.0f} MB)")
-        _unpack(_checked(f"{mirror}/{fields['Filename']}", fields["SHA256"]), programs, into)
+        _unpack(archive.open(package), programs, into)
 
 
 def _release(mirror: str, suite: str) -> str:
@@ -95,16 +129,9 @@ def _checked(url: str, sha256: str) -> bytes:
     return data
 
 
-def _stanza(index: str, package: str) -> dict[str, str]:
-    _, found, rest = f"\n{index}".partition(f"\nPackage: {package}\n")
-    if not found:
-        raise LabError(f"Debian's index has no package {package}")
-    return dict(re.findall(r"^(\S+): (.*)$", rest.partition("\n\n")[0], re.MULTILINE))
-
-
-def _unpack(deb: bytes, programs: Sequence[str], into: Path) -> None:
+def _unpack(tar: tarfile.TarFile, programs: Sequence[str], into: Path) -> None:
     missing = set(programs)
-    with tarfile.open(fileobj=io.BytesIO(_data_member(deb)), mode="r|*") as tar:
+    with tar:
         for member in tar:
             path = PurePosixPath(member.name)
             if path.parent.name == "bin" and path.name in missing and member.isfile():
