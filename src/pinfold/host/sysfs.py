@@ -2,7 +2,9 @@
 
 import errno
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import InputError
@@ -12,32 +14,45 @@ _ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.EINVAL, errno.ENODEV, errno.EBUSY,
 _MASK = re.compile(r"[0-9a-fA-F]{1,8}(?:,[0-9a-fA-F]{1,8})*|[0-9a-fA-F]+")
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 _MAX_BYTES = 1 << 20
+_PADDING = "\0 \t\r\n"
+
+NO_OVERLAY: Mapping[str, str] = MappingProxyType({})
 
 
 class Sysfs:
     """Only `text` and `names` touch files. What is absent is None or empty; what is broken is an error."""
 
-    def __init__(self, host_root: Path) -> None:
+    def __init__(self, host_root: Path, overlay: Mapping[str, str] = NO_OVERLAY) -> None:
+        """`overlay` replaces or adds files, and with them the directories that lead there."""
         self._root = host_root
+        self._overlay = overlay
+        self._overlay_names: dict[str, set[str]] = {}
+        for path in overlay:
+            while path:
+                path, _, name = path.rpartition("/")
+                self._overlay_names.setdefault(path, set()).add(name)
 
     def locate(self, path: str) -> Path:
         return self._root / path.lstrip("/")
 
     def text(self, path: str) -> str | None:
+        if path in self._overlay:
+            return self._overlay[path].strip(_PADDING)
         try:
             with self.locate(path).open("rb") as file:
-                return file.read(_MAX_BYTES).decode(errors="replace").strip("\0 \t\r\n")
+                return file.read(_MAX_BYTES).decode(errors="replace").strip(_PADDING)
         except OSError as error:
             if error.errno in _ABSENT:
                 return None
             raise self._unreadable(path, error.strerror) from error
 
     def names(self, directory: str) -> list[str]:
+        added = self._overlay_names.get(directory, set())
         try:
-            return [entry.name for entry in self.locate(directory).iterdir()]
+            return sorted(added.union(entry.name for entry in self.locate(directory).iterdir()))
         except OSError as error:
             if error.errno in _ABSENT:
-                return []
+                return sorted(added)
             raise self._unreadable(directory, error.strerror) from error
 
     def numbered(self, directory: str, prefix: str) -> list[int]:
@@ -83,6 +98,8 @@ class Sysfs:
         return None
 
     def _unreadable(self, path: str, cause: str | None) -> InputError:
+        if path in self._overlay:
+            return InputError(f"the sysfs overlay's {path}: {cause}; write it as the kernel does")
         return InputError(
             f"cannot read {self.locate(path)}: {cause}; --host-root must hold an intact, readable sysfs"
         )

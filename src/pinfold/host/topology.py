@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pinfold.host import cpufiles
 from pinfold.host.coretypes import efficiency_cpus
 from pinfold.host.cpufiles import CPU_DIR
-from pinfold.host.sysfs import Sysfs
+from pinfold.host.sysfs import NO_OVERLAY, Sysfs
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import InputError
 from pinfold.model.machine import CoreType, Cpu, Machine
@@ -30,8 +30,8 @@ class _Group(NamedTuple):
     cpus: CpuSet
 
 
-def read_machine(host_root: Path) -> Machine:
-    sysfs = Sysfs(host_root)
+def read_machine(host_root: Path, overlay: Mapping[str, str] = NO_OVERLAY) -> Machine:
+    sysfs = Sysfs(host_root, overlay)
     listed = CpuSet.of(sysfs.numbered(CPU_DIR, "cpu"))
     online = _online(sysfs, listed)
     if not online:

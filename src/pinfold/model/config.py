@@ -1,5 +1,6 @@
 """What the operator chose."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -19,12 +20,22 @@ class GroupBy(StrEnum):
     MACHINE = "machine"
 
 
+class Allocator(StrEnum):
+    """Who chooses a claim's CPUs inside a grouped device: the agent, or the claim's author."""
+
+    CPU_MANAGER = "cpumanager"
+    EXTERNAL = "external"
+
+
 @dataclass(frozen=True, slots=True)
 class CpuConfig:
     mode: DeviceMode = DeviceMode.GROUPED
     group_by: GroupBy = GroupBy.NUMA_NODE
     reserved: CpuSet = NO_CPUS
     shared: CpuSet | None = None  # None: the default, which depends on `reserved`.
+    allocator: Allocator = Allocator.CPU_MANAGER
+    expose_pcie_roots: bool = False
+    node_allocatable: bool = False  # Whether claimed CPUs count against the node's `cpu`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +48,9 @@ class AgentConfig:
     bind_host: str = ""  # Empty: every address.
     bind_port: int = 8080
     verbosity: int = 2
+    sysfs_overlay: Mapping[str, str] = field(default_factory=dict)  # From a `/sys/...` path to its content.
+    startup_taint: str | None = None  # The key of a taint to remove from the node once ready.
+    retire: bool = False  # Offer nothing and give all CPUs back.
 
     def host_path(self, path: str | Path) -> Path:
         """Where this process finds what the host calls `path`."""

@@ -8,7 +8,7 @@ from pinfold.model.cpuset import CpuSet
 CPU_DRIVER = "dra.cpu"
 CPU_CAPACITY = "dra.cpu/cpu"
 
-AttributeValue = bool | int | str
+AttributeValue = bool | int | str | tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,7 @@ class Device:
     attributes: Mapping[str, AttributeValue] = field(default_factory=dict)
     capacity: Mapping[str, int] = field(default_factory=dict)
     shareable: bool = False
+    node_allocatable: bool = False  # Whether what a claim takes counts against the node's `cpu`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,7 @@ class CpuOffer:
     devices: tuple[Device, ...]
     reserved: CpuSet
     shared: CpuSet
+    external_allocator: bool = False  # Each claim must name its CPUs.
 
     @property
     def offered(self) -> CpuSet:

@@ -1,7 +1,7 @@
 """The shape of a machine. No level is assumed to nest in another."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
@@ -36,6 +36,7 @@ class Machine:
     isolated: CpuSet = NO_CPUS
     cpuless_numa_nodes: tuple[int, ...] = ()
     nodeless: CpuSet = NO_CPUS  # CPUs that no NUMA node lists. Their `numa` is that of the nearest CPUs.
+    pcie_roots: Mapping[str, CpuSet] = field(default_factory=dict, hash=False)  # The CPUs near each root.
 
     @cached_property
     def online(self) -> CpuSet:
