@@ -25,6 +25,10 @@ lab: $(READY)
 test: $(READY)
 	$(BIN)/pytest $(ARGS)
 
+.PHONY: test-matrix
+test-matrix: $(READY)
+	$(BIN)/python -m lab.matrix $(addprefix --row=,$(ROWS)) -- $(ARGS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -30,8 +30,8 @@ def unmet(cluster, *, cpus=0, node=None, kubernetes=(), containerd=(), gate=None
     """What the cluster lacks, or None."""
     if node not in (None, "native", "vm"):
         raise ValueError(f"needs(node={node!r}): choose 'native' or 'vm'")
-    if node and (kind := getattr(cluster.node, "kind", "native")) != node:
-        return f"a {node} node; this one is {kind}"
+    if node and cluster.node.kind != node:
+        return f"a {node} node; this one is {cluster.node.kind}"
     if cluster.version < kubernetes:
         return f"Kubernetes {dotted(kubernetes)}; this is {dotted(cluster.version)}"
     if cpus and (count := len(CpuSet.parse(cluster.node.read("/sys/devices/system/cpu/online")))) < cpus:

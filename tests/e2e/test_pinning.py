@@ -85,7 +85,7 @@ def test_a_container_that_names_an_admin_request_stays_in_the_pool(agent, worklo
     assert pod.running("monitor").cpus("monitor") == online - own
 
 
-@pytest.mark.needs(cpus=8)
+@pytest.mark.needs(cpus=8, gate="DRAConsumableCapacity")
 def test_a_container_that_names_one_request_gets_that_request(agent, workloads):
     agent.ensure()
     workloads.claim("cpu", request(2, "big"), request(1, "small"))

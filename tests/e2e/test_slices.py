@@ -10,6 +10,7 @@ def devices(slices):
     return {device["name"]: device for one in slices for device in one["spec"].get("devices", [])}
 
 
+@pytest.mark.needs(gate="DRAConsumableCapacity")
 @pytest.mark.parametrize(
     "flag",
     ["--group-by=socket", "--cpu-device-group-by=uncorecache", "--group-by=machine", "--reserved-cpus=0"],

@@ -58,7 +58,7 @@ def test_a_limit_below_the_cpus_stays(agent, workloads, node):
 
 
 # Earlier API servers refuse to resize a container that has a claim.
-@pytest.mark.needs(kubernetes=(1, 36))
+@pytest.mark.needs(kubernetes=(1, 37))
 def test_a_resize_keeps_the_pin(cluster, agent, workloads, node):
     agent.ensure()
     pod = workloads.pinned("app", limit="500m").running()
