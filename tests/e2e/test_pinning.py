@@ -28,8 +28,9 @@ def test_the_pool_shrinks_before_the_claimant_starts_and_grows_back(agent, workl
     assert f"DRA_CPUSET_{uid}={own}\0" in workloads.node.read(f"/proc/{db.pid()}/environ")
     assert workloads.pod("later").running().first_cpus() == online - own
 
+    # The kubelet lets a pod go only after its claims are released.
     db.delete()
-    web.wait_for_cpus(online)
+    web.wait_for_cpus(online, timeout=1)
     assert agent.booked() == []
 
 

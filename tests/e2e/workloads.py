@@ -68,8 +68,10 @@ class Pod:
     def cpus(self, name="main"):
         return allowed_cpus(self._node.read(f"/proc/{self.pid(name)}/status"))[0]
 
-    def wait_for_cpus(self, cpus, name="main"):
-        wait_for(f"{self.name}/{name} to run on CPUs {cpus}", lambda: self.cpus(name) == cpus, timeout=30)
+    def wait_for_cpus(self, cpus, name="main", timeout=30):
+        wait_for(
+            f"{self.name}/{name} to run on CPUs {cpus}", lambda: self.cpus(name) == cpus, timeout=timeout
+        )
 
     def cgroup(self, controller, name="main"):
         lines = [

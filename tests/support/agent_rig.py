@@ -6,7 +6,7 @@ import os
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,15 +46,22 @@ class AgentRig:
         }
         return dict(entry.split("=", 1) for cdi_id in cdi_ids for entry in edits[cdi_id]["env"])
 
+    def log(self) -> str:
+        return (self.root / "agent.log").read_text()
+
     def cpuset_file(self, container: Container) -> Path:
         return self.root / "sys/fs/cgroup" / container.cgroups_path.lstrip("/") / "cpuset.cpus"
 
 
 @asynccontextmanager
 async def agent_rig(
-    machine: Machine, *flags: str, runtime: Runtime = OLD_CONTAINERD
+    machine: Machine,
+    *flags: str,
+    runtime: Runtime = OLD_CONTAINERD,
+    before: Callable[[Path, StubApi], None] | None = None,
+    admit: bool = True,
 ) -> AsyncIterator[AgentRig]:
-    """Gives an agent that is admitted, registered and published. On failure, prints the end of its log."""
+    """Gives a registered agent; with `admit`, also connected and published. On failure, prints its log."""
     # A short path, for the sockets, and in memory where that can be had, like /sys and /var/run.
     parent = _MEMORY if os.access(_MEMORY, os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix="pinfold-", dir=parent) as directory:
@@ -64,12 +71,15 @@ async def agent_rig(
             StubApi(NODE_NAME) as api,
             FakeRuntime(root / "var/run/nri/nri.sock", runtime) as fake_runtime,
             FakeKubelet(root / "var/lib/kubelet") as kubelet,
-            _agent(root, port, api.url, flags) as process,
         ):
-            await fake_runtime.admit()
-            await kubelet.register()
-            await until(lambda: api.items(SLICES))
-            yield AgentRig(root, port, process, api, fake_runtime, kubelet)
+            if before:
+                before(root, api)
+            async with _agent(root, port, api.url, flags) as process:
+                await kubelet.register()
+                if admit:
+                    await fake_runtime.admit()
+                    await until(lambda: api.items(SLICES))
+                yield AgentRig(root, port, process, api, fake_runtime, kubelet)
 
 
 @asynccontextmanager

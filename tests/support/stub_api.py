@@ -60,6 +60,7 @@ class StubApi:
     def __init__(self, node_name: str = "n", minor_version: int = 36) -> None:
         self.objects: dict[str, dict] = {}  # By path.
         self.requests: list[tuple[str, str]] = []  # Method and path.
+        self.is_down = False
         self._version = {"major": "1", "minor": str(minor_version), "gitVersion": f"v1.{minor_version}.2"}
         self._history: list[tuple[str, dict]] = []  # Collection and event. Version n is entry n - 1.
         self._grown = asyncio.Event()
@@ -105,6 +106,8 @@ class StubApi:
         path = request.path
         self.requests.append((request.method, path))
         body = await request.json() if request.can_read_body else {}
+        if self.is_down:
+            return failure(503, "the server is away")
         if path == "/version":
             return web.json_response(self._version)
         if path.rpartition("/")[2] in _COLLECTIONS:

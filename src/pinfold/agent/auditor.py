@@ -13,12 +13,13 @@ from pinfold.host.cgroups import Cgroups
 from pinfold.model.container import Sandbox
 from pinfold.node import events
 from pinfold.node.effects import CgroupWrite, LiftQuota, Notice, SetPodQuota, WriteCpuset
-from pinfold.node.state import Tracked
+from pinfold.node.state import Phase, Tracked
 
 log = structlog.get_logger()
 
 # After a change the runtime may still be applying older updates, so look again, ever less often.
 _PAUSES = (0.2, 0.5, 1.0, 2.0, 5.0, 10.0)
+_BLIND_ROUNDS = 3  # One round can find that the only container has just ended.
 _GONE = (errno.ENOENT, errno.ENODEV)
 
 
@@ -26,17 +27,22 @@ class Auditor:
     def __init__(self, keeper: Keeper, cgroups: Cgroups) -> None:
         self._keeper = keeper
         self._cgroups = cgroups
-        self.enabled = cgroups.writable
+        self._enabled = cgroups.writable
         # One thread, so that writes land in the order in which they were decided.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cgroups")
+        self._blind_rounds = 0
         self._wake = asyncio.Event()
         self.audited = asyncio.Event()  # Set after each round; its one reader clears it.
+
+    @property
+    def sees_cgroups(self) -> bool:
+        return self._enabled and self._blind_rounds < _BLIND_ROUNDS
 
     def soon(self) -> None:
         self._wake.set()
 
     async def run(self) -> None:
-        if not self.enabled:
+        if not self._enabled:
             log.warning(
                 "cgroup checks and pod quota lifting are off: the host's /sys/fs/cgroup is not mounted "
                 "writable; cpusets change only through the runtime"
@@ -44,25 +50,38 @@ class Auditor:
         quiet_rounds = 0
         while True:
             self._wake.clear()
-            await self.audit()
+            await self._audit_all()
             self.audited.set()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PAUSES[min(quiet_rounds, len(_PAUSES) - 1)]):
                     await self._wake.wait()
             quiet_rounds = 0 if self._wake.is_set() else quiet_rounds + 1
 
-    async def audit(self) -> None:
+    async def _audit_all(self) -> None:
         state = self._keeper.state
-        await self._audit(list(state.live()), set(state.users.values()))
+        containers = list(state.containers.values())
+        found = await self._audit(containers, set(state.users.values()))
+        if found:
+            self._blind_rounds = 0
+        elif self._enabled and any(tracked.phase is Phase.RUNNING for tracked in containers):
+            self._blind_rounds += 1
+            if self._blind_rounds == _BLIND_ROUNDS:
+                message = (
+                    "no container's cgroup is visible, so cpusets change only through the runtime and pod "
+                    "quotas stay; mount the host's /sys/fs/cgroup into the agent"
+                )
+                self._keeper.notify(Notice("CgroupsNotVisible", message))
+                self._keeper.feed(events.UpdatesLost(list(state.containers)))
 
     async def before_start(self, tracked: Tracked) -> None:
         """The last moment before a container's first instruction. A claimant's CPUs must be clear by then."""
-        containers = list(self._keeper.state.live()) if tracked.held else [tracked]
+        containers = list(self._keeper.state.containers.values()) if tracked.held else [tracked]
         await self._audit(containers, [tracked.container.sandbox])
 
-    async def _audit(self, containers: Sequence[Tracked], pods: Collection[Sandbox]) -> None:
-        if not self.enabled or not containers:
-            return
+    async def _audit(self, containers: Sequence[Tracked], pods: Collection[Sandbox]) -> int:
+        """Gives how many of the containers' cgroups could be read."""
+        if not self._enabled or not containers:
+            return 0
         loop = asyncio.get_running_loop()
         observed = await loop.run_in_executor(self._thread, self._read, containers, pods)
         writes = [effect for effect in self._keeper.feed(observed) if isinstance(effect, CgroupWrite)]
@@ -70,6 +89,7 @@ class Auditor:
             # A caller out of time must not withdraw writes that the state counts on.
             for notice in await asyncio.shield(loop.run_in_executor(self._thread, self._write, writes)):
                 self._keeper.notify(notice)
+        return len(observed.containers)
 
     def _read(self, containers: Sequence[Tracked], pods: Collection[Sandbox]) -> events.Observed:
         read = self._cgroups.read_container

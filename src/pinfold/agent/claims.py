@@ -11,7 +11,7 @@ import structlog
 from pinfold.agent.auditor import Auditor
 from pinfold.agent.keeper import Keeper
 from pinfold.cpu.delivery import prepared_devices
-from pinfold.cpu.grant import CpusTakenError, still_allocated
+from pinfold.cpu.grant import CpusTakenError
 from pinfold.host.ledger import LedgerFiles
 from pinfold.kube.claims import fetch_claim
 from pinfold.kube.client import ApiError, Client
@@ -71,16 +71,25 @@ class ClaimService:
         """Free those of the grants whose claim is gone: the kubelet can forget to unprepare."""
         for uid in uids:
             lock = self._lock(uid)
-            if lock.locked() or not self._is_idle(uid):
-                continue
-            async with lock:
-                grant = self._keeper.state.ledger.grants.get(uid)
-                if grant is None or grant.anonymous:
-                    continue
-                claim = await fetch_claim(self._client, grant.claim, CPU_DRIVER)
-                if (claim is None or not still_allocated(grant, claim)) and self._is_idle(uid):
-                    await self._apply(events.Unprepare(uid))
-                    log.info("released an abandoned claim", claim=str(grant.claim), cpus=str(grant.cpus))
+            if not lock.locked():
+                try:
+                    async with lock:
+                        await self._release_if_abandoned(uid)
+                except PinfoldError as error:
+                    log.warning("cannot tell whether a claim is abandoned", uid=uid, error=str(error))
+
+    async def _release_if_abandoned(self, uid: str) -> None:
+        grant = self._keeper.state.ledger.grants.get(uid)
+        if grant is None or grant.anonymous or not self._is_idle(uid):
+            return
+        claim = await fetch_claim(self._client, grant.claim, CPU_DRIVER)
+        # Allocated here anew, it may serve another pod on the old grant, with no new prepare call.
+        is_here = claim is not None and any(
+            result.pool == self._keeper.state.name for result in claim.results
+        )
+        if not is_here and self._is_idle(uid):
+            await self._apply(events.Unprepare(uid))
+            log.info("released an abandoned claim", claim=str(grant.claim), cpus=str(grant.cpus))
 
     async def _prepare(self, ref: ClaimRef) -> None:
         await self._require_runtime()
@@ -111,6 +120,10 @@ class ClaimService:
             if is_new:
                 await self._apply(events.Unprepare(uid))
             raise
+        if (
+            uid not in self._keeper.state.ledger.grants
+        ):  # That only erased the grant of an earlier allocation.
+            await self._book(claim)
 
     async def _apply(self, event: events.Event) -> None:
         for effect in self._keeper.feed(event):

@@ -3,15 +3,10 @@
 import asyncio
 from pathlib import Path
 
-import structlog
-
 from pinfold.agent.claims import ClaimService
 from pinfold.agent.keeper import Keeper
 from pinfold.host.kubelet_policy import require_no_static_policy
-from pinfold.model.errors import PinfoldError
 from pinfold.node.unused import unused_claims
-
-log = structlog.get_logger()
 
 ROUND_SECONDS = 30.0
 
@@ -22,10 +17,7 @@ async def keep_tidy(keeper: Keeper, claims: ClaimService, kubelet_root: Path) ->
     while True:
         await keeper.in_sync.wait()
         await asyncio.to_thread(require_no_static_policy, kubelet_root)
-        try:
-            await claims.release_abandoned([grant.claim.uid for grant in keeper.state.idle_grants()])
-        except PinfoldError as error:
-            log.warning("cannot look for abandoned claims", error=str(error))
+        await claims.release_abandoned([grant.claim.uid for grant in keeper.state.idle_grants()])
 
         # Two rounds running, so that a pod that is just starting is not reported; and only once.
         unused = unused_claims(keeper.state)

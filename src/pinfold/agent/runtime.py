@@ -1,7 +1,7 @@
 """The agent's side of NRI: hooks that answer from memory, and a connection that is kept up."""
 
 import asyncio
-import contextlib
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,6 +22,8 @@ NRI_SOCKET = "/var/run/nri/nri.sock"
 # A quarter of the runtime's deadline. A late reply would disconnect us.
 _START_CHECK_SECONDS = 0.5
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.05, 1.0
+# Each admission holds up container creation, so only a connection that lasted earns a quick retry.
+_LASTING_SECONDS = 5.0
 
 
 class RuntimeLink:
@@ -35,12 +37,12 @@ class RuntimeLink:
     async def stay_connected(self) -> None:
         pause = _FIRST_RETRY_SECONDS
         while True:
+            began = time.monotonic()
             try:
                 await self._plugin.serve()
             except NriError as error:
-                pause = (
-                    _FIRST_RETRY_SECONDS if self.problem is None else min(pause * 2, _LONGEST_RETRY_SECONDS)
-                )
+                lasted = time.monotonic() - began > _LASTING_SECONDS
+                pause = _FIRST_RETRY_SECONDS if lasted else min(pause * 2, _LONGEST_RETRY_SECONDS)
                 self._keeper.in_sync.clear()
                 if (problem := str(error)) != self.problem:
                     log.error("no NRI connection: new containers are not confined", cause=problem)
@@ -77,7 +79,7 @@ class RuntimeLink:
         log.info("runtime found", name=runtime.name, version=runtime.version, pushes=self._takes_unsolicited)
 
     def synchronize(self, containers: Sequence[Container]) -> Sequence[Update]:
-        updates = self._updates(events.Synchronize(containers, audited=self._auditor.enabled))
+        updates = self._updates(events.Synchronize(containers, audited=self._auditor.sees_cgroups))
         self.problem = None
         self._keeper.in_sync.set()
         self._auditor.soon()
@@ -102,15 +104,19 @@ class RuntimeLink:
 
     async def start_container(self, container: Container) -> None:
         self._keeper.feed(events.Seen(container))
-        with contextlib.suppress(TimeoutError):
+        if (tracked := self._keeper.state.containers.get(container.id)) is None:
+            return
+        try:
             async with asyncio.timeout(_START_CHECK_SECONDS):
-                await self._auditor.before_start(self._keeper.state.containers[container.id])
+                await self._auditor.before_start(tracked)
+        except TimeoutError:
+            self._auditor.soon()
 
     def container_started(self, container: Container) -> None:
         self._keeper.feed(events.Started(container))
         state = self._keeper.state
-        tracked = state.containers[container.id]
-        if tracked.told != state.wanted(tracked):
+        tracked = state.containers.get(container.id)
+        if tracked and tracked.told != state.wanted(tracked):
             self._auditor.soon()
 
     def update_container(self, container: Container, requested: CpuResources) -> Sequence[Update]:

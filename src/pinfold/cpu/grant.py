@@ -49,8 +49,8 @@ def grant_claim(
 
     taken = CpuSet.union(grant.cpus for grant in others)
     chosen: dict[int, CpuSet] = {}
-    # Needs with no slack go first, or a free choice could take the CPUs that they must have.
-    for index, need in sorted(enumerate(needs), key=lambda item: len(item[1].within) != item[1].count):
+    # Narrow needs go first, or a free choice could take the CPUs that another request names.
+    for index, need in sorted(enumerate(needs), key=lambda item: len(item[1].within)):
         free = need.within - taken
         if len(free) < need.count:
             raise _shortage(need, free, others)
@@ -72,11 +72,11 @@ def named(grant: Grant, claim: Claim) -> Grant:
 
 
 def still_allocated(grant: Grant, claim: Claim) -> bool:
-    """Whether the grant was made for the claim's present allocation: a claim can be allocated anew."""
+    """Whether the grant fits the claim's present allocation: a claim can be allocated anew."""
     if grant.anonymous:
         return len(grant.shares) <= len(claim.results)
-    held = [(share.request, share.pool, share.device, share.share_id) for share in grant.shares]
-    return held == [(r.request, r.pool, r.device, r.share_id) for r in claim.results]
+    held = [(share.request, share.pool, share.device) for share in grant.shares]
+    return held == [(result.request, result.pool, result.device) for result in claim.results]
 
 
 def _device(devices: dict[str, Device], node_name: str, result: AllocationResult) -> Device:

@@ -6,11 +6,12 @@ from pinfold.cpu.grant import grant_claim, named, still_allocated
 from pinfold.model.claim import Claim
 from pinfold.model.errors import ClaimError
 from pinfold.model.grant import Grant
-from pinfold.node.effects import Effect, Notice, Outcome, Store
+from pinfold.node.effects import Effect, Erase, Notice, Outcome, Store
 from pinfold.node.state import NodeState
 
 
 def prepare(state: NodeState, claim: Claim, secret: str) -> Outcome:
+    """A grant for an earlier allocation is only erased; the event is then to be repeated."""
     uid = claim.ref.uid
     if (held := state.ledger.grants.get(uid)) is not None:
         if still_allocated(held, claim):
@@ -20,14 +21,14 @@ def prepare(state: NodeState, claim: Claim, secret: str) -> Outcome:
                 f"the claim was allocated anew while a container still runs on its CPUs {held.cpus}; "
                 "the pod starts when that container has ended"
             )
-    rest = erased(state, uid)
-    grant = grant_claim(state.machine, state.offer, state.name, rest.ledger.grants.values(), claim, secret)
-    if grant.cpus and not state.machine.online - rest.ledger.claimed - grant.cpus:
+        return state, [Erase(uid)]
+    grant = grant_claim(state.machine, state.offer, state.name, state.ledger.grants.values(), claim, secret)
+    if grant.cpus and not state.machine.online - state.ledger.claimed - grant.cpus:
         raise ClaimError(
             f"CPUs {grant.cpus} are the last that containers without a claim can use, since claims "
             "older than --shared-cpus hold the shared ones; the pod starts when one of those is released"
         )
-    return _booked(rest, grant)
+    return _booked(replace(state, never_used=state.never_used | {uid}), grant)
 
 
 def erased(state: NodeState, uid: str) -> NodeState:
@@ -39,7 +40,10 @@ def erased(state: NodeState, uid: str) -> NodeState:
             held = {other: cpus for other, cpus in tracked.held.items() if other != uid}
             containers[container_id] = replace(tracked, held=held)
     users = {other: user for other, user in state.users.items() if other != uid}
-    return replace(state, ledger=state.ledger.without(uid), containers=containers, users=users)
+    never_used = state.never_used - {uid}
+    return replace(
+        state, ledger=state.ledger.without(uid), containers=containers, users=users, never_used=never_used
+    )
 
 
 def _booked(state: NodeState, grant: Grant) -> Outcome:

@@ -28,7 +28,7 @@ def synchronize(state: NodeState, containers: Sequence[Container], audited: bool
     for container in sorted(containers, key=unpinned):
         tracked[container.id], notices = _found(container, Phase.RUNNING, grants, users)
         effects += notices
-    state = replace(state, containers=tracked, users=users)
+    state = _used(replace(state, containers=tracked, stopped=frozenset()), users)
     return catch_up(state if audited else untold(state, tracked), effects)
 
 
@@ -52,21 +52,22 @@ def create(state: NodeState, container: Container) -> Outcome:
     containers[container.id] = tracked
     users = {**state.users, **dict.fromkeys(rights.held, container.sandbox)} if rights.held else state.users
     effects: list[Effect] = [Adjustment(tracked.told, tracked.sheds_quota, env), *rights.notices]
-    return catch_up(replace(state, containers=containers, users=users), effects)
+    return catch_up(_used(replace(state, containers=containers), users), effects)
 
 
 def seen(state: NodeState, container: Container) -> Outcome:
     """Take in a container that was being created while we connected, and so missed list and hook."""
-    if container.id in state.containers:
+    if container.id in state.containers or container.id in state.stopped:
         return state, []
     users = dict(state.users)
     tracked, notices = _found(container, Phase.STARTING, state.ledger.grants, users)
-    return _with(replace(state, users=users), replace(tracked, told=NO_CPUS)), notices
+    return _with(_used(state, users), replace(tracked, told=NO_CPUS)), notices
 
 
 def started(state: NodeState, container: Container) -> Outcome:
     state, effects = seen(state, container)
-    tracked = state.containers[container.id]
+    if (tracked := state.containers.get(container.id)) is None:
+        return state, effects
     if tracked.phase is Phase.STARTING:
         return _with(state, replace(tracked, phase=Phase.RUNNING)), effects
     # Listed at Synchronize in mid-start, when an update reaches its spec but not its cgroup.
@@ -75,7 +76,8 @@ def started(state: NodeState, container: Container) -> Outcome:
 
 def resize(state: NodeState, container: Container, requested: CpuResources) -> Outcome:
     state, effects = seen(state, container)
-    tracked = state.containers[container.id]
+    if (tracked := state.containers.get(container.id)) is None:
+        return state, effects
     if requested.quota:
         resources = replace(tracked.container.resources, quota=requested.quota, period=requested.period)
         tracked = replace(tracked, container=replace(tracked.container, resources=resources))
@@ -86,15 +88,13 @@ def resize(state: NodeState, container: Container, requested: CpuResources) -> O
 
 
 def stop(state: NodeState, container_id: str) -> Outcome:
-    if (tracked := state.containers.get(container_id)) is not None:
-        state = _with(state, replace(tracked, phase=Phase.STOPPED))
-    return catch_up(state, [])
+    return catch_up(replace(remove(state, container_id), stopped=state.stopped | {container_id}), [])
 
 
 def remove(state: NodeState, container_id: str) -> NodeState:
     containers = dict(state.containers)
     containers.pop(container_id, None)
-    return replace(state, containers=containers)
+    return replace(state, containers=containers, stopped=state.stopped - {container_id})
 
 
 def sandbox_stopped(state: NodeState, sandbox: Sandbox) -> NodeState:
@@ -110,7 +110,7 @@ def sandbox_stopped(state: NodeState, sandbox: Sandbox) -> NodeState:
 def catch_up(state: NodeState, effects: list[Effect], *, running_only: bool = False) -> Outcome:
     """Add an update for each container whose cpuset the runtime may have wrong, and for no other."""
     told = {}
-    for tracked in state.live():
+    for tracked in state.containers.values():
         wanted = state.wanted(tracked)
         running = tracked.phase is Phase.RUNNING
         if tracked.told.mask != wanted.mask and (running or not running_only):
@@ -142,6 +142,12 @@ def _found(
         notices.append(Notice("ClaimInUse", message, container.sandbox))
     tracked = Tracked(container, phase, rights.held)
     return (tracked if tracked.sheds_quota else replace(tracked, told=container.resources.cpus)), notices
+
+
+def _used(state: NodeState, users: Mapping[str, Sandbox]) -> NodeState:
+    if users is state.users:
+        return state
+    return replace(state, users=users, never_used=state.never_used.difference(users))
 
 
 def _with(state: NodeState, tracked: Tracked) -> NodeState:

@@ -17,7 +17,7 @@ def repair(
     wrong = []
     # By name within the pod, so that a container and its successor count once.
     members: dict[str, dict[str, Tracked]] = {sandbox.uid: {} for sandbox in pods}
-    for tracked in state.live():
+    for tracked in state.containers.values():
         container = tracked.container
         if container.sandbox.uid in members:
             members[container.sandbox.uid][container.name] = tracked

@@ -1,6 +1,6 @@
 """All that the agent knows of its node."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -16,7 +16,6 @@ from pinfold.model.machine import Machine
 class Phase(Enum):
     STARTING = auto()
     RUNNING = auto()
-    STOPPED = auto()  # Remembered until removal, so that a late event cannot bring it back.
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +60,10 @@ class NodeState:
     containers: Mapping[str, Tracked] = field(default_factory=dict)  # By container id.
     # The pod that uses each claim, by claim UID. It keeps the claim between its containers.
     users: Mapping[str, Sandbox] = field(default_factory=dict)
+    # Container ids, remembered until removal so that a late event cannot bring one back.
+    stopped: frozenset[str] = frozenset()
+    # Claims that this process granted and that no container has presented.
+    never_used: frozenset[str] = frozenset()
 
     @cached_property
     def pool(self) -> CpuSet:
@@ -69,12 +72,9 @@ class NodeState:
     def wanted(self, tracked: Tracked) -> CpuSet:
         return tracked.own or self.pool
 
-    def live(self) -> Iterator[Tracked]:
-        return (tracked for tracked in self.containers.values() if tracked.phase is not Phase.STOPPED)
-
     def idle_grants(self) -> list[Grant]:
         """The grants that no container is running on."""
-        busy = {uid for tracked in self.live() for uid in tracked.held}
+        busy = {uid for tracked in self.containers.values() for uid in tracked.held}
         return [grant for uid, grant in self.ledger.grants.items() if uid not in busy]
 
 

@@ -85,7 +85,7 @@ class Plugin:
                 return await asyncio.open_unix_connection(self._socket_path)
         except (FileNotFoundError, ConnectionRefusedError):  # A runtime can leave its socket behind.
             raise NriError(
-                f"no runtime serves an NRI socket at {self._socket_path}; start the container runtime with NRI on "
+                f"no runtime serves an NRI socket at {self._socket_path}; start the runtime with NRI on "
                 '(containerd: disable = false under [plugins."io.containerd.nri.v1.nri"]; '
                 "CRI-O: enable_nri = true under [crio.nri]) and mount the socket's directory"
             ) from None

@@ -109,9 +109,11 @@ def test_stopping_a_container_frees_nothing(node):
     assert node.run(container("app", "pod", env)) == [Adjustment(OWN)]
 
 
-def test_a_late_event_does_not_revive_a_stopped_container(node):
+@pytest.mark.parametrize("known", [True, False])
+def test_a_late_event_does_not_revive_a_stopped_container(node, known):
     brief = container("brief")
-    node.feed(events.Create(brief))
+    if known:
+        node.feed(events.Create(brief))
     node.feed(events.Stop("brief"))
     node.feed(events.Started(brief))
     node.prepare()
@@ -134,6 +136,18 @@ def test_synchronize_leaves_a_contested_claim_with_the_pod_that_is_pinned(node):
     effects = node.feed(events.Synchronize([container("late", env=env), container("db", env=env, cpus=OWN)]))
     assert reasons(effects) == ["ClaimInUse"]
     assert [effect for effect in effects if isinstance(effect, Update)] == [Update("late", POOL)]
+
+
+def test_two_instances_of_a_container_share_its_grant_and_a_failed_creation_is_forgotten(node):
+    db = container("db", env=injected(node.prepare()), cpus=OWN)
+    assert node.feed(events.Synchronize([db, replace(db, id="older")])) == []
+    node.feed(events.Stop("older"))
+    node.feed(events.Create(container("web")))
+    node.feed(events.Create(replace(container("web"), id="retried")))
+    assert {id_: tracked.own for id_, tracked in node.state.containers.items()} == {
+        "db": OWN,
+        "retried": cpus(""),
+    }
 
 
 def test_an_update_that_a_starting_container_may_have_missed_is_repeated(node):
@@ -197,5 +211,6 @@ def test_a_claim_that_its_running_pod_never_used_is_reported(node):
     assert unused_claims(node.state) == {}
     node.run(container("sidecar", "db"))
     assert unused_claims(node.state)["uid-a"].about == sandbox("db")
-    node.run(container("app", "db", injected(grant)))
+    node.run(container("init", "db", injected(grant)))
+    node.feed(events.Synchronize([container("sidecar", "db")]))
     assert unused_claims(node.state) == {}

@@ -111,6 +111,12 @@ def test_a_bad_claim_is_refused_with_its_cause(bad, message):
         prepare(node_state(), bad)
 
 
+def test_cpus_named_across_two_shares_are_not_lost_to_a_free_choice():
+    results = share(2, request="x"), share(1, request="y"), share(1, request="y", share_id="second")
+    _, grant, _ = prepare(node_state(), claim("a", *results, configs=(naming("4-5", requests=("y",)),)))
+    assert [part.cpus for part in grant.shares] == [cpus("6-7"), cpus("4"), cpus("5")]
+
+
 def test_cpus_that_the_scheduler_allocated_twice_are_refused_by_name():
     state, _, _ = prepare(node_state(), claim("a", share(3)))
     with pytest.raises(CpusTakenError, match=r"1 are free; the rest is held by default/a \(CPUs 4-6\)"):
@@ -124,6 +130,8 @@ def test_a_claim_allocated_anew_is_granted_anew_once_its_container_has_ended():
     with pytest.raises(ClaimError, match="still runs"):
         prepare(state, moved)
     state, _ = step(state, events.Stop("app"))
+    assert prepare(state, moved)[2] == [Erase("uid-a")]
+    state, _ = step(state, events.Erased("uid-a"))
     state, _, _ = prepare(state, moved)
     assert state.ledger.claimed == cpus("2")
 

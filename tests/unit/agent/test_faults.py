@@ -1,0 +1,111 @@
+"""The real agent between fake peers, under faults that the lab cannot stage."""
+
+import asyncio
+import os
+
+import pytest
+
+from pinfold.model.container import Update
+from tests.support.agent_rig import agent_rig
+from tests.support.fake_runtime import NEW_CONTAINERD, make_container
+from tests.support.rig_steps import allocate, claim_files, make_cgroup, prepare, refusal, start
+from tests.support.stub_api import claim_path
+from tests.support.values import EIGHT_CPUS, cpus
+from tests.support.waiting import until
+
+
+@pytest.fixture
+async def rig():
+    async with agent_rig(EIGHT_CPUS) as rig:
+        yield rig
+
+
+async def test_a_failed_write_leaves_nothing_booked(rig):
+    obstacle = rig.root / "var/run/cdi/.dra.k8s.io-cpu_claim-claim-a.json.pinfold-tmp"
+    obstacle.symlink_to("/dev/full")
+    assert "No space left" in await refusal(rig, allocate(rig.api, "a", 4))
+    assert claim_files(rig) == []
+    assert (await prepare(rig, allocate(rig.api, "b", 4)))["DRA_CPUSET_claim-b"] == "4-7"
+
+
+async def test_a_failed_write_after_a_new_allocation_leaves_no_old_record(rig):
+    await prepare(rig, allocate(rig.api, "a"))
+    (rig.root / "var/run/cdi/.pinfold/.dra.cpu_claim-a.json.pinfold-tmp").symlink_to("/dev/full")
+    moved = allocate(rig.api, "a", device="cpudevnuma000")
+    assert "No space left" in await refusal(rig, moved)
+    assert claim_files(rig) == []
+    assert (await prepare(rig, moved))["DRA_CPUSET_claim-a"] == "2-3"
+
+
+async def test_an_abandoned_claim_yields_its_cpus_and_a_live_one_does_not(rig):
+    first = allocate(rig.api, "a", 4)
+    await prepare(rig, first)
+    second = allocate(rig.api, "b", 4)
+    assert "held by default/a" in await refusal(rig, second)
+    rig.api.remove(claim_path(first))
+    assert (await prepare(rig, second))["DRA_CPUSET_claim-b"] == "4-7"
+    assert not [name for name in claim_files(rig) if "claim-a" in name]
+
+
+async def test_an_early_prepare_waits_for_the_runtime_and_cannot_outlast_its_unprepare():
+    async with agent_rig(EIGHT_CPUS, admit=False) as rig:
+        ref = allocate(rig.api, "a")
+        preparing = asyncio.create_task(refusal(rig, ref))
+        await asyncio.sleep(0.3)
+        releasing = asyncio.create_task(rig.kubelet.unprepare(ref))
+        await asyncio.sleep(0.1)
+        assert not preparing.done()
+        await rig.runtime.admit()
+        assert (await preparing, await releasing) == ("", {ref.uid: ""})
+        assert claim_files(rig) == []
+
+
+async def test_a_prepared_claim_is_answered_while_the_api_server_is_away(rig):
+    ref, other = allocate(rig.api, "a"), allocate(rig.api, "b")
+    env = await prepare(rig, ref)
+    rig.api.is_down = True
+    assert await prepare(rig, ref) == env
+    assert "cannot read claim default/b" in await refusal(rig, other)
+
+
+async def test_an_old_runtime_gets_no_unsolicited_update_and_the_next_reply_repeats_the_write(rig):
+    web = await start(rig, make_container("web"))
+    await prepare(rig, allocate(rig.api, "a"))
+    await until(lambda: web.read_text() == "0-3,6-7")
+    assert (await rig.runtime.create(make_container("later"))).updates == [Update("web", cpus("0-3,6-7"))]
+    assert rig.runtime.unsolicited.empty()
+
+
+async def test_a_new_runtime_is_told_at_once():
+    async with agent_rig(EIGHT_CPUS, runtime=NEW_CONTAINERD) as rig:
+        await start(rig, make_container("web"))
+        await prepare(rig, allocate(rig.api, "a"))
+        assert await asyncio.wait_for(rig.runtime.unsolicited.get(), 10) == [Update("web", cpus("0-3,6-7"))]
+
+
+async def test_a_container_that_missed_an_update_is_corrected_before_it_starts(rig):
+    web = make_container("web")
+    created_with = (await rig.runtime.create(web)).adjustment.cpus
+    await prepare(rig, allocate(rig.api, "a"))
+    path = make_cgroup(rig, web, created_with)
+    await rig.runtime.notify("StartContainer", web)
+    assert path.read_text() == "0-3,6-7"
+
+
+async def test_a_stalled_cgroup_read_does_not_hold_up_the_runtime(rig):
+    web = make_container("web")
+    await rig.runtime.create(web)
+    path = make_cgroup(rig, web, "")
+    path.unlink()
+    os.mkfifo(path)  # Opening it blocks until there is a writer.
+    await rig.runtime.notify("StartContainer", web)
+    writer = os.open(path, os.O_WRONLY | os.O_NONBLOCK)  # Fails unless the agent is still waiting there.
+    path.unlink()
+    path.write_text("5")
+    os.close(writer)
+    await until(lambda: path.read_text() == "0-7")
+
+
+async def test_cgroups_that_cannot_be_seen_are_reported(rig):
+    await rig.runtime.notify("PostStartContainer", make_container("web"))
+    await until(lambda: "CgroupsNotVisible" in rig.log())
