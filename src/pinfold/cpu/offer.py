@@ -1,8 +1,10 @@
 """Turns a machine into the devices of `dra.cpu`, under dra-driver-cpu's names."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
-from pinfold.model.config import CpuConfig, DeviceMode, GroupBy
+from pinfold.cpu.smt_layout import smt_layout
+from pinfold.model.config import Allocator, CpuConfig, DeviceMode, GroupBy
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CPU_CAPACITY, AttributeValue, CpuOffer, Device
 from pinfold.model.errors import InputError
@@ -30,7 +32,22 @@ def offer(machine: Machine, config: CpuConfig) -> CpuOffer:
         devices = _individual(machine, machine.online - reserved, shared)
     else:
         devices = _grouped(machine, config.group_by, machine.online - reserved - shared)
-    return CpuOffer(tuple(devices), reserved, shared)
+    # In individual mode the scheduler names each CPU, which leaves an allocator nothing to choose.
+    external = config.allocator is Allocator.EXTERNAL and config.mode is DeviceMode.GROUPED
+    layout = smt_layout(machine) if external else None
+    described = (_with_options(device, machine, config, layout) for device in devices)
+    return CpuOffer(tuple(described), reserved, shared, external)
+
+
+def _with_options(device: Device, machine: Machine, config: CpuConfig, layout: str | None) -> Device:
+    attributes = dict(device.attributes)
+    if layout is not None:
+        attributes |= {"dra.cpu/cpuIDs": str(device.cpus), "dra.cpu/smtLayout": layout}
+    if config.expose_pcie_roots and (
+        roots := sorted(root for root, near in machine.pcie_roots.items() if near & device.cpus)
+    ):
+        attributes["resource.kubernetes.io/pcieRoot"] = tuple(roots)
+    return replace(device, attributes=attributes, node_allocatable=config.node_allocatable)
 
 
 def _check(machine: Machine, config: CpuConfig) -> None:

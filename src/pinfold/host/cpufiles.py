@@ -1,14 +1,28 @@
 """Where sysfs keeps each fact about one CPU, across kernel versions."""
 
+import re
+
 from pinfold.host.sysfs import Sysfs
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 
 CPU_DIR = "/sys/devices/system/cpu"
+_CORE_ID_FILES = ("physical_package_id", "cluster_id", "core_id")
+_NODE = re.compile(r"node([0-9]{1,5})")
+
+
+def cores_go_by_ids(sysfs: Sysfs) -> bool:
+    """Overlays written for dra-driver-cpu give ids only, which the host's sibling lists would overrule."""
+    return not sysfs.overlay_file_names.isdisjoint(_CORE_ID_FILES)
+
+
+def core_ids(sysfs: Sysfs, cpu: int) -> tuple[int | None, ...]:
+    return tuple(sysfs.natural(f"{CPU_DIR}/cpu{cpu}/topology/{name}") for name in _CORE_ID_FILES)
 
 
 def core_siblings(sysfs: Sysfs, cpu: int) -> CpuSet | None:
     """The threads of this CPU's core."""
-    return sysfs.cpus(
+    read = sysfs.overlaid_cpus if cores_go_by_ids(sysfs) else sysfs.cpus
+    return read(
         f"{CPU_DIR}/cpu{cpu}/topology",
         ("thread_siblings_list", "thread_siblings"),
         ("core_cpus_list", "core_cpus"),
@@ -17,7 +31,8 @@ def core_siblings(sysfs: Sysfs, cpu: int) -> CpuSet | None:
 
 def package_siblings(sysfs: Sysfs, cpu: int) -> CpuSet | None:
     """The CPUs of this CPU's package, which older kernels call its core siblings."""
-    return sysfs.cpus(
+    read = sysfs.overlaid_cpus if "physical_package_id" in sysfs.overlay_file_names else sysfs.cpus
+    return read(
         f"{CPU_DIR}/cpu{cpu}/topology",
         ("core_siblings_list", "core_siblings"),
         ("package_cpus_list", "package_cpus"),
@@ -30,6 +45,12 @@ def package_id(sysfs: Sysfs, cpu: int) -> int | None:
 
 def core_id(sysfs: Sysfs, cpu: int) -> int | None:
     return sysfs.natural(f"{CPU_DIR}/cpu{cpu}/topology/core_id")
+
+
+def overlaid_node(sysfs: Sysfs, cpu: int) -> int | None:
+    """The NUMA node to which the overlay moves this CPU, with an entry such as `cpu3/node1`."""
+    names = sysfs.overlaid_names(f"{CPU_DIR}/cpu{cpu}")
+    return min((int(match[1]) for name in names if (match := _NODE.fullmatch(name))), default=None)
 
 
 def cache(sysfs: Sysfs, cpu: int, level: int) -> tuple[int | None, CpuSet] | None:

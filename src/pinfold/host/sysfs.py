@@ -26,6 +26,7 @@ class Sysfs:
         """`overlay` replaces or adds files, and with them the directories that lead there."""
         self._root = host_root
         self._overlay = overlay
+        self.overlay_file_names = {path.rpartition("/")[2] for path in overlay}
         self._overlay_names: dict[str, set[str]] = {}
         for path in overlay:
             while path:
@@ -34,6 +35,9 @@ class Sysfs:
 
     def locate(self, path: str) -> Path:
         return self._root / path.lstrip("/")
+
+    def overlaid_names(self, directory: str) -> set[str]:
+        return self._overlay_names.get(directory, set())
 
     def text(self, path: str) -> str | None:
         if path in self._overlay:
@@ -47,7 +51,7 @@ class Sysfs:
             raise self._unreadable(path, error.strerror) from error
 
     def names(self, directory: str) -> list[str]:
-        added = self._overlay_names.get(directory, set())
+        added = self.overlaid_names(directory)
         try:
             return sorted(added.union(entry.name for entry in self.locate(directory).iterdir()))
         except OSError as error:
@@ -87,8 +91,18 @@ class Sysfs:
             raise self._unreadable(path, f"{text[:40]!r} is not a CPU mask")
         return CpuSet(int("".join(word.zfill(8) for word in text.split(",")), 16))
 
+    def overlaid_cpus(self, directory: str, *spellings: tuple[str, str]) -> CpuSet | None:
+        """Like `cpus`, from the overlay alone."""
+        for list_name, mask_name in spellings:
+            for name, read in ((list_name, self.cpu_list), (mask_name, self.cpu_mask)):
+                if f"{directory}/{name}" in self._overlay:
+                    return read(f"{directory}/{name}")
+        return None
+
     def cpus(self, directory: str, *spellings: tuple[str, str]) -> CpuSet | None:
         """A set that kernels spell in several ways, each as the names of a list file and a mask file."""
+        if (cpus := self.overlaid_cpus(directory, *spellings)) is not None:
+            return cpus
         for list_name, mask_name in spellings:
             cpus = self.cpu_mask(f"{directory}/{mask_name}")
             if cpus is None:

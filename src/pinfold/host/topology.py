@@ -13,6 +13,7 @@ from typing import NamedTuple
 from pinfold.host import cpufiles
 from pinfold.host.coretypes import efficiency_cpus
 from pinfold.host.cpufiles import CPU_DIR
+from pinfold.host.pcie import pcie_roots
 from pinfold.host.sysfs import NO_OVERLAY, Sysfs
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import InputError
@@ -73,6 +74,7 @@ def read_machine(host_root: Path, overlay: Mapping[str, str] = NO_OVERLAY) -> Ma
         isolated=(sysfs.cpu_list(f"{CPU_DIR}/isolated") or NO_CPUS) & online,
         cpuless_numa_nodes=tuple(cpuless),
         nodeless=nodeless,
+        pcie_roots=pcie_roots(sysfs),
     )
 
 
@@ -104,7 +106,14 @@ def _partition(online: CpuSet, group_of: Callable[[int], _Group | None]) -> list
 
 
 def _cores(sysfs: Sysfs, online: CpuSet) -> dict[int, CpuSet]:
-    groups = _partition(online, lambda cpu: _Group(None, cpufiles.core_siblings(sysfs, cpu) or NO_CPUS))
+    by_ids: dict[tuple[int | None, ...], list[int]] = {}
+    for cpu in online if cpufiles.cores_go_by_ids(sysfs) else ():
+        if (ids := cpufiles.core_ids(sysfs, cpu))[-1] is not None:
+            by_ids.setdefault(ids, []).append(cpu)
+    same_ids = {cpu: CpuSet.of(cpus) for cpus in by_ids.values() for cpu in cpus}
+    groups = _partition(
+        online, lambda cpu: _Group(None, cpufiles.core_siblings(sysfs, cpu) or same_ids.get(cpu, NO_CPUS))
+    )
     return {group.cpus.lowest: group.cpus for group in groups}
 
 
@@ -151,10 +160,19 @@ def _with_unique_ids(groups: Sequence[_Group], first_choice: Callable[[CpuSet], 
 
 def _numa_nodes(sysfs: Sysfs, online: CpuSet) -> tuple[dict[int, CpuSet], list[int]]:
     """The nodes with online CPUs, and the ids of those without. One that repeats others is neither."""
+    spelling = ("cpulist", "cpumap")
+    numbers = sysfs.numbered(_NODE_DIR, "node")
+    # What the overlay says of a CPU comes before what the host says.
+    moved = {cpu: node for cpu in online if (node := cpufiles.overlaid_node(sysfs, cpu)) is not None}
+    for node in numbers:
+        for cpu in (sysfs.overlaid_cpus(f"{_NODE_DIR}/node{node}", spelling) or NO_CPUS) & online:
+            moved.setdefault(cpu, node)
     nodes, cpuless = {}, []
     left = online
-    for node in sysfs.numbered(_NODE_DIR, "node"):
-        cpus = (sysfs.cpus(f"{_NODE_DIR}/node{node}", ("cpulist", "cpumap")) or NO_CPUS) & online
+    unmoved = online - CpuSet.of(moved)
+    for node in sorted({*numbers, *moved.values()}):
+        cpus = (sysfs.cpus(f"{_NODE_DIR}/node{node}", spelling) or NO_CPUS) & unmoved
+        cpus |= CpuSet.of(cpu for cpu, target in moved.items() if target == node)
         if not cpus:
             cpuless.append(node)
         elif cpus & left:

@@ -51,7 +51,10 @@ class AgentConfig:
     sysfs_overlay: Mapping[str, str] = field(default_factory=dict)  # From a `/sys/...` path to its content.
     startup_taint: str | None = None  # The key of a taint to remove from the node once ready.
     retire: bool = False  # Offer nothing and give all CPUs back.
+    sysfs_only: bool = False  # `host_root` holds only the host's /sys, as dra-driver-cpu's HOST_ROOT does.
 
     def host_path(self, path: str | Path) -> Path:
         """Where this process finds what the host calls `path`."""
+        if self.sysfs_only and not Path(path).is_relative_to("/sys"):
+            return Path(path)
         return self.host_root / Path(path).relative_to("/")

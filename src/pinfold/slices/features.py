@@ -1,11 +1,13 @@
 """What the API server supports. With a gate off it drops the gate's fields and still reports success."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pinfold.model.device import Device
 from pinfold.model.errors import InputError
+from pinfold.slices import limits
 
 API_VERSION = "resource.k8s.io/v1"
 KIND = "ResourceSlice"
@@ -13,21 +15,41 @@ OLDEST_VERSION = (1, 34)
 
 _VERSION = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})(?![0-9])")
 
+# The device field for node allocatable resources, which 1.37 renamed.
+MAPPINGS_FIELD = "nodeAllocatableResourceMappings"
+RESOURCES_FIELD = "nodeAllocatableResources"
+
 
 @dataclass(frozen=True, slots=True)
 class ServerFeatures:
+    """Each counts as on until the server shows otherwise."""
+
     version: tuple[int, int] = (1, 36)
     consumable_capacity: bool = True
+    list_attributes: bool = True
+    node_allocatable_mappings: bool = True
+    node_allocatable_resources: bool = True
 
 
 def probe_slice(driver: str, node_name: str) -> dict[str, Any]:
-    """A slice that uses each gated field. Create it as a dry run only."""
+    """A slice that uses consumable capacity. Create it as a dry run only."""
     policy = {"default": "2", "validRange": {"min": "1", "step": "1"}}
-    device = {
-        "name": "probe",
-        "allowMultipleAllocations": True,
-        "capacity": {"probe": {"value": "2", "requestPolicy": policy}},
-    }
+    capacity = {"probe": {"value": "2", "requestPolicy": policy}}
+    return _probe(driver, node_name, {"allowMultipleAllocations": True, "capacity": capacity})
+
+
+def probe_slices(driver: str, node_name: str, devices: Sequence[Device]) -> list[dict[str, Any]]:
+    """A dry run for each feature that these devices need. They are apart since a server may refuse one."""
+    fields: list[dict[str, Any]] = []
+    if any(limits.lists(device) for device in devices):
+        fields.append({"attributes": {"probe": {"strings": ["probe"]}}})
+    if any(device.node_allocatable for device in devices):
+        fields.append({MAPPINGS_FIELD: {"cpu": {"allocationMultiplier": "1"}}})
+        fields.append({RESOURCES_FIELD: {"cpu": {"mapping": {"deviceMultiplier": "1"}}}})
+    return [probe_slice(driver, node_name), *(_probe(driver, node_name, one) for one in fields)]
+
+
+def _probe(driver: str, node_name: str, fields: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "apiVersion": API_VERSION,
         "kind": KIND,
@@ -36,7 +58,7 @@ def probe_slice(driver: str, node_name: str) -> dict[str, Any]:
             "driver": driver,
             "nodeName": node_name,
             "pool": {"name": node_name, "generation": 1, "resourceSliceCount": 1},
-            "devices": [device],
+            "devices": [{"name": "probe", **fields}],
         },
     }
 
@@ -45,20 +67,70 @@ def features_kept(
     features: ServerFeatures, sent: Mapping[str, Any], stored: Mapping[str, Any]
 ) -> ServerFeatures:
     """`features` without those whose fields the server dropped from a slice. It never turns one on."""
-    if _sharing_fields(sent) <= _sharing_fields(stored):
-        return features
-    return replace(features, consumable_capacity=False)
+    dropped: dict[str, Any] = {feature: False for feature, *_ in _uses(sent) - _uses(stored)}
+    return replace(features, **dropped)
 
 
-def _sharing_fields(resource_slice: Mapping[str, Any]) -> set[tuple[str, ...]]:
-    fields: set[tuple[str, ...]] = set()
+def features_refused(features: ServerFeatures, probe: Mapping[str, Any]) -> ServerFeatures:
+    """`features` without that of a probe which the server found invalid (422)."""
+    return features_kept(features, probe, {})
+
+
+def _uses(resource_slice: Mapping[str, Any]) -> set[tuple[str, ...]]:
+    """Each use of a gated field: its feature's name in `ServerFeatures`, then where it is."""
+    uses: set[tuple[str, ...]] = set()
     for device in resource_slice.get("spec", {}).get("devices") or ():
-        if device.get("allowMultipleAllocations"):
-            fields.add((device["name"],))
-        for name, capacity in (device.get("capacity") or {}).items():
-            if capacity.get("requestPolicy"):
-                fields.add((device["name"], name))
-    return fields
+        for feature, field in (
+            ("consumable_capacity", "allowMultipleAllocations"),
+            ("node_allocatable_mappings", MAPPINGS_FIELD),
+            ("node_allocatable_resources", RESOURCES_FIELD),
+        ):
+            if device.get(field):
+                uses.add((feature, device["name"]))
+        for feature, group, field in (
+            ("consumable_capacity", "capacity", "requestPolicy"),
+            ("list_attributes", "attributes", "strings"),
+        ):
+            entries = device.get(group) or {}
+            uses.update((feature, device["name"], name) for name in entries if entries[name].get(field))
+    return uses
+
+
+def features_off(devices: Sequence[Device], features: ServerFeatures) -> list[str]:
+    """A sentence, with the remedy, for each thing that the devices want and the slices go without."""
+
+    def attributes(of: Callable[[Device], set[str]]) -> str:
+        return " and ".join(sorted({name for device in devices for name in of(device)}))
+
+    sentences = []
+    if not features.consumable_capacity and any(device.shareable for device in devices):
+        sentences.append(
+            "the API server drops consumable capacity, so each claim takes a whole device; turn on the "
+            "DRAConsumableCapacity gate, or use --cpu-device-mode=individual"
+        )
+    if not features.list_attributes and (names := attributes(limits.lists)):
+        sentences.append(
+            f"the API server takes no list attributes, so devices lack {names}; turn on the "
+            "DRAListTypeAttributes gate (Kubernetes 1.36 or later), or omit --expose-pcie-roots"
+        )
+    elif names := attributes(limits.too_many):
+        sentences.append(
+            f"a device holds at most {limits.MAX_VALUES} attribute values, so some lack {names}; "
+            "make the devices smaller with --group-by"
+        )
+    if names := attributes(limits.too_long):
+        sentences.append(
+            f"an attribute holds at most {limits.MAX_TEXT} characters, so some devices lack {names}; "
+            "give the external allocator this node's CPUs another way, or set allocator to cpumanager"
+        )
+    mapped = features.node_allocatable_mappings or features.node_allocatable_resources
+    if not mapped and any(device.node_allocatable for device in devices):
+        sentences.append(
+            "the API server drops the node allocatable mapping, so pods must repeat their claims' CPUs in "
+            "their requests; turn on the DRANodeAllocatableResources gate (Kubernetes 1.36 or later), or "
+            "unset publishNodeAllocatableResourceMapping"
+        )
+    return sentences
 
 
 def parse_version(text: str) -> tuple[int, int] | None:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from pinfold.model.device import AttributeValue, Device
-from pinfold.slices.features import ServerFeatures
+from pinfold.model.device import CPU_CAPACITY, AttributeValue, Device
+from pinfold.slices import limits
+from pinfold.slices.features import MAPPINGS_FIELD, RESOURCES_FIELD, ServerFeatures
 
 # Half the API's limit, which is all that it allows once a device has a taint.
 MAX_DEVICES_PER_SLICE = 64
@@ -51,14 +52,31 @@ def _device(device: Device, features: ServerFeatures) -> dict[str, Any]:
     body: dict[str, Any] = {"name": device.name}
     if shareable:
         body["allowMultipleAllocations"] = True
-    if device.attributes:
-        body["attributes"] = {name: _attribute(value) for name, value in sorted(device.attributes.items())}
+    unfit = limits.too_long(device) | (limits.too_many if features.list_attributes else limits.lists)(device)
+    if names := sorted(device.attributes.keys() - unfit):
+        body["attributes"] = {name: _attribute(device.attributes[name]) for name in names}
     if device.capacity:
         body["capacity"] = {name: _capacity(value, shareable) for name, value in device.capacity.items()}
+    if device.node_allocatable:
+        body |= _node_allocatable(device, shareable, features)
     return body
 
 
-def _attribute(value: AttributeValue) -> dict[str, AttributeValue]:
+def _node_allocatable(device: Device, shareable: bool, features: ServerFeatures) -> dict[str, Any]:
+    # A claim on a device that is not shared consumes no capacity, and gets all the CPUs.
+    key = {"capacityKey": CPU_CAPACITY} if shareable else {}
+    multiplier = "1" if shareable else str(len(device.cpus))
+    if features.node_allocatable_resources:
+        name = "capacityMultiplier" if shareable else "deviceMultiplier"
+        return {RESOURCES_FIELD: {"cpu": {"mapping": {**key, name: multiplier}}}}
+    if features.node_allocatable_mappings:
+        return {MAPPINGS_FIELD: {"cpu": {**key, "allocationMultiplier": multiplier}}}
+    return {}
+
+
+def _attribute(value: AttributeValue) -> dict[str, Any]:
+    if isinstance(value, tuple):
+        return {"strings": list(value)}
     if isinstance(value, bool):
         return {"bool": value}
     return {"int" if isinstance(value, int) else "string": value}

@@ -115,10 +115,10 @@ def _same(stored: Json, wanted: Json) -> bool:
 
 
 def _canonical(value: object, quantities: bool = False) -> object:
-    """The server omits what is empty and rewrites quantities, which are all the strings under `capacity`."""
+    """The server omits what is empty and rewrites quantities, as under `capacity` and in multipliers."""
     if isinstance(value, dict):
         return {
-            key: _canonical(item, quantities or key == "capacity")
+            key: _canonical(item, quantities or key == "capacity" or key.endswith("Multiplier"))
             for key, item in value.items()
             if item not in (None, [], {})
         }
