@@ -16,11 +16,14 @@ $(READY): pyproject.toml requirements/dev.txt
 	@$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation -e .
 	@touch $@
 
+# NODE=vm or NODE=native, from the command line only: other tools set NODE in the environment.
+ON_NODE = $(if $(filter command line,$(origin NODE)),PINFOLD_LAB_NODE=$(NODE))
+
 demo: $(READY)
-	@$(BIN)/python -m lab demo
+	@$(ON_NODE) $(BIN)/python -m lab demo
 
 lab: $(READY)
-	@$(BIN)/python -m lab up -- $(ARGS)
+	@$(ON_NODE) $(BIN)/python -m lab up -- $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest $(ARGS)
@@ -28,6 +31,10 @@ test: $(READY)
 .PHONY: test-matrix
 test-matrix: $(READY)
 	$(BIN)/python -m lab.matrix $(addprefix --row=,$(ROWS)) -- $(ARGS)
+
+.PHONY: test-vm
+test-vm: $(READY)
+	PINFOLD_LAB_NODE=vm $(BIN)/pytest --timeout=900 tests/lab/test_virtual_nodes.py tests/e2e $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -53,3 +60,14 @@ COMPILE := uv pip compile --quiet --universal --generate-hashes --python-version
 requirements:
 	$(COMPILE) pyproject.toml -o requirements/runtime.txt
 	$(COMPILE) pyproject.toml --group dev -c requirements/runtime.txt -o requirements/dev.txt
+	echo hatchling | $(COMPILE) - --no-annotate -c requirements/dev.txt -o requirements/build.txt
+
+.PHONY: docker manifests
+DOCKER ?= docker
+IMAGE ?= localhost/pinfold:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+docker:
+	$(DOCKER) build --tag $(IMAGE) $(if $(BASE),--build-arg BASE=$(BASE)) \
+		$(if $(PLATFORM),--platform $(PLATFORM)) $(ARGS) .
+
+manifests: $(READY)
+	$(BIN)/python -m lab.helm

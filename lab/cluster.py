@@ -11,6 +11,7 @@ from pathlib import Path
 from lab.api import Api
 from lab.control_plane import API_PORT, ControlPlane
 from lab.errors import CommandError, LabError
+from lab.host import check_virtual_host
 from lab.isolation.enclosure import open_enclosure
 from lab.isolation.workspace import check_host, open_workspace
 from lab.native import start_native_node
@@ -20,6 +21,8 @@ from lab.programs.catalog import Programs, packaged_programs
 from lab.progress import say
 from lab.relay import open_relay
 from lab.service import tail
+from lab.vm.fleet import start_virtual_nodes
+from lab.vm.system import guest_system
 from lab.waiting import WaitTimeoutError, wait_for
 
 __all__ = ["Cluster", "Options", "start_cluster"]
@@ -96,10 +99,14 @@ class Cluster:
 
 @contextlib.contextmanager
 def start_cluster(options: Options | None = None) -> Iterator[Cluster]:
-    """Run a one-node cluster for the length of a `with` block."""
+    """Run a cluster for the length of a `with` block."""
     options = options or Options()
-    check_host()
+    if options.machines:
+        check_virtual_host()
+    else:
+        check_host()
     programs = options.programs or packaged_programs()
+    system = guest_system() if options.machines else None
     with contextlib.ExitStack() as stack:
         workspace = stack.enter_context(open_workspace())
         logs = (options.logs or workspace.folder / "logs").resolve()
@@ -118,10 +125,13 @@ def start_cluster(options: Options | None = None) -> Iterator[Cluster]:
         )
         cluster = Cluster(control_plane, programs, api, kubeconfig, logs)
 
-        say("Starting the node")
-        cluster.nodes.append(
-            stack.enter_context(start_native_node(workspace, control_plane, programs, options, logs))
-        )
+        if system:
+            fleet = start_virtual_nodes(workspace.folder, control_plane, system, programs, options, logs)
+            cluster.nodes.extend(stack.enter_context(fleet))
+        else:
+            say("Starting the node")
+            native = start_native_node(workspace, control_plane, programs, options, logs)
+            cluster.nodes.append(stack.enter_context(native))
         cluster.wait_usable()
         say(f"Kubernetes {'.'.join(map(str, cluster.version))} is ready")
         yield cluster

@@ -1,4 +1,4 @@
-"""Two pods, one with a CPU of its own, and the CPUs that the kernel gives each."""
+"""Two pods, one with CPUs of its own, and the CPUs that the kernel gives each."""
 
 import os
 
@@ -6,47 +6,46 @@ from lab.agent import install_driver
 from lab.api import Object
 from lab.cluster import Cluster, start_cluster
 from lab.errors import LabError, UnfitHostError
+from lab.host import chosen_options
 from lab.images import BUSYBOX
-from lab.isolation.workspace import check_host
 from lab.progress import say
 from lab.waiting import WaitTimeoutError, wait_for
 from pinfold.model.cpuset import CpuSet
 
 _PODS = "/api/v1/namespaces/default/pods"
 _CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
-_ONE_CPU = {
-    "name": "cpu",
-    "exactly": {"deviceClassName": "dra.cpu", "capacity": {"requests": {"dra.cpu/cpu": "1"}}},
-}
 
 
 def run_demo() -> None:
-    check_host()
-    if len(os.sched_getaffinity(0)) < 2:
+    options = chosen_options(fall_back=True)
+    if not options.machines and len(os.sched_getaffinity(0)) < 2:
         raise UnfitHostError("The demo needs two CPUs: one to share and one to give away.")
-    with start_cluster() as cluster:
+    with start_cluster(options) as cluster:
         say("Starting the Pinfold agent")
         install_driver(cluster)
-        _show_exclusive_cpu(cluster)
+        if options.machines:
+            print(f"\n{cluster.node.run([*cluster.node.pinfold, 'topology'])}", flush=True)
+        _show_exclusive_cpus(cluster, 4 if options.machines else 1)
         say("Cleaning up")
     say("Done")
 
 
-def _show_exclusive_cpu(cluster: Cluster) -> None:
+def _show_exclusive_cpus(cluster: Cluster, count: int) -> None:
     say('Starting pod "shared", which has no claim')
     _run_pod(cluster, "shared")
     pool = _cpus(cluster, "shared")
     _show("Before the claim", shared=pool)
 
-    say('Starting pod "pinned", which claims one CPU')
-    cluster.api.create(
-        _CLAIMS, {"metadata": {"name": "one-cpu"}, "spec": {"devices": {"requests": [_ONE_CPU]}}}
-    )
-    _run_pod(cluster, "pinned", claim="one-cpu")
+    amount = "one CPU" if count == 1 else f"{count} CPUs"
+    say(f'Starting pod "pinned", which claims {amount}')
+    exactly = {"deviceClassName": "dra.cpu", "capacity": {"requests": {"dra.cpu/cpu": str(count)}}}
+    devices = {"requests": [{"name": "cpu", "exactly": exactly}]}
+    cluster.api.create(_CLAIMS, {"metadata": {"name": "cpus"}, "spec": {"devices": devices}})
+    _run_pod(cluster, "pinned", claim="cpus")
     pinned, shared = _cpus(cluster, "pinned"), _cpus(cluster, "shared")
     _show("With the claim", pinned=pinned, shared=shared)
-    if len(pinned) != 1 or shared != pool - pinned:
-        raise LabError('Pod "pinned" does not have one CPU to itself.')
+    if len(pinned) != count or shared != pool - pinned:
+        raise LabError(f'Pod "pinned" does not have {amount} to itself.')
 
     say('Deleting pod "pinned"')
     cluster.api.delete(f"{_PODS}/pinned")

@@ -9,6 +9,7 @@ from pathlib import Path
 from lab.agent import install_driver
 from lab.cluster import Cluster, start_cluster
 from lab.errors import LabError
+from lab.host import chosen_options
 from lab.images import BUSYBOX
 from lab.isolation.workspace import FOLDER
 from lab.progress import say
@@ -17,7 +18,7 @@ from lab.service import tail
 
 def run_playground(agent_flags: Sequence[str]) -> None:
     """Return on Ctrl-C; raise if the agent ends."""
-    with start_cluster() as cluster:
+    with start_cluster(chosen_options(fall_back=True)) as cluster:
         say("Starting the Pinfold agent")
         agent = install_driver(cluster, *agent_flags)
         try:

@@ -8,8 +8,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +17,7 @@ from lab.errors import CommandError, LabError
 from lab.isolation import syscalls
 from lab.isolation.cgroups import Cgroup
 from lab.isolation.workspace import CHECKOUT, Workspace, helper
+from lab.programs.cache import cache_root
 from lab.programs.catalog import Programs
 from lab.service import Service
 
@@ -33,6 +34,7 @@ class _Process:
         cgroup: Cgroup,
         enter: Mapping[str, str],
         *,
+        rootless: bool = False,
         stdin: int = subprocess.PIPE,
         stdout: int | IO[bytes] = subprocess.PIPE,
         stderr: int = subprocess.PIPE,
@@ -42,6 +44,7 @@ class _Process:
             "cgroups": [str(path) for path in cgroup.entrances],
             "enter": enter,
             "create": [kind for kind in syscalls.NAMESPACES if kind != "pid" and kind not in enter],
+            "rootless": rootless,
             "report": write_end,
         }
         with os.fdopen(read_end, "rb", buffering=0) as report:
@@ -84,8 +87,19 @@ class _EnclosedService(Service):
 
 
 class Enclosure:
-    def __init__(self, init: _Process, cgroup: Cgroup, env: Mapping[str, str], logs: Path) -> None:
+    def __init__(
+        self,
+        init: _Process,
+        line: socket.socket,
+        rootless: bool,
+        cgroup: Cgroup,
+        env: Mapping[str, str],
+        logs: Path,
+    ) -> None:
         self._init = init
+        self._line = line
+        self._line_lock = threading.Lock()
+        self._kinds = [*syscalls.NAMESPACES, *(["user"] if rootless else [])]
         self._cgroup = cgroup
         self._env = env
         self._logs = logs
@@ -97,7 +111,7 @@ class Enclosure:
         return f"/proc/{self._init.host_pid}/ns/{kind}"
 
     def _namespaces(self) -> dict[str, str]:
-        return {kind: self.namespace(kind) for kind in syscalls.NAMESPACES}
+        return {kind: self.namespace(kind) for kind in self._kinds}
 
     def run(
         self, argv: Sequence[str], check: bool = True, stdin: str | None = None, timeout: float = 120
@@ -130,20 +144,19 @@ class Enclosure:
         self._services.append(_EnclosedService(name, log_file, start, process))
         return self._services[-1]
 
-    def connect(self, port: int, timeout: float = 10) -> socket.socket:
-        """A TCP connection to the enclosure's loopback address."""
-
-        def make_socket() -> socket.socket:
-            with Path(self.namespace("net")).open("rb") as namespace:
-                syscalls.setns(namespace.fileno(), "net")
-            return socket.socket()
-
-        # A socket stays in the namespace where it was made, and setns moves only the calling thread.
-        with ThreadPoolExecutor(1) as thread:
-            connection = thread.submit(make_socket).result()
+    def connect(self, port: int, timeout: float = 10, host: str = "127.0.0.1") -> socket.socket:
+        """A TCP connection inside the enclosure's network."""
+        fds: list[int] = []
+        with self._line_lock, contextlib.suppress(OSError):
+            self._line.sendall(b".")
+            fds = socket.recv_fds(self._line, 1, 1)[1]
+        if not fds:
+            raise LabError("The lab is no longer running.")
+        connection = socket.socket(fileno=fds[0])
+        connection.set_inheritable(False)
         try:
             connection.settimeout(timeout)
-            connection.connect(("127.0.0.1", port))
+            connection.connect((host, port))
         except OSError:
             connection.close()
             raise
@@ -151,6 +164,7 @@ class Enclosure:
 
     def close(self) -> None:
         self._init.signal(signal.SIGKILL)
+        self._line.close()
         # What will not die is left to the janitor, which can thaw it.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._init.launcher.communicate(timeout=10)
@@ -173,13 +187,17 @@ def open_enclosure(
     plan = {
         "hostname": name,
         "writable": _resolved([CHECKOUT, workspace.folder, "/tmp", tempfile.gettempdir()]),
-        "visible": _resolved(visible),
+        "visible": _resolved([*visible, cache_root()]),
+        "rootless": workspace.rootless,
         "cgroups": {str(branch.mount): str(branch.path) for branch in top.branches},
     }
     enter = {"net": network_of.namespace("net")} if network_of else {}
-    init = _Process([*helper("init"), json.dumps(plan)], env, top, enter)
+    line, far_end = socket.socketpair()
+    with far_end:
+        argv = [*helper("init"), json.dumps(plan)]
+        init = _Process(argv, env, top, enter, rootless=workspace.rootless, stdin=far_end.fileno())
     system = top.child("system")
-    with contextlib.closing(Enclosure(init, system, env, logs)) as enclosure:
+    with contextlib.closing(Enclosure(init, line, workspace.rootless, system, env, logs)) as enclosure:
         assert init.launcher.stdout is not None
         if init.launcher.stdout.readline() != "ready\n":
             raise LabError(f"Cannot set up {name}:\n{init.launcher.communicate()[1]}")

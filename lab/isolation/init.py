@@ -1,5 +1,6 @@
 """Process 1 of an enclosure: arranges its file systems, then lives as long as its stdin is open.
 
+Its stdin is a socket, on which each byte asks for a TCP socket of the enclosure's network.
 When it ends, the kernel kills every other process in the enclosure and drops the mounts.
 """
 
@@ -84,6 +85,14 @@ def _show_only(cgroups: dict[str, str]) -> None:
     mount(staging, _CGROUPS, flags=syscalls.MS_MOVE)
 
 
+def _hand_out_sockets() -> None:
+    # A socket stays in the network namespace where it was made.
+    with socket.socket(fileno=sys.stdin.fileno()) as owner:
+        while owner.recv(1):
+            with socket.socket() as made:
+                socket.send_fds(owner, [b"."], [made.fileno()])
+
+
 def main() -> None:
     if os.getpid() != 1:
         sys.exit("This runs only as the first process of an enclosure.")
@@ -93,15 +102,17 @@ def main() -> None:
     mount("proc", "/proc", "proc")
     socket.sethostname(plan["hostname"])
     _make_private_folders([*map(Path, plan["writable"])], [*map(Path, plan["visible"])])
-    _overlay_etc(plan["hostname"])
-    _mask_sysctls()
-    _show_only(plan["cgroups"])
-    mount("none", "/", flags=syscalls.MS_REMOUNT | MS_BIND | syscalls.MS_RDONLY)
+    # An ordinary user may do none of this, and cannot change what it protects.
+    if not plan["rootless"]:
+        _overlay_etc(plan["hostname"])
+        _mask_sysctls()
+        _show_only(plan["cgroups"])
+        mount("none", "/", flags=syscalls.MS_REMOUNT | MS_BIND | syscalls.MS_RDONLY)
     mount("none", "/", flags=MS_REC | syscalls.MS_SHARED)
     # The kernel then reaps orphans, such as containerd's shims, for us.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     print("ready", flush=True)
-    sys.stdin.read()
+    _hand_out_sockets()
 
 
 if __name__ == "__main__":

@@ -51,6 +51,11 @@ def main() -> None:
     plan, argv = json.loads(sys.argv[1]), sys.argv[2:]
     os.set_inheritable(plan["report"], False)
     enter = {kind: os.open(path, os.O_RDONLY) for kind, path in plan["enter"].items()}
+    # The user namespace first: it gives the right to make or enter the others.
+    if "user" in enter:
+        syscalls.setns(enter.pop("user"), "user")
+    elif plan["rootless"]:
+        syscalls.become_root()
     # A pid namespace takes in only the children of whoever joins it.
     if "pid" in enter:
         syscalls.setns(enter.pop("pid"), "pid")

@@ -11,6 +11,7 @@ NAMESPACES = {
     "pid": 0x20000000,
     "net": 0x40000000,
 }
+_FLAGS = {**NAMESPACES, "user": 0x10000000}
 MS_RDONLY = 0x1
 MS_REMOUNT = 0x20
 MS_BIND = 0x1000
@@ -30,11 +31,21 @@ def _check(result: int, action: str) -> None:
 
 
 def unshare(kind: str) -> None:
-    _check(_libc.unshare(NAMESPACES[kind]), f"making a {kind} namespace")
+    _check(_libc.unshare(_FLAGS[kind]), f"making a {kind} namespace")
 
 
 def setns(fd: int, kind: str) -> None:
-    _check(_libc.setns(fd, NAMESPACES[kind]), f"entering a {kind} namespace")
+    _check(_libc.setns(fd, _FLAGS[kind]), f"entering a {kind} namespace")
+
+
+def become_root() -> None:
+    """Move into a new user namespace, in which our own ids are 0."""
+    maps = {"setgroups": "deny", "uid_map": f"0 {os.geteuid()} 1", "gid_map": f"0 {os.getegid()} 1"}
+    unshare("user")
+    for name, text in maps.items():
+        fd = os.open(f"/proc/self/{name}", os.O_WRONLY)
+        os.write(fd, text.encode())
+        os.close(fd)
 
 
 def mount(

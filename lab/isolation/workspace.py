@@ -1,4 +1,4 @@
-"""All that a lab has on the host: one folder, which is also the machine-wide lock, and one cgroup."""
+"""All that a lab has on the host: one folder, which is also the lock, and with root one cgroup."""
 
 import contextlib
 import fcntl
@@ -14,7 +14,8 @@ from lab.isolation import cgroups, janitor
 from lab.progress import say
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-FOLDER = Path("/var/tmp/pinfold-lab")
+# Other users can neither use nor sweep root's folder.
+FOLDER = Path("/var/tmp/pinfold-lab" + (f"-{os.geteuid()}" if os.geteuid() else ""))
 CGROUP_NAME = "pinfold-lab"
 _CAP_NET_ADMIN, _CAP_SYS_ADMIN = 12, 21
 
@@ -23,6 +24,8 @@ _CAP_NET_ADMIN, _CAP_SYS_ADMIN = 12, 21
 class Workspace:
     folder: Path
     cgroup: cgroups.Cgroup
+    # Then the cgroup is in no hierarchy, and enclosures have a user namespace.
+    rootless: bool
 
 
 def helper(module: str) -> list[str]:
@@ -35,14 +38,24 @@ def check_host() -> None:
     if sys.platform != "linux":
         raise UnfitHostError("The lab runs real containers, so it needs Linux. Use a Linux virtual machine.")
     if os.geteuid() != 0:
-        raise UnfitHostError("The lab needs root, to make namespaces and cgroups. Run it again with sudo.")
+        raise UnfitHostError(
+            "A native node needs root, to make namespaces and cgroups. Run it again with sudo."
+        )
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     capable = all(int(status["CapEff"], 16) >> bit & 1 for bit in (_CAP_NET_ADMIN, _CAP_SYS_ADMIN))
     if not capable or not all(os.access(path, os.W_OK) for path in _parent_cgroup().paths):
         raise UnfitHostError(
-            "The lab needs CAP_SYS_ADMIN, CAP_NET_ADMIN and writable cgroups. "
+            "A native node needs CAP_SYS_ADMIN, CAP_NET_ADMIN and writable cgroups. "
             "Run it on the host, or in a privileged container."
         )
+
+
+def is_privileged() -> bool:
+    try:
+        check_host()
+    except UnfitHostError:
+        return False
+    return True
 
 
 def _parent_cgroup() -> cgroups.Cgroup:
@@ -71,13 +84,14 @@ def open_workspace() -> Iterator[Workspace]:
         os.close(lock)
     with cleaner:
         (FOLDER / "owner").write_text(str(os.getpid()))
-        cgroup = _parent_cgroup().child(CGROUP_NAME)
+        rootless = not is_privileged()
+        cgroup = cgroups.Cgroup(()) if rootless else _parent_cgroup().child(CGROUP_NAME)
         janitor.record_cgroups(FOLDER, cgroup.paths)
         cgroups.destroy(cgroup.paths)  # left by a lab whose folder was deleted
         cgroup.create()
         cgroup.delegate()
         try:
-            yield Workspace(FOLDER, cgroup)
+            yield Workspace(FOLDER, cgroup, rootless)
         finally:
             # Not left to Popen, which does not wait after Ctrl-C.
             cleaner.communicate()

@@ -7,9 +7,8 @@ import pytest
 
 from lab.cluster import Cluster, start_cluster
 from lab.errors import UnfitHostError
-from lab.isolation.workspace import check_host
+from lab.host import NODE, chosen_options
 from lab.node import Node
-from lab.versions import options_from_environment
 from tests.e2e.fixtures import agent, online, workloads  # noqa: F401
 from tests.e2e.needs import _needs  # noqa: F401
 
@@ -19,12 +18,12 @@ RUNNING = pytest.StashKey[Cluster]()
 @pytest.fixture(scope="session")
 def cluster(pytestconfig: pytest.Config) -> Iterator[Cluster]:
     try:
-        check_host()
+        options = chosen_options()
     except UnfitHostError as error:
-        if os.environ.get("CI"):
-            pytest.fail(f"CI must run the end-to-end tests. {error}", pytrace=False)
+        if os.environ.get("CI") or os.environ.get(NODE):
+            pytest.fail(f"The end-to-end tests must run. {error}", pytrace=False)
         pytest.skip(str(error))
-    with start_cluster(options_from_environment()) as cluster:
+    with start_cluster(options) as cluster:
         pytestconfig.stash[RUNNING] = cluster
         yield cluster
         del pytestconfig.stash[RUNNING]

@@ -1,0 +1,76 @@
+"""Boots virtual nodes beside a control plane. QEMU runs in its enclosure, and ends with it."""
+
+import contextlib
+import ipaddress
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from lab import images
+from lab.control_plane import GATEWAY, ControlPlane
+from lab.options import Options
+from lab.programs.catalog import Programs
+from lab.progress import say
+from lab.vm import guest, qemu
+from lab.vm.channel import Channel
+from lab.vm.initrd import write_initrd
+from lab.vm.node import VirtualNode
+from lab.vm.payload import write_payload
+from lab.vm.system import System
+
+_KUBELET_PORT = 10250
+_PARCEL_BYTES = 2 << 30
+
+
+@contextlib.contextmanager
+def start_virtual_nodes(
+    folder: Path,
+    control_plane: ControlPlane,
+    system: System,
+    programs: Programs,
+    options: Options,
+    logs: Path,
+) -> Iterator[list[VirtualNode]]:
+    enclosure = control_plane.enclosure
+    initrd, payload, archive = folder / "initrd", folder / "payload.img", folder / "images.tar"
+    write_initrd(programs["busybox"], system.modules, initrd)
+    write_payload(programs, payload)
+    images.write_archive(programs["busybox"], archive)
+    accelerator = qemu.choose_accelerator(enclosure, system.kernel, initrd)
+    # On loopback this makes every node's address local, for QEMU to listen on.
+    enclosure.run(["busybox", "ip", "address", "add", f"{GATEWAY}/24", "dev", "lo"])
+
+    with contextlib.ExitStack() as stack:
+        nodes = []
+        for number, machine in enumerate(options.machines):
+            name = f"lab-vm-{number}"
+            address = str(ipaddress.ip_address(GATEWAY) + 100 + number)
+            prefix = f"{name}-" if number else ""
+            parcel = folder / f"{name}-parcel.img"
+            with parcel.open("wb") as disk:
+                disk.truncate(_PARCEL_BYTES)
+            words = (
+                f"lab_name={name} lab_address={address} lab_gateway={GATEWAY} "
+                f"lab_driver={machine.cgroup_driver}"
+            )
+            argv = [
+                *qemu.command(accelerator, machine.topology, system.kernel, initrd, words),
+                *qemu.disks({system.root: "snapshot=on", payload: "readonly=on", parcel: "readonly=on"}),
+                *qemu.network(address, (guest.PORT, _KUBELET_PORT)),
+            ]
+            how = "KVM" if accelerator == "kvm" else "emulation"
+            say(f"Booting {name}, with {machine.topology.cpus} CPUs, under {how}")
+            # What the guest writes to its root disk stays in the enclosure's memory.
+            process = enclosure.spawn(f"{prefix}console", argv, {"TMPDIR": "/var/lib"})
+            channel = Channel(partial(enclosure.connect, guest.PORT, host=address))
+            node = VirtualNode(name, address, machine, process, channel, parcel, partial(_log, logs, prefix))
+            nodes.append(stack.enter_context(contextlib.closing(node)))
+        for node in nodes:
+            node.wait_booted()
+            say(f"Joining {node.name} to the cluster")
+            node.boot(control_plane.credentials, options, archive)
+        yield nodes
+
+
+def _log(folder: Path, prefix: str, name: str) -> Path:
+    return folder / f"{prefix}{name}.log"
