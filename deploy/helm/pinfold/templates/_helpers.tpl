@@ -1,0 +1,67 @@
+{{- define "pinfold.name" -}}
+{{- if contains "pinfold" .Release.Name }}{{ .Release.Name }}{{ else }}{{ .Release.Name }}-pinfold{{ end }}
+{{- end }}
+
+{{- define "pinfold.selector" -}}
+app.kubernetes.io/name: pinfold
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "pinfold.labels" -}}
+{{ include "pinfold.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "pinfold.image" -}}
+{{- with .Values.image }}
+{{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* The driver names that an agent may publish slices for. */}}
+{{- define "pinfold.drivers" -}}
+["dra.cpu"]
+{{- end }}
+
+{{/*
+Every pool by name, as JSON: its object name, its whole settings, and the requirement that picks its nodes.
+A node has one value for a label, so pools with distinct values of one label cannot overlap.
+*/}}
+{{- define "pinfold.pools" -}}
+{{- $name := include "pinfold.name" . }}
+{{- $label := .Values.nodePools.label }}
+{{- $common := pick .Values "config" "exposePCIeRoots" "logLevel" "extraArgs" "kubeletRootDir" "port" "setupRuntime" "resources" }}
+{{- $pools := dict }}
+{{- $owners := dict }}
+{{- range $pool, $own := .Values.nodePools.pools }}
+  {{- if not $label }}
+    {{- fail "nodePools.pools needs nodePools.label: the node label whose value chooses the pool" }}
+  {{- end }}
+  {{- if eq $pool "default" }}
+    {{- fail "nodePools.pools.default: that is the pool of all other nodes; choose another name" }}
+  {{- end }}
+  {{- range $own.labelValues }}
+    {{- if hasKey $owners . }}
+      {{- fail (printf "nodePools: %s=%s is in both %s and %s; a node runs one agent" $label . (get $owners .) $pool) }}
+    {{- end }}
+    {{- $_ := set $owners . $pool }}
+  {{- end }}
+  {{- $settings := mergeOverwrite (deepCopy $common) (omit $own "labelValues") }}
+  {{- $nodes := dict "key" $label "operator" "In" "values" $own.labelValues }}
+  {{- $_ := set $pools $pool (merge (dict "name" (printf "%s-%s" $name $pool) "nodes" $nodes) $settings) }}
+{{- end }}
+{{- $default := set (deepCopy $common) "name" $name }}
+{{- if $owners }}
+  {{- $_ := set $default "nodes" (dict "key" $label "operator" "NotIn" "values" (keys $owners | sortAlpha)) }}
+{{- end }}
+{{- set $pools "default" $default | toJson }}
+{{- end }}
+
+{{/* A pool's configuration file. YAML and --set read a lone CPU as a number; the agent wants a list. */}}
+{{- define "pinfold.config" -}}
+{{- $config := deepCopy .config }}
+{{- range list "reservedCPUs" "sharedCPUs" }}
+  {{- if hasKey $config . }}{{ $_ := set $config . (get $config . | toString) }}{{ end }}
+{{- end }}
+{{- toYaml $config }}
+{{- end }}

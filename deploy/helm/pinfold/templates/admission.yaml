@@ -1,0 +1,81 @@
+{{- if .Values.admissionPolicy.create }}
+{{- $name := printf "%s-own-node" (include "pinfold.name" .) -}}
+# RBAC cannot say "only on your own node". The token of a pod names its node, so this can.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "pinfold.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceslices]
+        operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes]
+        operations: [UPDATE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [events]
+        operations: [CREATE]
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "pinfold.name" . }}"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+    - name: resource
+      expression: request.resource.resource
+    - name: after
+      expression: dyn(object)
+    - name: before
+      expression: dyn(oldObject)
+  validations:
+    - expression: variables.node != ""
+      reason: Forbidden
+      message: this token names no node; only the token of an agent's pod may write
+    # The pool too: the scheduler joins slices by pool name, whatever their node.
+    - expression: >-
+        variables.resource != "resourceslices" ||
+        [variables.after, variables.before].all(slice, slice == null || (
+          slice.spec.?nodeName.orValue("") == variables.node &&
+          slice.spec.pool.name == variables.node &&
+          slice.spec.driver in {{ include "pinfold.drivers" . }}))
+      reason: Forbidden
+      messageExpression: '"the agent of " + variables.node + " may write only Pinfold''s ResourceSlices of that node"'
+    - expression: >-
+        variables.resource != "nodes" || (
+          variables.after.metadata.name == variables.node &&
+          variables.after.spec.?taints.orValue([]) ==
+            variables.before.spec.?taints.orValue([]).filter(taint, taint.key != {{ quote .Values.startupTaint }}) &&
+          [variables.after, variables.before].all(one,
+            one.spec.all(field, field == "taints" ||
+              variables.after.spec[?field] == variables.before.spec[?field]) &&
+            one.metadata.all(field, field == "managedFields" ||
+              variables.after.metadata[?field] == variables.before.metadata[?field])))
+      reason: Forbidden
+      messageExpression: '"the agent of " + variables.node + " may only remove the start-up taint from that node"'
+    - expression: >-
+        variables.resource != "events" || (
+          variables.after.?source.?host.orValue("") == variables.node &&
+          variables.after.?source.?component.orValue("") == "pinfold" &&
+          variables.after.?reportingInstance.orValue("") == variables.node &&
+          variables.after.?reportingComponent.orValue("") == "pinfold")
+      reason: Forbidden
+      messageExpression: '"the agent of " + variables.node + " may report events only as pinfold on that node"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "pinfold.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,200 @@
+{{- $values := .Values }}
+{{- range $poolName, $pool := include "pinfold.pools" . | fromJson }}
+{{- $kubelet := clean $pool.kubeletRootDir }}
+{{- if and $pool.setupRuntime.requirePlugin (not $pool.setupRuntime.enabled) }}
+{{- fail (printf "pool %s: setupRuntime.requirePlugin needs setupRuntime.enabled" $poolName) }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ $pool.name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "pinfold.labels" $ | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "pinfold.selector" $ | nindent 6 }}
+      pinfold.dev/pool: {{ $poolName | quote }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A node has room for one agent.
+      maxSurge: 0
+      maxUnavailable: {{ $values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- $own := include "pinfold.labels" $ | fromYaml }}
+        {{- merge $own (dict "app.kubernetes.io/component" "agent" "pinfold.dev/pool" $poolName) $values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- /* Always: the pod that turns requirePlugin off starts while the runtime still requires the plugin. */}}
+        {{- $annotations := dict "pinfold.dev/tolerate-missing-plugins" "true" "kubectl.kubernetes.io/default-container" "agent" }}
+        {{- if $pool.config }}
+        {{- $_ := set $annotations "checksum/config" (include "pinfold.config" $pool | sha256sum) }}
+        {{- end }}
+        {{- merge $annotations $values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "pinfold.name" $ }}
+      hostNetwork: true
+      {{- if $pool.setupRuntime.enabled }}
+      hostPID: true
+      {{- end }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 5
+      {{- with $values.priorityClassName }}
+      priorityClassName: {{ . | quote }}
+      {{- end }}
+      {{- with $values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $values.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $pool.nodes }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  {{- list . | toYaml | nindent 18 }}
+      {{- end }}
+      {{- $tolerations := $values.tolerations }}
+      {{- with $values.startupTaint }}
+      {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+      {{- end }}
+      {{- with $tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $pool.setupRuntime }}
+      {{- if .enabled }}
+      initContainers:
+        - name: setup-runtime
+          image: {{ include "pinfold.image" $ | quote }}
+          imagePullPolicy: {{ $values.image.pullPolicy }}
+          args:
+            - setup-runtime
+            - --host-root=/host
+            {{- if and .requirePlugin (not $values.retire) }}
+            - --require-plugin
+            {{- end }}
+            {{- with .containerdConfig }}
+            - {{ printf "--containerd-config=%s" . | quote }}
+            {{- end }}
+            {{- with .restartCommand }}
+            - {{ printf "--restart-command=%s" . | quote }}
+            {{- end }}
+          {{- with $pool.resources.requests }}
+          # No limits: the containerd that checks the new configuration runs in this container's cgroup.
+          resources:
+            requests:
+              {{- toYaml . | nindent 14 }}
+          {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            privileged: true
+            runAsUser: 0
+          volumeMounts:
+            - {name: host, mountPath: /host}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: agent
+          image: {{ include "pinfold.image" $ | quote }}
+          imagePullPolicy: {{ $values.image.pullPolicy }}
+          args:
+            - agent
+            - --hostname-override=$(NODE_NAME)
+            - --bind-address=:{{ $pool.port }}
+            - {{ printf "--kubelet-root-dir=%s" $kubelet | quote }}
+            - --v={{ $pool.logLevel }}
+            {{- if $pool.config }}
+            - --config=/etc/pinfold/config.yaml
+            {{- end }}
+            {{- if $pool.exposePCIeRoots }}
+            - --expose-pcie-roots
+            {{- end }}
+            {{- with $values.startupTaint }}
+            - --startup-taint={{ . }}
+            {{- end }}
+            {{- if $values.retire }}
+            - --retire
+            {{- end }}
+            {{- range $pool.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            {{- with $values.apiServer.host }}
+            - {name: KUBERNETES_SERVICE_HOST, value: {{ quote . }}}
+            - {name: KUBERNETES_SERVICE_PORT, value: {{ quote $values.apiServer.port }}}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ $pool.port }}}
+          livenessProbe:
+            httpGet: {path: /livez, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 3
+            failureThreshold: 5
+          resources:
+            {{- toYaml $pool.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # Root owns the sockets and cgroup files, so it needs no capability to use them.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              {{- with $values.addCapabilities }}
+              add: {{ toJson . }}
+              {{- end }}
+            seccompProfile: {type: RuntimeDefault}
+            # SELinux keeps the ordinary container type from the host's sockets and cgroups.
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            # Storage drivers mount volumes below this, and their unmounts must reach us.
+            - {name: plugins, mountPath: {{ printf "%s/plugins" $kubelet | quote }}, mountPropagation: HostToContainer}
+            - {name: plugins-registry, mountPath: {{ printf "%s/plugins_registry" $kubelet | quote }}}
+            - {name: cpu-manager-state, mountPath: {{ printf "%s/cpu_manager_state" $kubelet | quote }}, readOnly: true}
+            - {name: nri, mountPath: /var/run/nri}
+            - {name: cdi, mountPath: /var/run/cdi}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
+            {{- if $pool.config }}
+            - {name: config, mountPath: /etc/pinfold, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: plugins
+          hostPath: {path: {{ printf "%s/plugins" $kubelet | quote }}, type: Directory}
+        - name: plugins-registry
+          hostPath: {path: {{ printf "%s/plugins_registry" $kubelet | quote }}, type: Directory}
+        # The file alone, since its folder holds every pod's secrets. Each start of the container binds the
+        # current one, and only then is it read. Never FileOrCreate: an empty one stops the kubelet.
+        - name: cpu-manager-state
+          hostPath: {path: {{ printf "%s/cpu_manager_state" $kubelet | quote }}, type: File}
+        - name: nri
+          hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
+        - name: cdi
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        {{- if $pool.setupRuntime.enabled }}
+        - name: host
+          hostPath: {path: /, type: Directory}
+        {{- end }}
+        {{- if $pool.config }}
+        - name: config
+          configMap: {name: {{ $pool.name }}}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,77 @@
+image:
+  # No image is published. Build one with `make docker`, and name it here.
+  repository: localhost/pinfold
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., which replaces the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The agent's configuration file: cpuDeviceMode, groupBy, reservedCPUs, sharedCPUs, allocator,
+# publishNodeAllocatableResourceMapping.
+config: {}
+exposePCIeRoots: false
+logLevel: 2
+# More flags for the agent. They beat `config`.
+extraArgs: []
+# The kubelet's --root-dir.
+kubeletRootDir: /var/lib/kubelet
+# Health checks and metrics, on the node's own network.
+port: 8080
+
+# The init container that turns on NRI and CDI in containerd. It is privileged.
+setupRuntime:
+  enabled: true
+  # Has the runtime refuse new containers while the agent is away.
+  requirePlugin: false
+  # For both, empty leaves the choice to `pinfold setup-runtime`.
+  containerdConfig: ""
+  restartCommand: ""
+
+# The key of a taint that new nodes carry, and that the agent removes once it is ready.
+startupTaint: ""
+# Lets the agent list pods, to match the claims that dra-driver-cpu prepared to their pods.
+takeover: true
+# The first step of uninstalling: the agent lets go of the node's containers.
+retire: false
+
+# Other settings for some nodes, chosen by the value of one label. All other nodes get the settings above.
+nodePools:
+  label: ""
+  # NAME: {labelValues: [...]}, with any of config, exposePCIeRoots, logLevel, extraArgs, kubeletRootDir,
+  # port, setupRuntime and resources.
+  pools: {}
+
+deviceClass:
+  # Turn off while another release owns the DeviceClass dra.cpu.
+  create: true
+admissionPolicy:
+  # Confines each agent's writes to its own node.
+  create: true
+podMonitor:
+  create: false
+  interval: 30s
+  labels: {}
+
+# Where pods cannot use the `kubernetes` Service.
+apiServer:
+  host: ""
+  port: 6443
+
+# No CPU limit: a throttled agent answers the runtime late, and is disconnected.
+resources:
+  requests:
+    cpu: 100m
+    memory: 96Mi
+# Capabilities for the agent. Kernels before 5.7 need SYS_ADMIN to lift a pod's CPU quota.
+addCapabilities: []
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+# How many nodes of a pool a rollout leaves without an agent at once.
+maxUnavailable: 1
+podLabels: {}
+podAnnotations: {}

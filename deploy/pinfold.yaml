@@ -1,0 +1,277 @@
+# Generated from deploy/helm/pinfold by `make manifests`.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: pinfold
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pinfold
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pinfold
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pinfold
+subjects:
+  - kind: ServiceAccount
+    name: pinfold
+    namespace: "kube-system"
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: pinfold
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: pinfold
+      app.kubernetes.io/instance: "pinfold"
+      pinfold.dev/pool: "default"
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A node has room for one agent.
+      maxSurge: 0
+      maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: agent
+        app.kubernetes.io/instance: pinfold
+        app.kubernetes.io/name: pinfold
+        app.kubernetes.io/version: 0.1.0
+        pinfold.dev/pool: default
+      annotations:
+        kubectl.kubernetes.io/default-container: agent
+        pinfold.dev/tolerate-missing-plugins: "true"
+    spec:
+      serviceAccountName: pinfold
+      hostNetwork: true
+      hostPID: true
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 5
+      priorityClassName: "system-node-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      initContainers:
+        - name: setup-runtime
+          image: "localhost/pinfold:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - setup-runtime
+            - --host-root=/host
+          # No limits: the containerd that checks the new configuration runs in this container's cgroup.
+          resources:
+            requests:
+              cpu: 100m
+              memory: 96Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            privileged: true
+            runAsUser: 0
+          volumeMounts:
+            - {name: host, mountPath: /host}
+      containers:
+        - name: agent
+          image: "localhost/pinfold:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - agent
+            - --hostname-override=$(NODE_NAME)
+            - --bind-address=:8080
+            - "--kubelet-root-dir=/var/lib/kubelet"
+            - --v=2
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /livez, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 3
+            failureThreshold: 5
+          resources:
+            requests:
+              cpu: 100m
+              memory: 96Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # Root owns the sockets and cgroup files, so it needs no capability to use them.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile: {type: RuntimeDefault}
+            # SELinux keeps the ordinary container type from the host's sockets and cgroups.
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            # Storage drivers mount volumes below this, and their unmounts must reach us.
+            - {name: plugins, mountPath: "/var/lib/kubelet/plugins", mountPropagation: HostToContainer}
+            - {name: plugins-registry, mountPath: "/var/lib/kubelet/plugins_registry"}
+            - {name: cpu-manager-state, mountPath: "/var/lib/kubelet/cpu_manager_state", readOnly: true}
+            - {name: nri, mountPath: /var/run/nri}
+            - {name: cdi, mountPath: /var/run/cdi}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
+      volumes:
+        - name: plugins
+          hostPath: {path: "/var/lib/kubelet/plugins", type: Directory}
+        - name: plugins-registry
+          hostPath: {path: "/var/lib/kubelet/plugins_registry", type: Directory}
+        # The file alone, since its folder holds every pod's secrets. Each start of the container binds the
+        # current one, and only then is it read. Never FileOrCreate: an empty one stops the kubelet.
+        - name: cpu-manager-state
+          hostPath: {path: "/var/lib/kubelet/cpu_manager_state", type: File}
+        - name: nri
+          hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
+        - name: cdi
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        - name: host
+          hostPath: {path: /, type: Directory}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cpu
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu"
+---
+# RBAC cannot say "only on your own node". The token of a pod names its node, so this can.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pinfold-own-node
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceslices]
+        operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes]
+        operations: [UPDATE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [events]
+        operations: [CREATE]
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:pinfold"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+    - name: resource
+      expression: request.resource.resource
+    - name: after
+      expression: dyn(object)
+    - name: before
+      expression: dyn(oldObject)
+  validations:
+    - expression: variables.node != ""
+      reason: Forbidden
+      message: this token names no node; only the token of an agent's pod may write
+    # The pool too: the scheduler joins slices by pool name, whatever their node.
+    - expression: >-
+        variables.resource != "resourceslices" ||
+        [variables.after, variables.before].all(slice, slice == null || (
+          slice.spec.?nodeName.orValue("") == variables.node &&
+          slice.spec.pool.name == variables.node &&
+          slice.spec.driver in ["dra.cpu"]))
+      reason: Forbidden
+      messageExpression: '"the agent of " + variables.node + " may write only Pinfold''s ResourceSlices of that node"'
+    - expression: >-
+        variables.resource != "nodes" || (
+          variables.after.metadata.name == variables.node &&
+          variables.after.spec.?taints.orValue([]) ==
+            variables.before.spec.?taints.orValue([]).filter(taint, taint.key != "") &&
+          [variables.after, variables.before].all(one,
+            one.spec.all(field, field == "taints" ||
+              variables.after.spec[?field] == variables.before.spec[?field]) &&
+            one.metadata.all(field, field == "managedFields" ||
+              variables.after.metadata[?field] == variables.before.metadata[?field])))
+      reason: Forbidden
+      messageExpression: '"the agent of " + variables.node + " may only remove the start-up taint from that node"'
+    - expression: >-
+        variables.resource != "events" || (
+          variables.after.?source.?host.orValue("") == variables.node &&
+          variables.after.?source.?component.orValue("") == "pinfold" &&
+          variables.after.?reportingInstance.orValue("") == variables.node &&
+          variables.after.?reportingComponent.orValue("") == "pinfold")
+      reason: Forbidden
+      messageExpression: '"the agent of " + variables.node + " may report events only as pinfold on that node"'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pinfold-own-node
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: pinfold-own-node
+  validationActions: [Deny]
