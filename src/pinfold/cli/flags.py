@@ -1,46 +1,59 @@
 """Flags that the agent and the offline commands have in common."""
 
-import re
 import socket
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from pinfold.model.config import CpuConfig, DeviceMode, GroupBy
+from pinfold.cli.files import load_config, load_overlay
+from pinfold.model.config import CpuConfig
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError
-
-_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
-_NODE_NAME = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
-_MAX_NODE_NAME = 253
+from pinfold.settings.keys import Settings, Value, cpu_config, from_flags, is_subdomain, text_of
 
 HostRoot = Annotated[
     str, Parameter(env_var="HOST_ROOT", metavar="DIR", help="The directory that stands for the host's /.")
 ]
 HostnameOverride = Annotated[
-    str,
-    Parameter(
-        metavar="NAME", show_default=False, help="The node's name. Default: the host name, lower-cased."
-    ),
+    str | None, Parameter(metavar="NAME", help="The node's name. Default: the host name, lower-cased.")
 ]
+
+
+@dataclass(frozen=True, slots=True)
+class Chosen:
+    """The defaults, then the config file, then the flags."""
+
+    settings: Settings
+    cpu: CpuConfig
+    overlay: Mapping[str, str]
 
 
 @Parameter(name="*", group="CPU options")
 @dataclass(frozen=True, kw_only=True)
 class CpuFlags:
-    cpu_device_mode: Annotated[
-        Literal["grouped", "individual"],
-        Parameter(metavar="MODE", help="A device is a group of CPUs, or one."),
-    ] = "grouped"
-    group_by: Annotated[
-        Literal["numanode", "socket", "uncorecache", "machine"],
-        Parameter(alias="--cpu-device-group-by", metavar="LEVEL", help="What a grouped device is."),
-    ] = "numanode"
-    reserved_cpus: Annotated[
-        str, Parameter(metavar="LIST", show_default=False, help="CPUs kept for the host, such as 0-1,8.")
+    """None is a flag that was not given, which leaves the choice to the file."""
+
+    config: Annotated[
+        str, Parameter(metavar="FILE", show_default=False, help="Settings in YAML. Flags override them.")
     ] = ""
+    cpu_device_mode: Annotated[
+        Literal["grouped", "individual"] | None,
+        Parameter(metavar="MODE", help="A device is a group of CPUs, or one. Default: grouped."),
+    ] = None
+    group_by: Annotated[
+        Literal["numanode", "socket", "uncorecache", "machine"] | None,
+        Parameter(
+            alias="--cpu-device-group-by",
+            metavar="LEVEL",
+            help="What a grouped device is. Default: numanode.",
+        ),
+    ] = None
+    reserved_cpus: Annotated[
+        str | None, Parameter(metavar="LIST", help="CPUs kept for the host, such as 0-1,8.")
+    ] = None
     shared_cpus: Annotated[
         str | None,
         Parameter(
@@ -49,14 +62,24 @@ class CpuFlags:
             "Default: the lowest core, or none if CPUs are reserved.",
         ),
     ] = None
+    allocator: Annotated[
+        Literal["cpumanager", "external"] | None,
+        Parameter(metavar="WHO", help="With external, each claim names its CPUs. Default: cpumanager."),
+    ] = None
+    expose_pcie_roots: Annotated[bool, Parameter(help="Publish the PCIe roots near each device.")] = False
+    publish_node_allocatable_resource_mapping: Annotated[
+        bool | None, Parameter(help="Count claimed CPUs against the node's allocatable cpu.")
+    ] = None
+    sysfs_overlay: Annotated[
+        str | None, Parameter(metavar="FILE", help="YAML that replaces the content of files under /sys.")
+    ] = None
 
-    def config(self) -> CpuConfig:
-        return CpuConfig(
-            mode=DeviceMode(self.cpu_device_mode),
-            group_by=GroupBy(self.group_by),
-            reserved=cpu_list("--reserved-cpus", self.reserved_cpus),
-            shared=None if self.shared_cpus is None else cpu_list("--shared-cpus", self.shared_cpus),
-        )
+    def choose(self, **more: Value | None) -> Chosen:
+        """`more` holds the command's own flags that the file can set too."""
+        flags = {name.replace("_", "-"): value for name, value in {**asdict(self), **more}.items()}
+        settings = {**load_config(self.config), **from_flags(flags)}
+        overlay = load_overlay(text_of(settings, "sysfsOverlay"))
+        return Chosen(settings, cpu_config(settings, self.expose_pcie_roots), overlay)
 
 
 DEFAULT_CPU_FLAGS = CpuFlags()
@@ -77,7 +100,7 @@ def host_root_path(text: str) -> Path:
 def node_name(override: str) -> str:
     """The kubelet derives its node's name the same way."""
     name = (override.strip() or socket.gethostname()).lower()
-    if len(name) > _MAX_NODE_NAME or not _NODE_NAME.fullmatch(name):
+    if not is_subdomain(name):
         raise InputError(
             f"{name[:80]!r} is not a node name; set --hostname-override to the name in `kubectl get nodes`"
         )

@@ -6,25 +6,33 @@ from collections.abc import Iterator, Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
+from pinfold.cli.dracpu import is_their_program, translate
 from pinfold.model.errors import PinfoldError
 
 # Each is imported only when it runs, so that the agent carries neither the others nor rich.
 _COMMANDS = {
     "agent": "Serve CPU claims on this node.",
+    "check": "Check config files and sysfs overlays.",
+    "gatherinfo": "Report this node's CPUs and the running agent's settings.",
+    "introspect": "Describe the agent's metrics, as JSON.",
     "place": "Show the CPUs that a claim would get.",
+    "setup-runtime": "Turn on NRI and CDI in this node's containerd.",
     "slices": "Show the ResourceSlices that the agent would publish.",
     "topology": "Show a machine's sockets, NUMA nodes, L3 caches and cores.",
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    sys.exit(run(sys.argv[1:] if arguments is None else arguments))
+    if arguments is None:
+        arguments = sys.argv if is_their_program(sys.argv[0]) else sys.argv[1:]
+    sys.exit(run(arguments))
 
 
 def run(arguments: Sequence[str]) -> int:
     """Runs one command and returns its exit status."""
     try:
-        _app()(arguments)
+        arguments = translate(arguments)
+        status = _app()(arguments)
         sys.stdout.flush()
     except CycloptsError as error:
         command = f"pinfold {arguments[0]}" if arguments and arguments[0] in _COMMANDS else "pinfold"
@@ -40,7 +48,7 @@ def run(arguments: Sequence[str]) -> int:
         # The reader has left, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    return 0
+    return status if isinstance(status, int) else 0
 
 
 def _app() -> App:
@@ -55,7 +63,8 @@ def _app() -> App:
         result_action="return_value",
     )
     for name, summary in _COMMANDS.items():
-        app.command(f"pinfold.cli.{name}:{name}", name=name, help=summary)
+        module = name.replace("-", "_")
+        app.command(f"pinfold.cli.{module}:{module}", name=name, help=summary)
     return app
 
 

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TextIO
 
 from cyclopts import Parameter
 
@@ -17,9 +17,9 @@ _OLD_BOOLEANS = {"y", "n", "yes", "no", "on", "off"}
 _UNBOUNDED_WIDTH = 10_000
 
 
-def print_document(document: Mapping[str, object], output: Literal["json", "yaml"]) -> None:
+def print_document(document: object, output: Literal["json", "yaml"], file: TextIO | None = None) -> None:
     if output == "json":
-        print(json.dumps(document, indent=2))
+        print(json.dumps(document, indent=2), file=file)
         return
     from ruamel.yaml import YAML
     from ruamel.yaml.representer import SafeRepresenter
@@ -36,7 +36,7 @@ def print_document(document: Mapping[str, object], output: Literal["json", "yaml
     yaml = YAML(typ="safe", pure=True)
     yaml.Representer = Representer
     yaml.default_flow_style = False
-    yaml.dump(document, sys.stdout)
+    yaml.dump(document, file or sys.stdout)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -30,9 +30,9 @@ def place(
 ) -> None:
     if cpus < 1:
         raise InputError(f"--cpus {cpus} asks for nothing; write 1 or more")
-    config = cpu.config()
-    machine = source.read()
-    free = offer(machine, config).offered - _cpus_of(machine, "--taken", taken)
+    chosen = cpu.choose()
+    machine = source.read(chosen.overlay)
+    free = offer(machine, chosen.cpu).offered - _cpus_of(machine, "--taken", taken)
     if within is not None:
         free &= _cpus_of(machine, "--within", within)
     granted = place_cpus(machine, free, cpus)

@@ -12,10 +12,19 @@ from pinfold.cli.source import THIS_HOST, Source
 from pinfold.cpu.offer import offer
 from pinfold.model.device import CPU_DRIVER, CpuOffer
 from pinfold.model.errors import InputError
-from pinfold.slices.features import API_VERSION, KIND, OLDEST_VERSION, ServerFeatures, parse_version
+from pinfold.settings.keys import text_of
+from pinfold.slices.features import (
+    API_VERSION,
+    KIND,
+    OLDEST_VERSION,
+    ServerFeatures,
+    features_off,
+    parse_version,
+)
 from pinfold.slices.layout import slice_specs
 from pinfold.slices.plan import slice_name
 
+_Gate = Literal["DRAConsumableCapacity", "DRAListTypeAttributes", "DRANodeAllocatableResources"]
 _COLUMNS = {
     "SOCKET": "dra.cpu/socketID",
     "NUMA": "dra.cpu/numaNodeID",
@@ -28,20 +37,28 @@ def slices(
     *,
     source: Source = THIS_HOST,
     cpu: CpuFlags = DEFAULT_CPU_FLAGS,
-    hostname_override: HostnameOverride = "",
+    hostname_override: HostnameOverride = None,
     kubernetes_version: Annotated[str, Parameter(metavar="VERSION", help="The cluster's version.")] = "1.36",
     without_gate: Annotated[
-        tuple[Literal["DRAConsumableCapacity"], ...],
+        tuple[_Gate, ...],
         Parameter(metavar="GATE", show_default=False, help="A feature gate that is off in the cluster."),
+    ] = (),
+    with_gate: Annotated[
+        tuple[_Gate, ...],
+        Parameter(
+            metavar="GATE", show_default=False, help="An alpha feature gate that is on in the cluster."
+        ),
     ] = (),
     output: Output = "text",
 ) -> None:
-    features = ServerFeatures(
-        version=_version(kubernetes_version), consumable_capacity="DRAConsumableCapacity" not in without_gate
+    features = _features(
+        _version(kubernetes_version), {"DRAConsumableCapacity", *with_gate} - {*without_gate}
     )
-    config = cpu.config()
-    node = _node_name(hostname_override, source)
-    offered = offer(source.read(), config)
+    chosen = cpu.choose(hostname_override=hostname_override)
+    node = _node_name(text_of(chosen.settings, "hostnameOverride"), source)
+    offered = offer(source.read(chosen.overlay), chosen.cpu)
+    for sentence in features_off(offered.devices, features):
+        print("pinfold:", sentence, file=sys.stderr)
     specs = slice_specs(CPU_DRIVER, node, offered.devices, features)
     if not offered.devices:
         print("pinfold: no devices, since every online CPU is reserved or always shared", file=sys.stderr)
@@ -58,6 +75,17 @@ def slices(
         for index, spec in enumerate(specs)
     ]
     print_document({"apiVersion": "v1", "kind": "List", "items": items}, output)
+
+
+def _features(version: tuple[int, int], gates: set[str]) -> ServerFeatures:
+    mapped = "DRANodeAllocatableResources" in gates
+    return ServerFeatures(
+        version=version,
+        consumable_capacity="DRAConsumableCapacity" in gates,
+        list_attributes="DRAListTypeAttributes" in gates and version >= (1, 36),
+        node_allocatable_mappings=mapped and version == (1, 36),
+        node_allocatable_resources=mapped and version >= (1, 37),
+    )
 
 
 def _version(text: str) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Which machine an offline command looks at."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -20,11 +21,13 @@ class Source:
         SampleName | None, Parameter(metavar="NAME", help="A made-up machine, in place of --host-root.")
     ] = None
 
-    def read(self) -> Machine:
+    def read(self, overlay: Mapping[str, str]) -> Machine:
         if self.machine is not None:
+            if overlay:
+                raise InputError("a made-up machine has no sysfs to overlay; use --host-root, not --machine")
             return SAMPLES[self.machine]()
         try:
-            return read_machine(host_root_path(self.host_root))
+            return read_machine(host_root_path(self.host_root), overlay)
         except NoSysfsError as error:
             raise InputError(f"{error}, or try a made-up one with --machine {'|'.join(SAMPLES)}") from error
 

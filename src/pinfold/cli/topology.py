@@ -12,9 +12,9 @@ from pinfold.model.machine import Cpu, Machine
 def topology(
     *, source: Source = THIS_HOST, cpu: CpuFlags = DEFAULT_CPU_FLAGS, output: Output = "text"
 ) -> None:
-    config = cpu.config()
-    machine = source.read()
-    offered = offer(machine, config)
+    chosen = cpu.choose()
+    machine = source.read(chosen.overlay)
+    offered = offer(machine, chosen.cpu)
     if output == "text":
         _print_text(machine, offered)
     else:
@@ -32,6 +32,7 @@ def _document(machine: Machine, offered: CpuOffer) -> dict[str, object]:
         "isolated": str(machine.isolated),
         "nodeless": str(machine.nodeless),
         "cpulessNumaNodes": list(machine.cpuless_numa_nodes),
+        "pcieRoots": {root: str(cpus) for root, cpus in machine.pcie_roots.items()},
         "reserved": str(offered.reserved),
         "shared": str(offered.shared),
         "offered": str(offered.offered),

@@ -98,4 +98,4 @@ def test_the_agent_carries_no_other_command() -> None:
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
     assert "pinfold.cli.agent" in loaded
-    assert not {"rich", "pinfold.cli.output", "pinfold.cli.source"}.intersection(loaded)
+    assert not {"rich", "pinfold.cli.output", "pinfold.cli.source", "ruamel.yaml"}.intersection(loaded)

@@ -1,0 +1,63 @@
+"""`pinfold check`."""
+
+import sys
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from pinfold.cli.files import read_bytes
+from pinfold.cli.output import Output, print_document
+from pinfold.model.errors import InputError
+from pinfold.settings.problems import FileError
+from pinfold.settings.survey import Finding, survey
+
+_TITLES = {"config": "a valid config file", "sysfsOverlay": "a valid sysfs overlay", "other": "passed over"}
+
+
+def check(
+    *files: Annotated[str, Parameter(help="A config file, a sysfs overlay, or manifests with ConfigMaps.")],
+    output: Output = "text",
+) -> int:
+    if not files:
+        raise InputError("there is nothing to check; write `pinfold check FILE...`")
+    results = [(file, finding) for file in files for finding in _findings(file)]
+    valid = not any(finding.problems for _, finding in results)
+    for file, finding in results:
+        for problem in finding.problems:
+            print(_printable(problem.located(file)), file=sys.stderr)
+        if output == "text" and not finding.problems:
+            _print_text(file, finding)
+    if output != "text":
+        print_document({"valid": valid, "items": [_item(*result) for result in results]}, output)
+    return 0 if valid else 1
+
+
+def _findings(file: str) -> list[Finding]:
+    try:
+        return survey(read_bytes(file))
+    except FileError as error:
+        return [Finding("unreadable", problems=error.problems)]
+
+
+def _print_text(file: str, finding: Finding) -> None:
+    print(_printable(": ".join(filter(None, (file, finding.source, _TITLES[finding.kind])))))
+    for name, value in sorted(finding.values.items()):
+        shown = str(value).lower() if isinstance(value, bool) else value or '""'
+        print(_printable(f"  {name}: {shown}"))
+    if finding.kind == "config" and not finding.values:
+        print("  (sets nothing)")
+
+
+def _item(file: str, finding: Finding) -> dict[str, object]:
+    return {
+        "file": file,
+        "object": finding.source or None,
+        "kind": finding.kind,
+        "values": dict(sorted(finding.values.items())),
+        "errors": [{"line": problem.line, "message": problem.cause} for problem in finding.problems],
+    }
+
+
+def _printable(text: str) -> str:
+    """A file's escapes must not reach the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

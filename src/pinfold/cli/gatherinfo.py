@@ -1,0 +1,125 @@
+"""`pinfold gatherinfo`: a node's CPUs and the running agent's settings, in dra-driver-cpu's layout."""
+
+import os
+import platform
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from pinfold.cli.files import load_config, load_overlay
+from pinfold.cli.flags import HostRoot, host_root_path
+from pinfold.cli.output import print_document
+from pinfold.cli.running_agent import RunningAgent, find_agent
+from pinfold.host import cpufiles
+from pinfold.host.sysfs import Sysfs
+from pinfold.host.topology import read_machine
+from pinfold.model.config import AgentConfig
+from pinfold.model.errors import InputError
+from pinfold.model.machine import Cpu, Machine
+from pinfold.settings.keys import Value, cpu_config, from_flags, text_of
+
+_NONE = -1
+
+
+def gatherinfo(
+    *,
+    output_dir: Annotated[
+        str, Parameter(metavar="DIR", show_default=False, help="Where to write. Default: a temporary file.")
+    ] = "",
+    stdout: Annotated[bool, Parameter(help="Print the report instead.")] = False,
+    host_root: HostRoot = "/",
+) -> None:
+    if stdout and output_dir:
+        raise InputError("--stdout and --output-dir exclude each other; give one")
+    report = _report(host_root_path(host_root))
+    if stdout:
+        print("---")  # So that the reports of several nodes can be joined.
+        print_document(report, "yaml")
+        return
+    prefix = f"dracpu-gatherinfo-{time.strftime('%Y%m%d-%H%M%S')}-"
+    try:
+        if output_dir:
+            Path(output_dir).mkdir(parents=True, exist_ok=True)
+        descriptor, path = tempfile.mkstemp(".yaml", prefix, output_dir or None)
+        with os.fdopen(descriptor, "w") as file:
+            print("---", file=file)
+            print_document(report, "yaml", file)
+    except OSError as error:
+        raise InputError(
+            f"cannot write the report: {error.strerror or error}; use another --output-dir, or --stdout"
+        ) from error
+    print(path)
+
+
+def _report(root: Path) -> dict[str, object]:
+    agent = find_agent(root / "proc" if (root / "proc").is_dir() else Path("/proc"))
+    settings: dict[str, Value] = {}
+    overlay: Mapping[str, str] = {}
+    if agent is None:
+        _warn("no agent runs here, so the report has no driverConfig; run this in the agent's container")
+    else:
+        settings = _settings(agent)
+        if agents_root := agent.sees(agent.flags.get("host-root", "")):
+            root = Path(agents_root)
+        try:
+            overlay = load_overlay(agent.sees(text_of(settings, "sysfsOverlay")))
+        except InputError as error:
+            _warn(f"the report shows the machine without its overlay: {error}")
+    machine, sysfs = read_machine(root, overlay), Sysfs(root, overlay)
+    topology = {
+        "numCPUs": len(machine.cpus),
+        "numCores": len(machine.cores),
+        "numUncoreCache": len(machine.l3s),
+        "numSockets": len(machine.sockets),
+        "numNUMANodes": len(machine.numa_nodes),
+        "smtEnabled": machine.smt_enabled,
+    }
+    return {
+        "toolVersion": {"pinfoldVersion": version("pinfold"), "pythonVersion": platform.python_version()},
+        "layoutVersion": "v1",
+        "cpuDetails": {"topology": topology, "cpus": [_cpu(machine, sysfs, cpu) for cpu in machine.cpus]},
+        "driverConfig": settings,
+    }
+
+
+def _settings(agent: RunningAgent) -> dict[str, Value]:
+    settings = from_flags(agent.flags)
+    try:
+        settings = {**load_config(agent.sees(agent.flags.get("config", ""))), **settings}
+    except InputError as error:
+        _warn(f"the report has the agent's flags only: {error}")
+    cpu, default = cpu_config(settings), AgentConfig("")
+    return {
+        **settings,
+        "cpuDeviceMode": cpu.mode.value,
+        "groupBy": cpu.group_by.value,
+        "bindAddress": agent.flags.get("bind-address", f":{default.bind_port}"),
+        "kubeletRootDir": agent.flags.get("kubelet-root-dir", str(default.kubelet_root)),
+        "exposePCIeRoots": agent.flags.get("expose-pcie-roots") == "true",
+    }
+
+
+def _cpu(machine: Machine, sysfs: Sysfs, cpu: Cpu) -> dict[str, object]:
+    siblings = [other for other in machine.cores[cpu.core] if other != cpu.id]
+    _, cluster, _ = cpufiles.core_ids(sysfs, cpu.id)
+    return {
+        "cpuID": cpu.id,
+        "coreID": cpu.raw_core_id,
+        "socketID": cpu.socket,
+        "clusterID": _NONE if cluster is None else cluster,
+        "numaNodeID": cpu.numa,
+        "numaNodeCPUSet": str(machine.numa_nodes[cpu.numa]),
+        "sibling": siblings[0] if len(siblings) == 1 else _NONE,
+        "coreType": cpu.type.value,
+        "uncoreCacheID": _NONE if cpu.l3 is None else cpu.l3,
+    }
+
+
+def _warn(message: str) -> None:
+    print("pinfold:", message, file=sys.stderr)

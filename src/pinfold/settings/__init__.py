@@ -1,0 +1,1 @@
+"""The operator's settings: their keys, and the files that hold them. Bytes come in, values go out."""

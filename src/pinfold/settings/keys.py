@@ -1,0 +1,126 @@
+"""Each setting that a config file may hold, its flag, and what a valid value is."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pinfold.model.config import Allocator, CpuConfig, DeviceMode, GroupBy
+from pinfold.model.cpuset import CpuSet
+from pinfold.model.errors import InputError
+
+Value = str | bool
+Settings = Mapping[str, Value]  # Checked values, by config key. What is not set is absent.
+
+_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
+_MAX_SUBDOMAIN = 253
+_TAINT_NAME = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+# Go's spellings for a flag, and YAML 1.1's for a file.
+_TRUE = {"true", "t", "1", "yes", "y", "on"}
+_FALSE = {"false", "f", "0", "no", "n", "off"}
+
+
+def boolean(text: str) -> bool:
+    if (word := text.strip().lower()) not in _TRUE | _FALSE:
+        raise InputError(f"{text[:80]!r} is not a boolean; write true or false")
+    return word in _TRUE
+
+
+def is_subdomain(text: str) -> bool:
+    return len(text) <= _MAX_SUBDOMAIN and _SUBDOMAIN.fullmatch(text) is not None
+
+
+def _choice(choices: type[StrEnum]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.strip() not in list(choices):
+            raise InputError(f"{text[:80]!r} is not a choice; write one of {', '.join(choices)}")
+        return text.strip()
+
+    return parse
+
+
+def _cpu_list(text: str) -> str:
+    return str(CpuSet.parse(text))
+
+
+def _node_name(text: str) -> str:
+    name = text.strip().lower()
+    if name and not is_subdomain(name):
+        raise InputError(f"{text[:80]!r} is not a node name; write the name in `kubectl get nodes`")
+    return name
+
+
+def _taint_key(text: str) -> str:
+    prefix, slash, name = text.strip().rpartition("/")
+    if text.strip() and not (_TAINT_NAME.fullmatch(name) and (not slash or is_subdomain(prefix))):
+        raise InputError(
+            f"{text[:80]!r} is not a taint's key; write one such as pinfold.dev/starting, "
+            "with no value or effect"
+        )
+    return text.strip()
+
+
+def _path(text: str) -> str:
+    if not text.strip().isprintable():
+        raise InputError(f"{text[:80]!r} is not a path; write it on one line, without control characters")
+    return text.strip()
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    flag: str
+    parse: Callable[[str], Value]
+
+
+KEYS = {
+    "cpuDeviceMode": Key("cpu-device-mode", _choice(DeviceMode)),
+    "groupBy": Key("group-by", _choice(GroupBy)),
+    "reservedCPUs": Key("reserved-cpus", _cpu_list),
+    "sharedCPUs": Key("shared-cpus", _cpu_list),
+    "allocator": Key("allocator", _choice(Allocator)),
+    "publishNodeAllocatableResourceMapping": Key("publish-node-allocatable-resource-mapping", boolean),
+    "sysfsOverlay": Key("sysfs-overlay", _path),
+    "hostnameOverride": Key("hostname-override", _node_name),
+    "kubeconfig": Key("kubeconfig", _path),
+    "startupTaint": Key("startup-taint", _taint_key),
+    "retire": Key("retire", boolean),
+}
+# What a file may not hold, with the flag to use. Most must agree with the pod's ports and mounts.
+FLAG_ONLY = {
+    "bindAddress": "bind-address",
+    "exposePCIeRoots": "expose-pcie-roots",
+    "kubeletRootDir": "kubelet-root-dir",
+    "hostRoot": "host-root",
+    "logLevel": "v",
+    "v": "v",
+}
+
+
+def from_flags(flags: Mapping[str, Value | None]) -> dict[str, Value]:
+    """The settings among these flags, which are named without dashes. None is a flag that was not given."""
+    settings = {}
+    for name, key in KEYS.items():
+        if (value := flags.get(key.flag)) is not None:
+            try:
+                settings[name] = key.parse(str(value))
+            except InputError as error:
+                raise InputError(f"--{key.flag}: {error}") from error
+    return settings
+
+
+def text_of(settings: Settings, name: str) -> str:
+    return str(settings.get(name, ""))
+
+
+def cpu_config(settings: Settings, expose_pcie_roots: bool = False) -> CpuConfig:
+    default = CpuConfig()
+    return CpuConfig(
+        mode=DeviceMode(text_of(settings, "cpuDeviceMode") or default.mode),
+        group_by=GroupBy(text_of(settings, "groupBy") or default.group_by),
+        reserved=CpuSet.parse(text_of(settings, "reservedCPUs")),
+        shared=CpuSet.parse(text_of(settings, "sharedCPUs")) if "sharedCPUs" in settings else None,
+        allocator=Allocator(text_of(settings, "allocator") or default.allocator),
+        expose_pcie_roots=expose_pcie_roots,
+        node_allocatable=bool(settings.get("publishNodeAllocatableResourceMapping")),
+    )

@@ -1,0 +1,114 @@
+"""Finds the config files and overlays in whatever `pinfold check` is given, and reads them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from pinfold.model.cpuset import NO_CPUS
+from pinfold.settings.config_file import API_VERSION, nearest_key, read_config
+from pinfold.settings.document import Fields, Items, Node, Scalar, decode, documents
+from pinfold.settings.keys import KEYS, Value, cpu_config
+from pinfold.settings.overlay_file import read_overlay
+from pinfold.settings.problems import FileError, Problem
+
+# Other programs' files have the rest too.
+_TELLING_KEYS = KEYS.keys() - {"kubeconfig", "hostnameOverride", "allocator", "groupBy", "retire"}
+_TELLING_LINE = re.compile(rf"""(?m)^["']?(/sys/|({"|".join(sorted(_TELLING_KEYS))})\b)""")
+_OUR_NAME = re.compile(r"pinfold|dracpu|dra-driver-cpu")
+_MISTYPED = 0.85
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    kind: Literal["config", "sysfsOverlay", "other", "unreadable"]
+    source: str = ""  # The Kubernetes object, where there is one.
+    values: Mapping[str, Value] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+
+
+def survey(data: bytes) -> list[Finding]:
+    try:
+        roots = documents(decode(data))
+    except FileError as error:
+        return [Finding("unreadable", problems=error.problems)]
+    objects = [root for root in roots if isinstance(root, Fields) and _is_object(root)]
+    bare = [root for root in roots if not (isinstance(root, Fields) and _is_object(root))]
+    findings = [_read(bare)] if bare or not objects else []
+    return findings + [finding for one in objects for finding in _in_object(one)]
+
+
+def _is_object(root: Fields) -> bool:
+    return bool(root.text("kind")) and KEYS.keys().isdisjoint(root.names)
+
+
+def _read(roots: Sequence[Node]) -> Finding:
+    names = roots[0].names if roots and isinstance(roots[0], Fields) else []
+    is_overlay = 2 * sum("/" in name for name in names) > len(names)
+    kind: Literal["config", "sysfsOverlay"] = "sysfsOverlay" if is_overlay else "config"
+    try:
+        if is_overlay:
+            return Finding(kind, values=read_overlay(roots))
+        settings = read_config(roots)
+    except FileError as error:
+        return Finding(kind, problems=error.problems)
+    config = cpu_config(settings)
+    if both := config.reserved & (config.shared or NO_CPUS):
+        shared = roots[0].get("sharedCPUs") if isinstance(roots[0], Fields) else None
+        cause = f"reservedCPUs and sharedCPUs both name {both}; list each CPU in only one"
+        return Finding(kind, problems=(Problem(shared.line if shared else None, cause),))
+    return Finding(kind, values=settings)
+
+
+def _in_object(root: Fields) -> Iterator[Finding]:
+    items = root.get("items")
+    objects = items.items if root.text("kind").endswith("List") and isinstance(items, Items) else (root,)
+    for one in objects:
+        if not isinstance(one, Fields):
+            continue
+        metadata = one.get("metadata")
+        name = metadata.text("name") if isinstance(metadata, Fields) else ""
+        kind = one.text("kind") or root.text("kind").removesuffix("List")
+        source = f"{kind} {name}".strip()
+        data = one.get("data")
+        pairs = data.pairs if kind == "ConfigMap" and isinstance(data, Fields) else ()
+        found = [
+            replace(finding, source=f"{source}, {key.text}")
+            for key, value in pairs
+            if isinstance(key, Scalar) and (finding := _in_entry(name, key.text, value))
+        ]
+        yield from found or [Finding("other", source)]
+
+
+def _in_entry(owner: str, name: str, value: Node) -> Finding | None:
+    """None for an entry of a ConfigMap that is some other program's."""
+    ours = bool(_OUR_NAME.search(owner)) and name.endswith((".yaml", ".yml", ".json"))
+    if not isinstance(value, Scalar):
+        problem = Problem(value.line, f"a ConfigMap holds only text; write `{name[:80]}: |`")
+        return Finding("unreadable", problems=(problem,)) if ours else None
+    try:
+        roots = documents(decode(value.text.encode(errors="replace")))
+    except FileError as error:
+        if not ours and not _TELLING_LINE.search(value.text):
+            return None
+        finding = Finding("unreadable", problems=error.problems)
+    else:
+        first = roots[0] if roots else None
+        if isinstance(first, Fields) and _is_object(first):
+            return None
+        if not ours and not (isinstance(first, Fields) and _looks_ours(first)):
+            return None
+        finding = _read(roots)
+    problems = (
+        Problem(value.line + ((problem.line or 0) if value.literal else 0), problem.cause)
+        for problem in finding.problems
+    )
+    return replace(finding, problems=tuple(problems))
+
+
+def _looks_ours(root: Fields) -> bool:
+    if root.text("apiVersion") == API_VERSION or any(name.startswith("/sys/") for name in root.names):
+        return True
+    nearest = [nearest_key(name) for name in root.names[: 2 * len(KEYS)]]
+    alike = [key for likeness, key in nearest if likeness >= _MISTYPED]
+    return bool(alike) and (len(alike) == len(nearest) or not _TELLING_KEYS.isdisjoint(alike))
