@@ -44,7 +44,7 @@ class AgentRig:
             for spec in specs
             for device in spec["devices"]
         }
-        return dict(entry.split("=", 1) for cdi_id in cdi_ids for entry in edits[cdi_id]["env"])
+        return dict(entry.split("=", 1) for cdi_id in cdi_ids for entry in edits[cdi_id].get("env", ()))
 
     def log(self) -> str:
         return (self.root / "agent.log").read_text()

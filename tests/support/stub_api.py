@@ -15,7 +15,7 @@ from aiohttp import web
 from pinfold.model.claim import ClaimRef
 
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
-_COLLECTIONS = ("nodes", "events", "resourceclaims", "resourceslices")
+_COLLECTIONS = ("nodes", "pods", "events", "resourceclaims", "resourceslices")
 
 
 @asynccontextmanager

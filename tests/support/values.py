@@ -1,7 +1,11 @@
 """Short ways to write the values that node tests need."""
 
+from pathlib import Path
+
 from pinfold.cpu.delivery import cdi_devices, prepared_devices
 from pinfold.cpu.offer import offer
+from pinfold.host.ledger import LedgerFiles
+from pinfold.host.metadata import MetadataFiles
 from pinfold.model.claim import AllocationResult, Claim, ClaimRef
 from pinfold.model.config import CpuConfig
 from pinfold.model.container import Container, CpuResources, Sandbox
@@ -21,6 +25,13 @@ EIGHT_CPUS = Machine(
 
 def node_state(grants=(), machine=EIGHT_CPUS, **config):
     return initial_state(NODE, machine, offer(machine, CpuConfig(**config)), grants)
+
+
+def ledger_files(directory, boot_id="boot-1", devices=()):
+    """CDI specs in `directory`, and the kubelet's root below it."""
+    return LedgerFiles(
+        directory, boot_id, MetadataFiles(directory, Path("/var/lib/kubelet"), directory / "kubelet", devices)
+    )
 
 
 def share(amount, device="cpudevnuma001", request="cpu", **fields):
@@ -51,5 +62,5 @@ def injected(grant, request=None):
         for device in prepared_devices(grant)
         if request in (None, device.request)
         for cdi_id in device.cdi_ids
-        for entry in devices[cdi_id.partition("=")[2]]
+        for entry in devices.get(cdi_id.removeprefix("dra.k8s.io/cpu="), ())
     )

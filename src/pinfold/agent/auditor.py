@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import structlog
 
 from pinfold.agent.keeper import Keeper
+from pinfold.agent.metrics import Metrics
 from pinfold.host.cgroups import Cgroups
 from pinfold.model.container import Sandbox
 from pinfold.node import events
@@ -24,7 +25,8 @@ _GONE = (errno.ENOENT, errno.ENODEV)
 
 
 class Auditor:
-    def __init__(self, keeper: Keeper, cgroups: Cgroups) -> None:
+    def __init__(self, keeper: Keeper, cgroups: Cgroups, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._keeper = keeper
         self._cgroups = cgroups
         self._enabled = cgroups.writable
@@ -84,8 +86,14 @@ class Auditor:
             return 0
         loop = asyncio.get_running_loop()
         observed = await loop.run_in_executor(self._thread, self._read, containers, pods)
+        before = self._keeper.state.containers
         writes = [effect for effect in self._keeper.feed(observed) if isinstance(effect, CgroupWrite)]
         if writes:
+            # The other writes only carry a change of the pool, ahead of the runtime.
+            drifted = sum(
+                isinstance(w, WriteCpuset) and before[w.container.id].told == w.cpus for w in writes
+            )
+            self._metrics.repairs.labels("audit").inc(drifted)
             # A caller out of time must not withdraw writes that the state counts on.
             for notice in await asyncio.shield(loop.run_in_executor(self._thread, self._write, writes)):
                 self._keeper.notify(notice)

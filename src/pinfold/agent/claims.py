@@ -10,6 +10,7 @@ import structlog
 
 from pinfold.agent.auditor import Auditor
 from pinfold.agent.keeper import Keeper
+from pinfold.agent.metrics import Metrics, counted
 from pinfold.cpu.delivery import prepared_devices
 from pinfold.cpu.grant import CpusTakenError
 from pinfold.host.ledger import LedgerFiles
@@ -35,7 +36,9 @@ class ClaimService:
         client: Client,
         auditor: Auditor,
         runtime_problem: Callable[[], str | None],
+        metrics: Metrics,
     ) -> None:
+        self._metrics = metrics
         self._keeper = keeper
         self._files = files
         self._client = client
@@ -49,7 +52,8 @@ class ClaimService:
         # Taken before the claim is read, so that a slow prepare cannot finish after its unprepare.
         async with self._lock(claim.uid):
             try:
-                await self._prepare(claim)
+                with counted(self._metrics.prepares, self._metrics.prepare_seconds):
+                    await self._prepare(claim)
             except PinfoldError as error:
                 log.warning("claim refused", claim=str(claim), cause=str(error))
                 raise
@@ -59,13 +63,30 @@ class ClaimService:
 
     async def unprepare(self, claim: ClaimRef) -> None:
         async with self._lock(claim.uid):
-            await self._apply(events.Unprepare(claim.uid))
+            with counted(self._metrics.unprepares):
+                await self._apply(events.Unprepare(claim))
         log.info("released", claim=str(claim), uid=claim.uid, shared=str(self._keeper.state.pool))
 
     async def watch_health(self) -> AsyncIterator[Sequence[DeviceHealth]]:
         state = self._keeper.state
         yield [DeviceHealth(state.name, device.name) for device in state.offer.devices]
         await asyncio.Event().wait()
+
+    async def adopt(self, claim: Claim) -> None:
+        """Give a nameless grant its claim."""
+        async with self._lock(claim.ref.uid):
+            grant = self._keeper.state.ledger.grants.get(claim.ref.uid)
+            if grant is not None and grant.anonymous:
+                await self._book(claim)
+                log.info("adopted", claim=str(claim.ref), uid=claim.ref.uid, cpus=str(grant.cpus))
+
+    async def release_unowned(self, uid: str) -> None:
+        """Free a nameless grant whose claim no pod of this node names, once nothing runs on it."""
+        async with self._lock(uid):
+            grant = self._keeper.state.ledger.grants.get(uid)
+            if grant is not None and grant.anonymous and self._is_idle(uid):
+                await self._apply(events.Unprepare(grant.claim))
+                log.info("dropped a stale CDI spec", uid=uid, cpus=str(grant.cpus))
 
     async def release_abandoned(self, uids: Iterable[str]) -> None:
         """Free those of the grants whose claim is gone: the kubelet can forget to unprepare."""
@@ -88,7 +109,7 @@ class ClaimService:
             result.pool == self._keeper.state.name for result in claim.results
         )
         if not is_here and self._is_idle(uid):
-            await self._apply(events.Unprepare(uid))
+            await self._apply(events.Unprepare(grant.claim))
             log.info("released an abandoned claim", claim=str(grant.claim), cpus=str(grant.cpus))
 
     async def _prepare(self, ref: ClaimRef) -> None:
@@ -118,12 +139,12 @@ class ClaimService:
                 await self._carry_out(effect)
         except ClaimError:
             if is_new:
-                await self._apply(events.Unprepare(uid))
+                await self._apply(events.Unprepare(claim.ref))
             raise
-        if (
-            uid not in self._keeper.state.ledger.grants
-        ):  # That only erased the grant of an earlier allocation.
-            await self._book(claim)
+        if (grant := self._keeper.state.ledger.grants.get(uid)) is None:
+            await self._book(claim)  # That only erased the grant of an earlier allocation.
+        elif is_new:
+            self._metrics.claim_cpus.observe(len(grant.cpus))
 
     async def _apply(self, event: events.Event) -> None:
         for effect in self._keeper.feed(event):
@@ -135,13 +156,12 @@ class ClaimService:
             match effect:
                 case Store(grant):
                     await loop.run_in_executor(self._thread, self._files.store, grant)
-                case Erase(uid):
-                    await loop.run_in_executor(self._thread, self._files.erase, uid)
-                    self._keeper.feed(events.Erased(uid))
+                case Erase(claim):
+                    await loop.run_in_executor(self._thread, self._files.erase, claim)
+                    self._keeper.feed(events.Erased(claim.uid))
         except OSError as error:
-            directory = self._files.directory.parent
             raise ClaimError(
-                f"cannot write to {directory}: {error}; make it writable, with room to spare"
+                f"cannot write the claim's files: {error}; make their directory writable, with room to spare"
             ) from error
         self._auditor.soon()
 

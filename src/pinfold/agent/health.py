@@ -6,26 +6,36 @@ from collections.abc import Callable
 
 import structlog
 from aiohttp import web
+from prometheus_client import generate_latest
 
+from pinfold.agent.keeper import Keeper
+from pinfold.agent.metrics import Metrics
 from pinfold.model.errors import InputError
 
 log = structlog.get_logger()
 
 Check = Callable[[], str | None]  # Gives the problem, if there is one.
 
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 # Without these the node cannot pin. `/readyz` also asks for all other checks.
 _HEALTH_CHECKS = ("start-up", "nri", "registration")
 
 
 class HealthServer:
-    def __init__(self) -> None:
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
         self.checks: dict[str, Check] = {}
+        self.keeper: Keeper | None = None
+
+    def is_ready(self) -> bool:
+        return not any(check() for check in self.checks.values())
 
     async def run(self, host: str, port: int) -> None:
         app = web.Application()
         app.router.add_get("/livez", self._livez)
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
+        app.router.add_get("/metrics", self._scrape)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:
@@ -33,6 +43,13 @@ class HealthServer:
             await asyncio.Event().wait()
         finally:
             await runner.cleanup()
+
+    async def _scrape(self, _: web.Request) -> web.Response:
+        problems = {name: check() for name, check in self.checks.items()}
+        self._metrics.refresh(self.keeper.state if self.keeper else None, problems)
+        return web.Response(
+            body=generate_latest(self._metrics.registry), headers={"Content-Type": _TEXT_FORMAT}
+        )
 
     async def _livez(self, _: web.Request) -> web.Response:
         return web.Response(text="ok\n")

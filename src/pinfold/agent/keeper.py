@@ -17,10 +17,14 @@ class Keeper:
         self.notify = notify
         # Set while the runtime is connected, and so `state.containers` is complete.
         self.in_sync = asyncio.Event()
+        self.ledger_changed = asyncio.Event()  # Its one reader clears it.
 
     def feed(self, event: Event) -> list[Effect]:
         """Apply an event. Notices are sent from here; the other effects are the caller's to carry out."""
+        ledger = self.state.ledger
         self.state, effects = step(self.state, event)
+        if self.state.ledger is not ledger:
+            self.ledger_changed.set()
         for effect in effects:
             if isinstance(effect, Notice):
                 self.notify(effect)

@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import signal
+from collections.abc import Callable, Coroutine, Iterator
+from pathlib import Path
 
 import structlog
 
@@ -12,20 +14,26 @@ from pinfold.agent.health import HealthServer
 from pinfold.agent.janitor import keep_tidy
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.logs import configure_logs
+from pinfold.agent.metrics import Metrics
 from pinfold.agent.notices import Notices
 from pinfold.agent.publisher import Publisher
+from pinfold.agent.retirement import Retirement
 from pinfold.agent.runtime import NRI_SOCKET, RuntimeLink
+from pinfold.agent.startup_taint import remove_startup_taint
+from pinfold.agent.takeover import Takeover
 from pinfold.cpu.offer import offer
 from pinfold.host.cdi import CDI_DIRECTORY
 from pinfold.host.cgroups import CGROUP_DIRECTORY, Cgroups
 from pinfold.host.kubelet_policy import require_no_static_policy
 from pinfold.host.ledger import LedgerFiles, read_boot_id
+from pinfold.host.metadata import MetadataFiles
 from pinfold.host.topology import read_machine
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
-from pinfold.kubelet.plugin import KubeletPlugin
+from pinfold.kubelet.plugin import KubeletPlugin, is_driver_running
 from pinfold.model.config import AgentConfig
-from pinfold.model.device import CPU_DRIVER
+from pinfold.model.cpuset import NO_CPUS
+from pinfold.model.device import CPU_DRIVER, CpuOffer
 from pinfold.model.errors import InputError
 from pinfold.node.effects import Notice
 from pinfold.node.state import initial_state
@@ -51,63 +59,85 @@ async def _until_signalled(config: AgentConfig) -> None:
 
 async def serve(config: AgentConfig) -> None:
     kubelet_root = config.host_path(config.kubelet_root)
-    machine = read_machine(config.host_root)
-    offered = offer(machine, config.cpu)
+    cdi_directory = config.host_path(CDI_DIRECTORY)
+    machine = read_machine(config.host_root, config.sysfs_overlay)
+    offered = CpuOffer((), NO_CPUS, shared=machine.online) if config.retire else offer(machine, config.cpu)
     require_no_static_policy(kubelet_root)
-    files = LedgerFiles(config.host_path(CDI_DIRECTORY), read_boot_id())
+    metadata = MetadataFiles(cdi_directory, config.kubelet_root, kubelet_root, offered.devices)
+    files = LedgerFiles(cdi_directory, read_boot_id(), metadata)
+    metrics = Metrics()
 
     async with Client(load_credentials(config.kubeconfig)) as client, asyncio.TaskGroup() as tasks:
-        health = HealthServer()
-        health.checks = {"start-up": lambda: "waiting for the agent that serves this node to stop"}
+        health = HealthServer(metrics)
+        health.checks = {"start-up": lambda: "waiting for the driver that serves this node to stop"}
         tasks.create_task(health.run(config.bind_host, config.bind_port))
-        await _become_the_only_agent(files)
+        await _become_the_only_driver(files, kubelet_root)
 
-        notices = Notices(client, config.node_name)
+        notices = Notices(client, config.node_name, metrics)
         recovery = files.recover()
         for problem in recovery.problems:
             notices.send(Notice("LedgerDamaged", problem))
-        keeper = Keeper(initial_state(config.node_name, machine, offered, recovery.grants), notices.send)
-        auditor = Auditor(keeper, Cgroups(config.host_path(CGROUP_DIRECTORY)))
-        runtime = RuntimeLink(keeper, auditor, config.host_path(NRI_SOCKET))
-        claims = ClaimService(keeper, files, client, auditor, lambda: runtime.problem)
-        plugin = KubeletPlugin(
-            CPU_DRIVER, claims, kubelet_root=config.kubelet_root, local_kubelet_root=kubelet_root
+        health.keeper = Keeper(
+            initial_state(config.node_name, machine, offered, recovery.grants), notices.send
         )
-        publisher = Publisher(keeper, client)
-        health.checks = {
-            "nri": lambda: runtime.problem,
-            "registration": lambda: plugin.problem,
-            "slices": lambda: publisher.problem,
-        }
-        log.info(
-            "serving",
-            node=config.node_name,
-            offered=str(offered.offered),
-            shared=str(keeper.state.pool),
-            claims=len(recovery.grants),
-        )
-        gc.freeze()  # Or each full collection walks every module, in the middle of some hook.
-        for loop in (
-            runtime.stay_connected(),
-            runtime.push_updates(),
-            auditor.run(),
-            plugin.run(),
-            publisher.run(),
-            notices.run(),
-            keep_tidy(keeper, claims, kubelet_root),
-        ):
+        log.info("serving", node=config.node_name, offered=str(offered.offered), claims=len(recovery.grants))
+        for loop in (*_loops(config, health.keeper, files, client, health, metrics), notices.run()):
             tasks.create_task(loop)
+        gc.freeze()  # Or each full collection walks every module, in the middle of some hook.
 
 
-async def _become_the_only_agent(files: LedgerFiles) -> None:
+def _loops(
+    config: AgentConfig,
+    keeper: Keeper,
+    files: LedgerFiles,
+    client: Client,
+    health: HealthServer,
+    metrics: Metrics,
+) -> Iterator[Coroutine[None, None, None]]:
+    """Wires the parts together, and gives the loops that drive them."""
+    kubelet_root = config.host_path(config.kubelet_root)
+    auditor = Auditor(keeper, Cgroups(config.host_path(CGROUP_DIRECTORY)), metrics)
+    runtime = RuntimeLink(keeper, auditor, config.host_path(NRI_SOCKET), metrics)
+    claims = ClaimService(keeper, files, client, auditor, lambda: runtime.problem, metrics)
+    plugin = KubeletPlugin(
+        CPU_DRIVER, claims, kubelet_root=config.kubelet_root, local_kubelet_root=kubelet_root
+    )
+    takeover = Takeover(keeper, client, claims)
+    publisher = Publisher(keeper, client, start=takeover.tried)
+    health.checks = {
+        "nri": lambda: runtime.problem,
+        "registration": lambda: plugin.problem,
+        "slices": lambda: publisher.problem,
+    }
+    yield from (runtime.stay_connected(), runtime.push_updates(), auditor.run(), plugin.run())
+    yield from (takeover.run(), publisher.run(), keep_tidy(keeper, claims, kubelet_root))
+    if config.retire:
+        retirement = Retirement(keeper, runtime)
+        health.checks["retirement"] = lambda: retirement.problem
+        yield retirement.run()
+    if config.startup_taint:
+        yield remove_startup_taint(
+            client, config.node_name, config.startup_taint, health.is_ready, keeper.notify
+        )
+
+
+async def _become_the_only_driver(files: LedgerFiles, kubelet_root: Path) -> None:
+    """Two NRI plugins that set the same field fail every container's creation."""
     try:
-        if files.try_lock():
-            return
-        log.warning("another agent serves this node; waiting for it to stop")
-        while not files.try_lock():  # noqa: ASYNC110 - flock has no asynchronous wait.
-            await asyncio.sleep(0.05)
+        await _wait_until(files.try_lock, "another agent serves this node")
     except OSError as error:
         raise InputError(
             f"cannot keep the ledger in {files.directory}: {error.strerror}; run as root, with the host's "
             f"{CDI_DIRECTORY} mounted writable"
         ) from error
+    await _wait_until(
+        lambda: not is_driver_running(CPU_DRIVER, kubelet_root), "dra-driver-cpu serves this node"
+    )
+
+
+async def _wait_until(is_free: Callable[[], bool], obstacle: str) -> None:
+    if is_free():
+        return
+    log.warning(f"{obstacle}; waiting for it to stop")
+    while not is_free():  # noqa: ASYNC110 - neither a lock nor a dead socket announces itself.
+        await asyncio.sleep(0.05)

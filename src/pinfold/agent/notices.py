@@ -6,6 +6,7 @@ import time
 
 import structlog
 
+from pinfold.agent.metrics import Metrics
 from pinfold.kube.client import ApiError, Client
 from pinfold.kube.events import post_event
 from pinfold.model.claim import ClaimRef
@@ -21,13 +22,15 @@ _ATTEMPTS = 5
 
 
 class Notices:
-    def __init__(self, client: Client, node_name: str) -> None:
+    def __init__(self, client: Client, node_name: str, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._client = client
         self._node_name = node_name
         self._queue: asyncio.Queue[Notice] = asyncio.Queue(maxsize=100)
         self._last_sent: dict[Notice, float] = {}
 
     def send(self, notice: Notice) -> None:
+        self._metrics.warnings.labels(notice.reason).inc()
         now = time.monotonic()
         if now - self._last_sent.get(notice, -_REPEAT_SECONDS) < _REPEAT_SECONDS:
             return

@@ -8,9 +8,10 @@ from typing import Any
 import structlog
 
 from pinfold.agent.keeper import Keeper
+from pinfold.cpu.deliverable import deliverable
 from pinfold.kube.client import ApiError, Client
 from pinfold.kube.watch import Mirror
-from pinfold.model.device import CPU_DRIVER
+from pinfold.model.device import CPU_DRIVER, Device
 from pinfold.slices.features import ServerFeatures, features_kept, parse_server_version, probe_slice
 from pinfold.slices.layout import slice_specs
 from pinfold.slices.plan import Write, plan_writes
@@ -29,7 +30,8 @@ _REMEDIES = {
 
 
 class Publisher:
-    def __init__(self, keeper: Keeper, client: Client) -> None:
+    def __init__(self, keeper: Keeper, client: Client, *, start: asyncio.Event) -> None:
+        self._start = start
         self._keeper = keeper
         self._client = client
         self._node_name = keeper.state.name
@@ -37,6 +39,7 @@ class Publisher:
         self._mirror = Mirror(client, _SLICES, self._selector)
         self._features: ServerFeatures | None = None
         self._node_uid = ""
+        self._planned: tuple[Device, ...] = ()
         self._problem: str | None = "not published yet"
 
     @property
@@ -48,8 +51,21 @@ class Publisher:
             tasks.create_task(self._mirror.run())
             # Offer nothing that cannot be enforced.
             await self._keeper.in_sync.wait()
+            await self._start.wait()
             await self._mirror.synced.wait()
+            tasks.create_task(self._follow_ledger())
             await self._follow()
+
+    async def _follow_ledger(self) -> None:
+        while True:
+            await self._keeper.ledger_changed.wait()
+            self._keeper.ledger_changed.clear()
+            if self._features is not None and self._devices(self._features) != self._planned:
+                self._mirror.changed.set()
+
+    def _devices(self, features: ServerFeatures) -> tuple[Device, ...]:
+        state = self._keeper.state
+        return deliverable(state.offer, state.ledger.grants.values(), shareable=features.consumable_capacity)
 
     async def _follow(self) -> None:
         loop = asyncio.get_running_loop()
@@ -75,9 +91,7 @@ class Publisher:
             # The watch may lag behind our own writes, so what is written follows from a fresh list.
             while writes := self._plan((await self._client.get(_SLICES, self._selector))["items"]):
                 if await self._write(writes):
-                    log.info(
-                        "slices published", devices=len(self._keeper.state.offer.devices), writes=len(writes)
-                    )
+                    log.info("slices published", devices=len(self._planned), writes=len(writes))
                     break
         except ApiError as error:
             problem = f"cannot publish ResourceSlices: {error}; {_REMEDIES.get(error.status, 'trying again')}"
@@ -120,7 +134,8 @@ class Publisher:
 
     def _plan(self, existing: list[dict[str, Any]]) -> list[Write]:
         assert self._features is not None
-        specs = slice_specs(CPU_DRIVER, self._node_name, self._keeper.state.offer.devices, self._features)
+        self._planned = self._devices(self._features)
+        specs = slice_specs(CPU_DRIVER, self._node_name, self._planned, self._features)
         return plan_writes(existing, specs, self._node_name, self._node_uid)
 
     def _adopt(self, features: ServerFeatures) -> None:

@@ -9,6 +9,7 @@ import structlog
 
 from pinfold.agent.auditor import Auditor
 from pinfold.agent.keeper import Keeper
+from pinfold.agent.metrics import Metrics
 from pinfold.cpu.delivery import ENV_PREFIXES
 from pinfold.model.container import Adjustment, Container, CpuResources, Runtime, Sandbox, Update
 from pinfold.model.device import CPU_DRIVER
@@ -27,10 +28,19 @@ _LASTING_SECONDS = 5.0
 
 
 class RuntimeLink:
-    def __init__(self, keeper: Keeper, auditor: Auditor, socket_path: Path) -> None:
+    def __init__(self, keeper: Keeper, auditor: Auditor, socket_path: Path, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._keeper = keeper
         self._auditor = auditor
-        self._plugin = Plugin(socket_path, self, name=CPU_DRIVER, index="00", env_prefixes=ENV_PREFIXES)
+        self._plugin = Plugin(
+            socket_path,
+            self,
+            name=CPU_DRIVER,
+            index="00",
+            env_prefixes=ENV_PREFIXES,
+            observe=metrics.observe_hook,
+        )
+        self._deadline: asyncio.Timeout | None = None
         self._takes_unsolicited = False
         self.problem: str | None = "not connected to the container runtime yet"
 
@@ -39,7 +49,7 @@ class RuntimeLink:
         while True:
             began = time.monotonic()
             try:
-                await self._plugin.serve()
+                await self._serve()
             except NriError as error:
                 lasted = time.monotonic() - began > _LASTING_SECONDS
                 pause = _FIRST_RETRY_SECONDS if lasted else min(pause * 2, _LONGEST_RETRY_SECONDS)
@@ -48,6 +58,19 @@ class RuntimeLink:
                     log.error("no NRI connection: new containers are not confined", cause=problem)
                 self.problem = problem
             await asyncio.sleep(pause)
+
+    def reconnect(self) -> None:
+        if self._deadline is not None and not self._deadline.expired():
+            self._deadline.reschedule(0)
+
+    async def _serve(self) -> None:
+        try:
+            async with asyncio.timeout(None) as self._deadline:
+                await self._plugin.serve()
+        except TimeoutError:
+            raise NriError("reconnecting, to bring the runtime up to date") from None
+        finally:
+            self._deadline = None
 
     async def push_updates(self) -> None:
         """After each audit, tell the runtime what is due, where that cannot deadlock it."""
@@ -83,7 +106,10 @@ class RuntimeLink:
         self.problem = None
         self._keeper.in_sync.set()
         self._auditor.soon()
-        log.info("in step with the runtime", containers=len(containers), corrected=len(updates))
+        state = self._keeper.state
+        misplaced = sum(t.container.resources.cpus != state.wanted(t) for t in state.containers.values())
+        self._metrics.repairs.labels("synchronize").inc(misplaced)
+        log.info("in step with the runtime", containers=len(containers), corrected=misplaced)
         return updates
 
     def create_container(self, container: Container) -> tuple[Adjustment, Sequence[Update]]:

@@ -1,15 +1,17 @@
 """How a grant reaches its containers: CDI devices that set environment variables."""
 
+import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pinfold.model.claim import ClaimRef, PreparedDevice
-from pinfold.model.cpuset import CpuSet
+from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import InputError
 from pinfold.model.grant import Grant, Share
 
 CDI_KIND = "dra.k8s.io/cpu"
+METADATA_KIND = "dra.cpu/metadata"
 CPUSET_PREFIX = "DRA_CPUSET_"
 PROOF_PREFIX = "PINFOLD_GRANT_"
 ENV_PREFIXES = (CPUSET_PREFIX, PROOF_PREFIX)
@@ -34,24 +36,26 @@ def cdi_devices(grant: Grant) -> dict[str, list[str]]:
     for index, share in enumerate(grant.shares):
         if share.cpus:
             devices[_share_device(uid, index)] = [f"{PROOF_PREFIX}{uid}_{index}={share.token}/{share.cpus}"]
+    if grant.adopted:  # The kubelet knows only the claim's device, so that one must bring the tokens.
+        devices[_claim_device(uid)] = [entry for env in devices.values() for entry in env]
     return devices
 
 
 def prepared_devices(grant: Grant) -> list[PreparedDevice]:
     """The answer to the kubelet. The share's id comes first: it names the device in health reports."""
     uid = grant.claim.uid
-    return [
-        PreparedDevice(
-            request=share.request.partition("/")[0],
-            pool=share.pool,
-            device=share.device,
-            cdi_ids=(f"{CDI_KIND}={_share_device(uid, index)}", f"{CDI_KIND}={_claim_device(uid)}")
+    devices: list[PreparedDevice] = []
+    for index, share in enumerate(grant.shares):
+        request = share.parent_request
+        ids = (
+            [f"{CDI_KIND}={_share_device(uid, index)}", f"{CDI_KIND}={_claim_device(uid)}"]
             if share.cpus
-            else (),
-            share_id=share.share_id,
+            else []
         )
-        for index, share in enumerate(grant.shares)
-    ]
+        if all(device.request != request for device in devices):
+            ids.append(f"{METADATA_KIND}={uid}_{request}")
+        devices.append(PreparedDevice(request, share.pool, share.device, tuple(ids), share.share_id))
+    return devices
 
 
 def proofs(env: Mapping[str, str]) -> Iterator[Proof]:
@@ -61,19 +65,36 @@ def proofs(env: Mapping[str, str]) -> Iterator[Proof]:
             yield Proof(match[1], int(match[2]), value.partition("/")[0])
 
 
-def grant_from_cdi_env(uid: str, env: Mapping[str, str]) -> Grant:
-    """The grant that a CDI spec describes, given the environment of all its devices."""
-    shares = {
-        proof.share_index: Share(
-            CpuSet.parse(env[f"{PROOF_PREFIX}{uid}_{proof.share_index}"].partition("/")[2]), proof.token
-        )
-        for proof in proofs(env)
-        if proof.claim_uid == uid
-    }
-    if not shares:
+def announced_cpus(env: Mapping[str, str]) -> dict[str, CpuSet]:
+    """What a container's `DRA_CPUSET_*` variables say, by claim UID. Malformed ones are left out."""
+    announced = {}
+    for name, value in env.items():
+        if name.startswith(CPUSET_PREFIX):
+            with contextlib.suppress(InputError):
+                announced[name.removeprefix(CPUSET_PREFIX)] = CpuSet.parse(value)
+    return announced
+
+
+def grant_from_cdi(uid: str, devices: Mapping[str, Sequence[str]]) -> Grant:
+    """The grant that CDI devices describe, whether we or dra-driver-cpu wrote them."""
+    claim = ClaimRef("", "", uid)
+    claim_env = _variables(devices.get(_claim_device(uid), ()))
+    env = _variables(entry for entries in devices.values() for entry in entries)
+    shares = {}
+    for proof in proofs(env):
+        if proof.claim_uid == uid:
+            cpus = env.get(f"{PROOF_PREFIX}{uid}_{proof.share_index}", "").partition("/")[2]
+            shares[proof.share_index] = Share(CpuSet.parse(cpus), proof.token)
+    if shares:
+        in_order = tuple(shares.get(index, Share(NO_CPUS, token="")) for index in range(max(shares) + 1))
+        return Grant(claim, in_order, adopted=any(proofs(claim_env)))
+    if not (whole := announced_cpus(claim_env).get(uid)):
         raise InputError("it grants no CPUs")
-    unused = Share(CpuSet(), token="")
-    return Grant(ClaimRef("", "", uid), tuple(shares.get(index, unused) for index in range(max(shares) + 1)))
+    return Grant(claim, (Share(whole, token=""),), adopted=True)
+
+
+def _variables(entries: Iterable[str]) -> dict[str, str]:
+    return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
 
 
 def _claim_device(uid: str) -> str:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from pinfold.cpu.deliverable import stand_in
 from pinfold.cpu.parameters import named_cpus
 from pinfold.cpu.place import place
 from pinfold.model.claim import AllocationResult, Claim
@@ -45,19 +46,20 @@ def grant_claim(
         raise ClaimError("the claim has no dra.cpu device allocated; recreate the pod")
     devices = {device.name: device for device in offer.devices}
     needs = [_need(result, _device(devices, node_name, result)) for result in claim.results]
-    needs = _narrowed_to_named_cpus(claim, needs)
+    needs = _narrowed_to_named_cpus(claim, needs, required=offer.external_allocator)
 
     taken = CpuSet.union(grant.cpus for grant in others)
+    kept = stand_in(offer, taken)
     chosen: dict[int, CpuSet] = {}
     # Narrow needs go first, or a free choice could take the CPUs that another request names.
     for index, need in sorted(enumerate(needs), key=lambda item: len(item[1].within)):
-        free = need.within - taken
+        free = need.within - taken - kept
         if len(free) < need.count:
-            raise _shortage(need, free, others)
+            raise _shortage(need, free, others, offer.shared if kept & need.within else NO_CPUS)
         chosen[index] = place(machine, free, need.count) if need.count else NO_CPUS
         taken |= chosen[index]
 
-    shares = (Share(chosen[index], _token(secret, index)) for index in range(len(needs)))
+    shares = (Share(chosen[index], token(secret, index)) for index in range(len(needs)))
     return named(Grant(claim.ref, tuple(shares)), claim)
 
 
@@ -68,7 +70,13 @@ def named(grant: Grant, claim: Claim) -> Grant:
         replace(share, request=r.request, pool=r.pool, device=r.device, share_id=r.share_id)
         for share, r in zip(grant.shares + padding, claim.results, strict=True)
     )
-    return replace(grant, claim=claim.ref, shares=tuple(shares), pod_uids=claim.pod_uids)
+    return replace(
+        grant,
+        claim=claim.ref,
+        shares=tuple(shares),
+        pod_uids=claim.pod_uids,
+        pod_claim_name=claim.pod_claim_name,
+    )
 
 
 def still_allocated(grant: Grant, claim: Claim) -> bool:
@@ -94,29 +102,35 @@ def _device(devices: dict[str, Device], node_name: str, result: AllocationResult
 
 
 def _need(result: AllocationResult, device: Device) -> _Need:
-    return _Need(result, device.cpus, 0 if result.admin_access else _amount(result, device))
+    return _Need(result, device.cpus, 0 if result.admin_access else amount(result, device.cpus))
 
 
-def _amount(result: AllocationResult, device: Device) -> int:
+def amount(result: AllocationResult, whole: CpuSet) -> int:
+    """How many CPUs the scheduler charged, on a device that has the CPUs `whole`."""
     text = result.consumed.get(CPU_CAPACITY, result.consumed.get("cpu"))
     if text is None and result.share_id is None:
-        return len(device.cpus)  # Not a share: the scheduler booked the whole device.
+        return len(whole)  # Not a share: the scheduler booked the whole device.
     try:
-        amount = None if text is None else parse_quantity(text)
+        value = None if text is None else parse_quantity(text)
     except InputError:
-        amount = None
-    if amount is None or amount <= 0 or amount.denominator != 1:
+        value = None
+    if value is None or value <= 0 or value.denominator != 1:
         raise ClaimError(
             f"request {result.request!r} consumes {text or 'no amount'} of {CPU_CAPACITY}; "
             "ask for a whole number of CPUs, 1 or more"
         )
-    return int(amount)
+    return int(value)
 
 
-def _narrowed_to_named_cpus(claim: Claim, needs: list[_Need]) -> list[_Need]:
+def _narrowed_to_named_cpus(claim: Claim, needs: list[_Need], *, required: bool) -> list[_Need]:
     exact = {}
     for request in dict.fromkeys(need.result.request for need in needs if need.count):
         if (cpus := named_cpus(claim, request)) is None:
+            if required:
+                raise ClaimError(
+                    f"this node runs with allocator: external, so request {request!r} must name its CPUs; "
+                    "add an opaque config with cpuConfig.cpuset to the claim"
+                )
             continue
         own = [need for need in needs if need.result.request == request]
         count, within = sum(need.count for need in own), CpuSet.union(need.within for need in own)
@@ -134,16 +148,20 @@ def _narrowed_to_named_cpus(claim: Claim, needs: list[_Need]) -> list[_Need]:
     return [replace(need, within=need.within & exact.get(need.result.request, need.within)) for need in needs]
 
 
-def _shortage(need: _Need, free: CpuSet, others: Collection[Grant]) -> ClaimError:
+def _shortage(need: _Need, free: CpuSet, others: Collection[Grant], displaced: CpuSet) -> ClaimError:
     problem = (
         f"request {need.result.request!r} needs {need.count} of CPUs {need.within} on "
         f"{need.result.device}, and {len(free)} are free"
     )
-    holders = [grant for grant in others if grant.cpus & need.within]
+    if displaced:
+        problem += (
+            f" (one is kept for containers without a claim, since claims hold the shared CPUs {displaced})"
+        )
+    holders = [grant for grant in others if grant.cpus & (need.within | displaced)]
     if holders:
         return CpusTakenError(problem, holders)
     return ClaimError(f"{problem}; ask for fewer, and give each request CPUs of its own")
 
 
-def _token(secret: str, index: int) -> str:
+def token(secret: str, index: int) -> str:
     return hashlib.sha256(f"{secret}/{index}".encode()).hexdigest()[:32]

@@ -1,18 +1,19 @@
-"""CDI spec files, one for each claim."""
+"""CDI spec files: one for each claim, and the single file of dra-driver-cpu 0.1."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from pinfold.cpu.delivery import CDI_KIND, cdi_devices, grant_from_cdi_env
+from pinfold.cpu.delivery import CDI_KIND, cdi_devices, grant_from_cdi
 from pinfold.host.files import remove_file, replace_file
 from pinfold.model.errors import InputError
 from pinfold.model.grant import Grant
 
 CDI_DIRECTORY = "/var/run/cdi"
-_PREFIX = "dra.k8s.io-cpu_claim-"
 # The oldest version that has all that we use, so that every runtime reads it.
-_CDI_VERSION = "0.5.0"
+CDI_VERSION = "0.5.0"
+_PREFIX = "dra.k8s.io-cpu_claim-"
 
 
 class _Edits(msgspec.Struct):
@@ -21,18 +22,19 @@ class _Edits(msgspec.Struct):
 
 class _Device(msgspec.Struct, rename="camel"):
     name: str
-    container_edits: _Edits
+    container_edits: _Edits = msgspec.field(default_factory=_Edits)
 
 
 class _Spec(msgspec.Struct, rename="camel"):
     cdi_version: str
     kind: str
-    devices: list[_Device]
+    devices: list[_Device] | None = None
 
 
 class CdiSpecs:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self.combined = directory / "dra.cpu.json"
 
     def path(self, uid: str) -> Path:
         return self._directory / f"{_PREFIX}{uid}.json"
@@ -40,22 +42,45 @@ class CdiSpecs:
     def claim_uids(self) -> list[str]:
         return sorted(path.stem.removeprefix(_PREFIX) for path in self._directory.glob(f"{_PREFIX}*.json"))
 
+    def combined_claim_uids(self) -> list[str]:
+        devices = _read_devices(self.combined) if self.combined.exists() else {}
+        return [name.removeprefix("claim-") for name in devices if name.startswith("claim-")]
+
     def write(self, grant: Grant) -> None:
+        uid = grant.claim.uid
         devices = [_Device(name, _Edits(env)) for name, env in cdi_devices(grant).items()]
+        # First, since a runtime drops a device that two files define.
+        self.drop_from_combined(uid)
         if devices:
-            replace_file(
-                self.path(grant.claim.uid), msgspec.json.encode(_Spec(_CDI_VERSION, CDI_KIND, devices))
-            )
+            replace_file(self.path(uid), msgspec.json.encode(_Spec(CDI_VERSION, CDI_KIND, devices)))
         else:
-            self.remove(grant.claim.uid)
+            remove_file(self.path(uid))
 
     def read(self, uid: str) -> Grant:
-        try:
-            spec = msgspec.json.decode(self.path(uid).read_bytes(), type=_Spec)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise InputError(str(error)) from None
-        settings = (entry.partition("=") for device in spec.devices for entry in device.container_edits.env)
-        return grant_from_cdi_env(uid, {name: value for name, _, value in settings})
+        path = self.path(uid) if self.path(uid).exists() else self.combined
+        return grant_from_cdi(uid, _read_devices(path))
 
     def remove(self, uid: str) -> None:
+        self.drop_from_combined(uid)
         remove_file(self.path(uid))
+
+    def drop_from_combined(self, uid: str) -> None:
+        try:
+            if uid not in self.combined_claim_uids():
+                return
+        except InputError:
+            return  # No runtime can read it either.
+        spec: dict[str, Any] = msgspec.json.decode(self.combined.read_bytes())
+        spec["devices"] = [device for device in spec["devices"] if device["name"] != f"claim-{uid}"]
+        if spec["devices"]:
+            replace_file(self.combined, msgspec.json.encode(spec))
+        else:
+            remove_file(self.combined)
+
+
+def _read_devices(path: Path) -> dict[str, list[str]]:
+    try:
+        spec = msgspec.json.decode(path.read_bytes(), type=_Spec)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(str(error)) from None
+    return {device.name: device.container_edits.env for device in spec.devices or ()}

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from pinfold.host.cdi import CdiSpecs
 from pinfold.host.files import remove_file, remove_temporaries, replace_file
+from pinfold.host.metadata import MetadataFiles
 from pinfold.host.records import decode_record, encode_record
+from pinfold.model.claim import ClaimRef
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import ClaimError, InputError
 from pinfold.model.grant import Grant
@@ -32,7 +34,8 @@ class Recovery:
 
 
 class LedgerFiles:
-    def __init__(self, cdi_directory: Path, boot_id: str) -> None:
+    def __init__(self, cdi_directory: Path, boot_id: str, metadata: MetadataFiles) -> None:
+        self._metadata = metadata
         self.directory = cdi_directory / ".pinfold"
         self._specs = CdiSpecs(cdi_directory)
         self._boot_id = boot_id
@@ -53,11 +56,13 @@ class LedgerFiles:
         self._make_directory()
         replace_file(path, encode_record(grant, self._boot_id))
         self._specs.write(grant)
+        self._metadata.write(grant, overwrite=not grant.adopted)
 
-    def erase(self, uid: str) -> None:
-        if _UID.fullmatch(uid):  # Nothing was ever stored under any other.
-            self._specs.remove(uid)
-            remove_file(self._record(uid))
+    def erase(self, claim: ClaimRef) -> None:
+        if _UID.fullmatch(claim.uid):  # Nothing was ever stored under any other.
+            self._metadata.remove(claim)
+            self._specs.remove(claim.uid)
+            remove_file(self._record(claim.uid))
 
     def recover(self) -> Recovery:
         """Every grant of this boot, each with its CDI spec in place. A bad file harms only its claim."""
@@ -65,10 +70,17 @@ class LedgerFiles:
         remove_temporaries(self.directory.parent)
         recorded = {path.stem.removeprefix(_PREFIX) for path in self.directory.glob(f"{_PREFIX}*.json")}
         recovery = Recovery()
-        for uid in sorted(filter(_UID.fullmatch, recorded.union(self._specs.claim_uids()))):
+        uids = recorded.union(self._specs.claim_uids())
+        try:
+            uids.update(self._specs.combined_claim_uids())
+        except (InputError, OSError) as error:
+            recovery.problems.append(
+                f"cannot read {self._specs.combined} ({error}); recreate the pods with older claims"
+            )
+        for uid in sorted(filter(_UID.fullmatch, uids)):
             try:
                 self._recover(uid, uid in recorded, recovery)
-            except OSError as error:
+            except (OSError, ClaimError) as error:
                 recovery.problems.append(f"cannot restore the files of claim {uid}: {error}")
         return recovery
 
@@ -84,10 +96,11 @@ class LedgerFiles:
                 )
             else:
                 if grant is None:
-                    self.erase(uid)
+                    self.erase(ClaimRef("", "", uid))
                 else:
                     recovery.grants.append(grant)
                     self._specs.write(grant)
+                    self._metadata.write(grant, overwrite=False)
                 return
         try:
             recovery.grants.append(self._specs.read(uid))
@@ -96,6 +109,11 @@ class LedgerFiles:
                 f"cannot read {self._specs.path(uid)} ({error}); the CPUs of claim {uid} are unknown, "
                 "so recreate its pod"
             )
+        else:
+            if self._specs.path(
+                uid
+            ).exists():  # Later versions of dra-driver-cpu never pruned the older file.
+                self._specs.drop_from_combined(uid)
 
     def _record(self, uid: str) -> Path:
         if not _UID.fullmatch(uid):

@@ -30,6 +30,8 @@ class _Record(_Header, rename="camel"):
     uid: str
     pod_uids: tuple[str, ...]
     shares: tuple[_Share, ...]
+    pod_claim_name: str | None = None
+    adopted: bool = False
 
 
 def encode_record(grant: Grant, boot_id: str) -> bytes:
@@ -37,7 +39,8 @@ def encode_record(grant: Grant, boot_id: str) -> bytes:
     shares = tuple(
         _Share(s.request, s.pool, s.device, s.share_id, str(s.cpus), s.token) for s in grant.shares
     )
-    record = _Record(VERSION, boot_id, claim.namespace, claim.name, claim.uid, grant.pod_uids, shares)
+    names = claim.namespace, claim.name, claim.uid
+    record = _Record(VERSION, boot_id, *names, grant.pod_uids, shares, grant.pod_claim_name, grant.adopted)
     return msgspec.json.encode(record)
 
 
@@ -55,4 +58,5 @@ def decode_record(content: bytes, boot_id: str) -> Grant | None:
     shares = tuple(
         Share(CpuSet.parse(s.cpus), s.token, s.request, s.pool, s.device, s.share_id) for s in record.shares
     )
-    return Grant(ClaimRef(record.namespace, record.name, record.uid), shares, record.pod_uids)
+    claim = ClaimRef(record.namespace, record.name, record.uid)
+    return Grant(claim, shares, record.pod_uids, record.pod_claim_name, record.adopted)

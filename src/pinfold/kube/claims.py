@@ -13,14 +13,21 @@ async def fetch_claim(client: Client, ref: ClaimRef, driver: str) -> Claim | Non
     if not ref.namespace or not ref.name:
         # The path would name a collection, and its lack of a UID would read as "gone".
         raise ApiError(0, f"cannot look up claim {ref.uid} without its namespace and name")
-    namespace, name = quote(ref.namespace, safe=""), quote(ref.name, safe="")
+    claim = await fetch_named_claim(client, ref.namespace, ref.name, driver)
+    return claim if claim is not None and claim.ref == ref else None
+
+
+async def fetch_named_claim(client: Client, namespace: str, name: str, driver: str) -> Claim | None:
+    """Whichever claim has the name now."""
+    parts = quote(namespace, safe=""), quote(name, safe="")
+    path = "/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims/{}".format(*parts)
     try:
-        claim = await client.get(f"/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims/{name}")
+        claim = await client.get(path)
     except ApiError as error:
         if error.status == 404:
             return None
         raise
-    return _read_claim(claim, ref, driver) if claim["metadata"]["uid"] == ref.uid else None
+    return _read_claim(claim, ClaimRef(namespace, name, claim["metadata"]["uid"]), driver)
 
 
 def _read_claim(claim: Object, ref: ClaimRef, driver: str) -> Claim:

@@ -8,11 +8,11 @@ from pathlib import Path
 import structlog
 
 from pinfold.kubelet import api_pb2 as api
-from pinfold.kubelet.server import SocketServer, unary
+from pinfold.kubelet.server import SocketServer, is_served, unary
 from pinfold.kubelet.service import SERVICES, DraService, Driver
 from pinfold.model.errors import InputError
 
-__all__ = ["Driver", "KubeletPlugin"]
+__all__ = ["Driver", "KubeletPlugin", "is_driver_running"]
 
 MAX_SOCKET_PATH = 107
 CHECK_INTERVAL = 1.0
@@ -29,7 +29,7 @@ class KubeletPlugin:
     def __init__(
         self, driver_name: str, driver: Driver, *, kubelet_root: Path, local_kubelet_root: Path
     ) -> None:
-        dra_socket = Path("plugins", driver_name, "dra.sock")
+        dra_socket = _dra_socket(driver_name)
         registration_socket = Path("plugins_registry", f"{driver_name}-reg.sock")
         self._name = driver_name
         self._endpoint = kubelet_root / dra_socket
@@ -145,6 +145,15 @@ class KubeletPlugin:
             f"cannot create the kubelet sockets of {self._name}: {error}; run as root, with the kubelet's "
             "plugins and plugins_registry directories mounted writable"
         )
+
+
+def is_driver_running(driver_name: str, local_kubelet_root: Path) -> bool:
+    """Whether some process serves this driver name. dra-driver-cpu takes no lock that would tell."""
+    return is_served(local_kubelet_root / _dra_socket(driver_name))
+
+
+def _dra_socket(driver_name: str) -> Path:
+    return Path("plugins", driver_name, "dra.sock")
 
 
 def _check_length(path: Path) -> None:

@@ -68,11 +68,7 @@ class SocketServer:
 
     def has_rival(self) -> bool:
         """Whether another process listens at our path."""
-        if self.owns_file():
-            return False
-        with socket.socket(socket.AF_UNIX) as probe:
-            probe.setblocking(False)
-            return probe.connect_ex(str(self.path)) == 0
+        return not self.owns_file() and is_served(self.path)
 
     async def listen(self) -> None:
         """Put a new socket in the place of whatever is at the path."""
@@ -140,6 +136,13 @@ class _Client(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._grpc.resume_writing()
+
+
+def is_served(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+        probe.setblocking(False)
+        return probe.connect_ex(str(path)) == 0
+    return False
 
 
 def _file_id(path: Path) -> tuple[int, int] | None:

@@ -17,6 +17,10 @@ class Share:
     device: str = ""
     share_id: str | None = None
 
+    @property
+    def parent_request(self) -> str:
+        return self.request.partition("/")[0]
+
 
 @dataclass(frozen=True, slots=True)
 class Grant:
@@ -25,6 +29,9 @@ class Grant:
     claim: ClaimRef
     shares: tuple[Share, ...]
     pod_uids: tuple[str, ...] = ()
+    pod_claim_name: str | None = None
+    # Made by dra-driver-cpu. Its running containers have no token, and each gets the whole claim.
+    adopted: bool = False
 
     @property
     def cpus(self) -> CpuSet:
@@ -34,3 +41,8 @@ class Grant:
     def anonymous(self) -> bool:
         """Recovered from a CDI spec, which tells CPUs and tokens but no names."""
         return not self.claim.name
+
+    @property
+    def tokenless(self) -> bool:
+        """As dra-driver-cpu left it."""
+        return self.adopted and not any(share.token for share in self.shares)

@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
+from pinfold.cpu.adopt import adopt
 from pinfold.cpu.grant import grant_claim, named, still_allocated
 from pinfold.model.claim import Claim
+from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ClaimError
 from pinfold.model.grant import Grant
+from pinfold.node.containers import reassess
 from pinfold.node.effects import Effect, Erase, Notice, Outcome, Store
 from pinfold.node.state import NodeState
 
@@ -14,6 +17,8 @@ def prepare(state: NodeState, claim: Claim, secret: str) -> Outcome:
     """A grant for an earlier allocation is only erased; the event is then to be repeated."""
     uid = claim.ref.uid
     if (held := state.ledger.grants.get(uid)) is not None:
+        if held.tokenless and still_allocated(held, claim):
+            return _adopted(state, held, claim, secret)
         if still_allocated(held, claim):
             return _booked(state, named(held, claim))
         if held not in state.idle_grants():
@@ -21,13 +26,8 @@ def prepare(state: NodeState, claim: Claim, secret: str) -> Outcome:
                 f"the claim was allocated anew while a container still runs on its CPUs {held.cpus}; "
                 "the pod starts when that container has ended"
             )
-        return state, [Erase(uid)]
+        return state, [Erase(claim.ref)]
     grant = grant_claim(state.machine, state.offer, state.name, state.ledger.grants.values(), claim, secret)
-    if grant.cpus and not state.machine.online - state.ledger.claimed - grant.cpus:
-        raise ClaimError(
-            f"CPUs {grant.cpus} are the last that containers without a claim can use, since claims "
-            "older than --shared-cpus hold the shared ones; the pod starts when one of those is released"
-        )
     return _booked(replace(state, never_used=state.never_used | {uid}), grant)
 
 
@@ -46,9 +46,30 @@ def erased(state: NodeState, uid: str) -> NodeState:
     )
 
 
+def _adopted(state: NodeState, held: Grant, claim: Claim, secret: str) -> Outcome:
+    others = state.ledger.without(claim.ref.uid)
+    twice = held.cpus & others.claimed
+    # dra-driver-cpu 0.2 gave a stopped container's CPUs away, yet kept its CDI spec.
+    if twice and held in state.idle_grants():
+        fresh = grant_claim(state.machine, state.offer, state.name, others.grants.values(), claim, secret)
+        return _booked(state, replace(fresh, adopted=True))
+    state, effects = _booked(state, adopt(held, claim, state.offer, secret))
+    busy = CpuSet.union(t.own for t in state.containers.values() if claim.ref.uid not in t.held)
+    if twice & busy:
+        message = (
+            f"CPUs {twice & busy} were already in use by two claims at takeover; recreate this claim's pod"
+        )
+        effects.append(Notice("AdoptedOverlap", message, claim.ref))
+    return state, effects
+
+
 def _booked(state: NodeState, grant: Grant) -> Outcome:
+    before = state.ledger.grants.get(grant.claim.uid)
     after = replace(state, ledger=state.ledger.with_grant(grant))
     effects: list[Effect] = [Store(grant)]
+    if before is not None and before.anonymous:
+        after, notices = reassess(after, grant.claim.uid)
+        effects += notices
     reserved = state.offer.reserved
     if after.pool & reserved and not state.pool & reserved:
         message = (

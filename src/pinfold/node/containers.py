@@ -7,15 +7,15 @@ from pinfold.cpu.delivery import CPUSET_PREFIX
 from pinfold.model.container import Adjustment, Container, CpuResources, Sandbox, Update
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.errors import ContainerRefusedError
-from pinfold.model.grant import Grant
 from pinfold.node.effects import Effect, Notice, Outcome
 from pinfold.node.entitlement import entitlement
-from pinfold.node.state import NodeState, Phase, Tracked
+from pinfold.node.state import Ledger, NodeState, Phase, Tracked
+from pinfold.node.takeover import follow_containers, is_pinned_as_announced
 
 
 def synchronize(state: NodeState, containers: Sequence[Container], audited: bool) -> Outcome:
     """Replace what we believed by what runs. The ledger stays: a claim outlives its containers."""
-    grants = state.ledger.grants
+    state = replace(state, ledger=follow_containers(state.ledger, containers))
     claimed = state.ledger.claimed
     users: dict[str, Sandbox] = {}
     tracked: dict[str, Tracked] = {}
@@ -26,16 +26,21 @@ def synchronize(state: NodeState, containers: Sequence[Container], audited: bool
         return not (container.resources.cpus and container.resources.cpus <= claimed)
 
     for container in sorted(containers, key=unpinned):
-        tracked[container.id], notices = _found(container, Phase.RUNNING, grants, users)
+        tracked[container.id], notices = _found(container, Phase.RUNNING, state.ledger, users)
         effects += notices
     state = _used(replace(state, containers=tracked, stopped=frozenset()), users)
     return catch_up(state if audited else untold(state, tracked), effects)
 
 
 def create(state: NodeState, container: Container) -> Outcome:
-    rights = entitlement(container, state.ledger.grants, state.users)
+    rights = entitlement(container, state.ledger, state.users)
     if rights.conflict:
         raise ContainerRefusedError(rights.conflict)
+    if rights.undecided:
+        raise ContainerRefusedError(
+            f"claim {rights.undecided[0].claim} is being taken over from dra-driver-cpu, and its pod is not "
+            "known yet; if this lasts, see the agent's log"
+        )
     tracked = Tracked(container, Phase.STARTING, rights.held)
     tracked = replace(tracked, told=state.wanted(tracked))
     # CDI gives the whole claim's CPUs, also to a container that names one request.
@@ -60,7 +65,7 @@ def seen(state: NodeState, container: Container) -> Outcome:
     if container.id in state.containers or container.id in state.stopped:
         return state, []
     users = dict(state.users)
-    tracked, notices = _found(container, Phase.STARTING, state.ledger.grants, users)
+    tracked, notices = _found(container, Phase.STARTING, state.ledger, users)
     return _with(_used(state, users), replace(tracked, told=NO_CPUS)), notices
 
 
@@ -107,6 +112,21 @@ def sandbox_stopped(state: NodeState, sandbox: Sandbox) -> NodeState:
     return replace(state, containers=containers, users=users)
 
 
+def reassess(state: NodeState, uid: str) -> Outcome:
+    """Judge anew the containers that announce a claim, now that its pod is known."""
+    users = dict(state.users)
+    containers = dict(state.containers)
+    effects: list[Effect] = []
+    # Those that run on it go first, so that they keep it.
+    for old in sorted(state.containers.values(), key=lambda tracked: uid not in tracked.held):
+        if CPUSET_PREFIX + uid in old.container.env:
+            new, notices = _found(old.container, old.phase, state.ledger, users)
+            told = old.told if new.sheds_quota == old.sheds_quota else NO_CPUS
+            containers[old.container.id] = replace(new, told=told)
+            effects += notices
+    return replace(state, containers=containers, users=users), effects
+
+
 def catch_up(state: NodeState, effects: list[Effect], *, running_only: bool = False) -> Outcome:
     """Add an update for each container whose cpuset the runtime may have wrong, and for no other."""
     told = {}
@@ -117,9 +137,7 @@ def catch_up(state: NodeState, effects: list[Effect], *, running_only: bool = Fa
             container = tracked.container
             effects.append(Update(container.id, wanted, tracked.sheds_quota))
             # Until a container runs, the runtime may drop an update and report success.
-            told[container.id] = Tracked(
-                container, tracked.phase, tracked.held, wanted if running else NO_CPUS
-            )
+            told[container.id] = replace(tracked, told=wanted if running else NO_CPUS)
     return (replace(state, containers={**state.containers, **told}) if told else state), effects
 
 
@@ -131,16 +149,19 @@ def untold(state: NodeState, container_ids: Iterable[str]) -> NodeState:
 
 
 def _found(
-    container: Container, phase: Phase, grants: Mapping[str, Grant], users: dict[str, Sandbox]
+    container: Container, phase: Phase, ledger: Ledger, users: dict[str, Sandbox]
 ) -> tuple[Tracked, list[Effect]]:
     """Track a container that exists already, and so cannot be refused. Adds it to `users`."""
-    rights = entitlement(container, grants, users)
+    rights = entitlement(container, ledger, users)
     users.update(dict.fromkeys(rights.held, container.sandbox))
     notices: list[Effect] = [*rights.notices]
     if rights.conflict:
         message = f"container {container.name} runs without its claim's CPUs: {rights.conflict}"
         notices.append(Notice("ClaimInUse", message, container.sandbox))
     tracked = Tracked(container, phase, rights.held)
+    if rights.undecided and is_pinned_as_announced(container):
+        kept = {g.claim.uid: g.cpus for g in rights.undecided if g.cpus <= container.resources.cpus}
+        tracked = Tracked(container, phase, rights.held | kept, provisional=True)
     return (tracked if tracked.sheds_quota else replace(tracked, told=container.resources.cpus)), notices
 
 

@@ -20,7 +20,7 @@ class Store:
 class Erase:
     """Remove the claim's CDI spec, then its record, and report `Erased`."""
 
-    claim_uid: str
+    claim: ClaimRef
 
 
 @dataclass(frozen=True, slots=True)

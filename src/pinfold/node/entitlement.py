@@ -4,11 +4,12 @@ import hmac
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from pinfold.cpu.delivery import Proof, proofs
+from pinfold.cpu.delivery import Proof, announced_cpus, proofs
 from pinfold.model.container import Container, Sandbox
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.grant import Grant
 from pinfold.node.effects import Notice
+from pinfold.node.state import Ledger
 
 
 @dataclass(slots=True)
@@ -16,32 +17,40 @@ class Entitlement:
     held: dict[str, CpuSet] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
     conflict: str | None = None  # Set when another pod uses one of the container's claims.
+    undecided: list[Grant] = field(default_factory=list)  # Adopted claims whose pod is not known yet.
 
 
-def entitlement(
-    container: Container, grants: Mapping[str, Grant], users: Mapping[str, Sandbox]
-) -> Entitlement:
+def entitlement(container: Container, ledger: Ledger, users: Mapping[str, Sandbox]) -> Entitlement:
     found = Entitlement()
     pod = container.sandbox
-    unproven = False
-    for proof in proofs(container.env):
-        grant = grants.get(proof.claim_uid)
-        if grant is None or not _proves(proof, grant, pod):
-            unproven = True
-        elif (user := users.get(proof.claim_uid, pod)).uid != pod.uid:
+
+    def give(grant: Grant, cpus: CpuSet) -> None:
+        uid = grant.claim.uid
+        if (user := users.get(uid, pod)).uid == pod.uid:
+            found.held[uid] = found.held.get(uid, NO_CPUS) | cpus
+        else:
             found.conflict = (
                 f"claim {grant.claim} is in use by pod {user.namespace}/{user.name}, and exclusive CPUs "
                 "serve one pod at a time; give each pod its own claim, with a ResourceClaimTemplate"
             )
-        else:
-            cpus = grant.shares[proof.share_index].cpus
-            found.held[proof.claim_uid] = found.held.get(proof.claim_uid, NO_CPUS) | cpus
-    if unproven:
-        message = (
-            f"container {container.name} presents a grant that this node does not hold, and gets no CPUs "
-            "for it; remove PINFOLD_GRANT_* from its environment, or recreate the pod if it has a claim"
-        )
-        found.notices.append(Notice("UnknownGrant", message, pod))
+
+    for proof in proofs(container.env):
+        grant = ledger.grants.get(proof.claim_uid)
+        if grant is not None and _proves(proof, grant, pod):
+            give(grant, grant.shares[proof.share_index].cpus)
+        elif not found.notices:
+            message = (
+                f"container {container.name} presents a grant that this node does not hold, and gets no CPUs "
+                "for it; remove PINFOLD_GRANT_* from its environment, or recreate the pod if it has a claim"
+            )
+            found.notices.append(Notice("UnknownGrant", message, pod))
+
+    for uid in announced_cpus(container.env) if ledger.has_adopted else ():
+        if (grant := ledger.grants.get(uid)) is not None and grant.adopted and uid not in found.held:
+            if grant.anonymous:
+                found.undecided.append(grant)
+            elif pod.uid in grant.pod_uids:
+                give(grant, grant.cpus)
     return found
 
 
@@ -51,6 +60,6 @@ def _proves(proof: Proof, grant: Grant, pod: Sandbox) -> bool:
     ):
         return False
     share = grant.shares[proof.share_index]
-    return bool(share.cpus) and hmac.compare_digest(
+    return bool(share.cpus and share.token) and hmac.compare_digest(
         proof.token.encode(errors="replace"), share.token.encode()
     )

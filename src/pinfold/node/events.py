@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pinfold.model.cgroup import ContainerReading, PodQuota
-from pinfold.model.claim import Claim
+from pinfold.model.claim import Claim, ClaimRef
 from pinfold.model.container import Container, CpuResources, Sandbox
 
 
@@ -16,7 +16,7 @@ class Prepare:
 
 @dataclass(frozen=True, slots=True)
 class Unprepare:
-    claim_uid: str
+    claim: ClaimRef
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,8 @@ class Tracked:
     held: Mapping[str, CpuSet] = field(default_factory=dict)  # Proven CPUs, by claim UID.
     # The cpuset that the runtime surely has on record and will write again. Empty: unknown.
     told: CpuSet = NO_CPUS
+    # Left where dra-driver-cpu put it, until the API server has said whose claim that is.
+    provisional: bool = False
 
     @property
     def own(self) -> CpuSet:
@@ -33,12 +35,21 @@ class Tracked:
     @property
     def sheds_quota(self) -> bool:
         resources = self.container.resources
-        return bool(self.held) and resources.quota > 0 and limit_covers(resources, self.own)
+        return (
+            bool(self.held)
+            and not self.provisional
+            and resources.quota > 0
+            and limit_covers(resources, self.own)
+        )
 
 
 @dataclass(frozen=True)
 class Ledger:
     grants: Mapping[str, Grant] = field(default_factory=dict)  # By claim UID.
+
+    @cached_property
+    def has_adopted(self) -> bool:
+        return any(grant.adopted for grant in self.grants.values())
 
     @cached_property
     def claimed(self) -> CpuSet:

@@ -34,8 +34,8 @@ def step(state: NodeState, event: events.Event) -> Outcome:
             return repair.repair(state, readings, pods)
         case events.Prepare(claim, secret):
             return claims.prepare(state, claim, secret)
-        case events.Unprepare(uid):
-            return state, [Erase(uid)]
+        case events.Unprepare(claim_ref):
+            return state, [Erase(claim_ref)]
         case events.Erased(uid):
             return claims.erased(state, uid), []
         case _:

@@ -80,7 +80,9 @@ async def test_a_new_runtime_is_told_at_once():
     async with agent_rig(EIGHT_CPUS, runtime=NEW_CONTAINERD) as rig:
         await start(rig, make_container("web"))
         await prepare(rig, allocate(rig.api, "a"))
-        assert await asyncio.wait_for(rig.runtime.unsolicited.get(), 10) == [Update("web", cpus("0-3,6-7"))]
+        assert (await asyncio.wait_for(rig.runtime.unsolicited.get(), 10)).updates == [
+            Update("web", cpus("0-3,6-7"))
+        ]
 
 
 async def test_a_container_that_missed_an_update_is_corrected_before_it_starts(rig):

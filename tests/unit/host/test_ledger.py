@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from pinfold.cpu.delivery import prepared_devices
-from pinfold.host.ledger import LedgerFiles
+from pinfold.model.claim import ClaimRef
 from pinfold.model.errors import ClaimError
 from pinfold.node import events
 from pinfold.node.step import step
-from tests.support.values import claim, cpus, injected, node_state, share
+from tests.support.values import claim, cpus, injected, ledger_files, node_state, share
 
 FIRST = claim("a", share(2, request="x"), share(1, request="y"), pod_uids=("pod-a",))
 SECOND = claim("b", share(1, device="cpudevnuma000"))
@@ -21,7 +21,7 @@ def granted(wanted, state=None):
 
 @pytest.fixture
 def files(tmp_path):
-    files = LedgerFiles(tmp_path, "boot-1")
+    files = ledger_files(tmp_path, "boot-1")
     files.store(granted(FIRST))
     files.store(granted(SECOND))
     return files
@@ -48,7 +48,7 @@ def test_format_version_1_stays_readable(tmp_path, record):
         '{"version":1,"bootId":"boot-1","namespace":"default","name":"a","uid":"uid-a","podUids":["p"],"shares":'
         '[{"request":"x","pool":"n","device":"cpudevnuma001","shareId":"s","cpus":"4-5","token":"t"}]}'
     )
-    [grant] = LedgerFiles(tmp_path, "boot-1").recover().grants
+    [grant] = ledger_files(tmp_path, "boot-1").recover().grants
     assert (str(grant.claim), grant.cpus, grant.shares[0].token) == ("default/a", cpus("4-5"), "t")
 
 
@@ -64,7 +64,7 @@ def test_a_missing_spec_is_written_again(files, spec):
 
 
 def test_grants_end_with_the_boot(files, tmp_path):
-    assert LedgerFiles(tmp_path, "boot-2").recover().grants == []
+    assert ledger_files(tmp_path, "boot-2").recover().grants == []
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
@@ -102,7 +102,7 @@ def test_erasing_is_repeatable_and_spares_other_files(files, tmp_path):
     (tmp_path / "nvidia.json").write_text("{}")
     (tmp_path / ".half.json.pinfold-tmp").write_text("{")
     for uid in ("uid-a", "uid-a", "uid-b", "unknown", "../nvidia"):
-        files.erase(uid)
+        files.erase(ClaimRef("", "", uid))
     assert files.recover().grants == []
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["nvidia.json"]
 
@@ -113,9 +113,8 @@ def test_a_uid_cannot_leave_the_directory(files):
 
 
 def test_the_lock_is_held_until_its_process_dies(files, tmp_path):
-    hold = (
-        f"from pinfold.host.ledger import *; print(LedgerFiles(Path('{tmp_path}'), '').try_lock()); input()"
-    )
+    files_there = f"LedgerFiles(Path('{tmp_path}'), '', None)"
+    hold = f"from pinfold.host.ledger import *; print({files_there}.try_lock()); input()"
     with subprocess.Popen(
         [sys.executable, "-uc", hold], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as holder:

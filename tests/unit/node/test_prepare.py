@@ -3,7 +3,7 @@ import pytest
 from pinfold.cpu.delivery import prepared_devices
 from pinfold.cpu.grant import CpusTakenError
 from pinfold.model.claim import AllocationResult, OpaqueConfig
-from pinfold.model.config import DeviceMode
+from pinfold.model.config import Allocator, DeviceMode
 from pinfold.model.errors import ClaimError
 from pinfold.node import events
 from pinfold.node.effects import Erase, Notice, Store
@@ -36,8 +36,8 @@ def test_a_repeated_prepare_gives_the_same_grant_and_stores_it_again():
 
 def test_cpus_stay_booked_until_their_files_are_gone():
     state, _, _ = prepare(node_state(), claim("a", share(2)))
-    state, effects = step(state, events.Unprepare("uid-a"))
-    assert (effects, state.ledger.claimed) == ([Erase("uid-a")], cpus("4-5"))
+    state, effects = step(state, events.Unprepare(claim("a").ref))
+    assert (effects, state.ledger.claimed) == ([Erase(claim("a").ref)], cpus("4-5"))
     state, _ = step(state, events.Erased("uid-a"))
     assert state.pool == cpus("0-7")
 
@@ -73,7 +73,7 @@ def test_admin_access_books_nothing_even_on_a_full_device():
     state, _, _ = prepare(node_state(), claim("a", share(4)))
     state, grant, _ = prepare(state, claim("monitor", share(4, admin_access=True)))
     assert state.ledger.claimed == cpus("4-7")
-    assert [device.cdi_ids for device in prepared_devices(grant)] == [()]
+    assert [device.cdi_ids for device in prepared_devices(grant)] == [("dra.cpu/metadata=uid-monitor_cpu",)]
 
 
 def test_named_cpus_are_placed_before_free_choices():
@@ -117,6 +117,13 @@ def test_cpus_named_across_two_shares_are_not_lost_to_a_free_choice():
     assert [part.cpus for part in grant.shares] == [cpus("6-7"), cpus("4"), cpus("5")]
 
 
+def test_an_external_allocator_must_name_the_cpus():
+    state = node_state(allocator=Allocator.EXTERNAL)
+    with pytest.raises(ClaimError, match="must name its CPUs"):
+        prepare(state, claim("a", share(2)))
+    assert prepare(state, claim("a", share(2), configs=(naming("5,7"),)))[1].cpus == cpus("5,7")
+
+
 def test_cpus_that_the_scheduler_allocated_twice_are_refused_by_name():
     state, _, _ = prepare(node_state(), claim("a", share(3)))
     with pytest.raises(CpusTakenError, match=r"1 are free; the rest is held by default/a \(CPUs 4-6\)"):
@@ -130,7 +137,7 @@ def test_a_claim_allocated_anew_is_granted_anew_once_its_container_has_ended():
     with pytest.raises(ClaimError, match="still runs"):
         prepare(state, moved)
     state, _ = step(state, events.Stop("app"))
-    assert prepare(state, moved)[2] == [Erase("uid-a")]
+    assert prepare(state, moved)[2] == [Erase(claim("a").ref)]
     state, _ = step(state, events.Erased("uid-a"))
     state, _, _ = prepare(state, moved)
     assert state.ledger.claimed == cpus("2")
@@ -145,5 +152,5 @@ def test_with_everything_claimed_the_pool_falls_back_on_reserved_cpus_and_says_s
 
 def test_the_last_unclaimed_cpu_is_never_granted():
     _, older, _ = prepare(node_state(shared=cpus("7")), claim("a", share(4, device="cpudevnuma000")))
-    with pytest.raises(ClaimError, match="the last that containers without a claim can use"):
+    with pytest.raises(ClaimError, match="one is kept for containers without a claim"):
         prepare(node_state([older]), claim("b", share(4)))

@@ -31,7 +31,7 @@ from pinfold.node import events
 from pinfold.node.effects import WriteCpuset
 from pinfold.node.step import step
 from tests.support.machines import machines
-from tests.support.values import NODE, claim, container, node_state, share
+from tests.support.values import NODE, claim, container, ledger_files, node_state, share
 
 choice = st.integers(0, 1000)
 CREATING, CREATED, STARTING, RUNNING = range(4)
@@ -69,7 +69,7 @@ class NodeLife(RuleBasedStateMachine):
         self.reserved = CpuSet.of([machine.cpus[0].id] if reserve else [])
         self.config = {"mode": mode, "group_by": group_by, "reserved": self.reserved}
         self.directory = Path(tempfile.mkdtemp())
-        self.files = LedgerFiles(self.directory, "boot")
+        self.files = ledger_files(self.directory)
         self.names = (f"n{number}" for number in itertools.count())
         self.allocated = {}  # What the scheduler believes.
         self.answered = {}  # What the kubelet was told.
@@ -161,7 +161,7 @@ class NodeLife(RuleBasedStateMachine):
 
     def release(self, uid):
         self.answered.pop(uid, None)
-        self.files.erase(self.feed(events.Unprepare(uid))[0].claim_uid)
+        self.files.erase(self.feed(events.Unprepare(self.allocated[uid].ref))[0].claim)
         self.feed(events.Erased(uid))
 
     @precondition(lambda self: not all(map(self.is_used, self.allocated)))
@@ -211,7 +211,9 @@ class NodeLife(RuleBasedStateMachine):
             f"{spec['kind']}={device['name']}": device["containerEdits"]["env"] for device in spec["devices"]
         }
         ids = [cdi_id for device in prepared_devices(grant) for cdi_id in device.cdi_ids]
-        return dict(entry.split("=", 1) for cdi_id in ids for entry in edits[cdi_id])
+        return dict(
+            entry.split("=", 1) for cdi_id in ids if "metadata" not in cdi_id for entry in edits[cdi_id]
+        )
 
     @precondition(lambda self: any(life.stage < RUNNING for life in self.lives.values()))
     @rule(which=choice)

@@ -1,0 +1,111 @@
+"""Prometheus metrics. Those named `dra_cpu_*` are dra-driver-cpu's."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+
+from pinfold.node.state import NodeState
+
+_RESULTS = ("success", "error", "unknown")
+_GO_DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_HOOK_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2)
+
+_STATE_GAUGES: Mapping[str, tuple[str, Callable[[NodeState], int]]] = {
+    "dra_cpu_allocated_cpus": ("CPUs that prepared claims hold.", lambda s: len(s.ledger.claimed)),
+    "dra_cpu_available_cpus": (
+        "Offered CPUs that no claim holds.",
+        lambda s: len(s.offer.offered - s.ledger.claimed),
+    ),
+    "dra_cpu_reserved_cpus": ("CPUs kept for the host.", lambda s: len(s.offer.reserved)),
+    "dra_cpu_resource_claims_active": ("Prepared claims.", lambda s: len(s.ledger.grants)),
+    "pinfold_shared_pool_cpus": ("CPUs that containers without a claim run on.", lambda s: len(s.pool)),
+    "pinfold_pinned_containers": (
+        "Containers on claimed CPUs.",
+        lambda s: sum(bool(tracked.held) for tracked in s.containers.values()),
+    ),
+    "pinfold_shared_containers": (
+        "Containers in the shared pool.",
+        lambda s: sum(not tracked.held for tracked in s.containers.values()),
+    ),
+}
+_CHECK_GAUGES = {
+    "nri": ("pinfold_nri_connected", "1 while the container runtime calls the agent's hooks."),
+    "registration": ("pinfold_kubelet_registered", "1 while the kubelet has the driver registered."),
+    "slices": ("pinfold_slices_published", "1 while the ResourceSlices are known to be current."),
+}
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        registry = self.registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._state = {
+            name: Gauge(name, text, registry=registry) for name, (text, _) in _STATE_GAUGES.items()
+        }
+        self._checks = {check: Gauge(*spec, registry=registry) for check, spec in _CHECK_GAUGES.items()}
+
+        def counter(name: str, text: str, label: str, values: tuple[str, ...]) -> Counter:
+            made = Counter(name, text, [label], registry=registry)
+            for value in values:
+                made.labels(value)
+            return made
+
+        self.prepares = counter("dra_cpu_prepare_claims", "Claims prepared.", "result", _RESULTS)
+        self.unprepares = counter("dra_cpu_unprepare_claims", "Claims unprepared.", "result", _RESULTS)
+        self.repairs = counter(
+            "pinfold_repairs",
+            "Containers found on other CPUs than the runtime was told, or started without the agent.",
+            "found_by",
+            ("audit", "synchronize"),
+        )
+        self.warnings = counter("pinfold_warnings", "Warnings for the operator.", "reason", ())
+        self.prepare_seconds = Histogram(
+            "dra_cpu_prepare_claim_duration_seconds",
+            "Time to prepare one claim.",
+            buckets=_GO_DEFAULT_BUCKETS,
+            registry=registry,
+        )
+        self.claim_cpus = Histogram(
+            "dra_cpu_claim_allocated_cpus",
+            "CPUs in each new grant.",
+            buckets=[2**power for power in range(11)],
+            registry=registry,
+        )
+        self._hook_seconds = Histogram(
+            "pinfold_nri_hook_duration_seconds",
+            "Time to answer the runtime, which waits 2 s at most.",
+            ["hook"],
+            buckets=_HOOK_BUCKETS,
+            registry=registry,
+        )
+
+    def refresh(self, state: NodeState | None, problems: Mapping[str, str | None]) -> None:
+        for name, (_, measure) in _STATE_GAUGES.items():
+            self._state[name].set(measure(state) if state else 0)
+        for check, gauge in self._checks.items():
+            gauge.set(check in problems and problems[check] is None)
+
+    def observe_hook(self, hook: str, seconds: float) -> None:
+        self._hook_seconds.labels(hook).observe(seconds)
+
+
+@contextlib.contextmanager
+def counted(results: Counter, seconds: Histogram | None = None) -> Iterator[None]:
+    began, result = time.monotonic(), "error"
+    try:
+        yield
+        result = "success"
+    finally:
+        results.labels(result).inc()
+        if seconds:
+            seconds.observe(time.monotonic() - began)

@@ -1,0 +1,41 @@
+"""What can still be delivered while grants exist that were made under other flags, or by another driver."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+
+from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.device import CPU_CAPACITY, CpuOffer, Device
+from pinfold.model.grant import Grant
+
+
+def stand_in(offer: CpuOffer, claimed: CpuSet) -> CpuSet:
+    """An offered CPU to keep unclaimed, while older grants hold all that were meant to be."""
+    if (offer.shared | offer.reserved) - claimed:
+        return NO_CPUS
+    free = offer.offered - claimed
+    return CpuSet.of([free.lowest]) if free else NO_CPUS
+
+
+def deliverable(offer: CpuOffer, grants: Collection[Grant], *, shareable: bool) -> tuple[Device, ...]:
+    """The offer, less the CPUs that are held without the scheduler charging their device for them.
+
+    It equals the offer as long as every grant was made from it. `shareable` says whether
+    the API server keeps consumable capacity.
+    """
+    charged: Counter[str] = Counter()
+    held_as: dict[str, CpuSet] = {}
+    for share in (share for grant in grants for share in grant.shares):
+        charged[share.device] += len(share.cpus)
+        held_as[share.device] = held_as.get(share.device, NO_CPUS) | share.cpus
+    claimed = CpuSet.union(held_as.values())
+    unavailable = claimed | stand_in(offer, claimed)
+
+    devices = []
+    for device in offer.devices:
+        if device.shareable and shareable:
+            if capacity := len(device.cpus - unavailable) + charged[device.name]:
+                devices.append(replace(device, capacity={**device.capacity, CPU_CAPACITY: capacity}))
+        elif not device.cpus & unavailable - held_as.get(device.name, NO_CPUS):
+            devices.append(device)
+    return tuple(devices)
