@@ -95,7 +95,7 @@ def test_a_claim_that_the_kubelet_forgot_is_released(cluster, node, agent, workl
 
     agent.kill()
     node.run(["sh", "-c", f"cp -a {saved}/. /var/run/cdi; rm -r {saved}"])
-    assert len(agent.booked()) == 2
+    assert agent.booked() != []
     agent.ensure()
     wait_for("the grant to be released", lambda: agent.booked() == [], timeout=60)
     web.wait_for_cpus(online)

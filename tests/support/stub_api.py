@@ -128,6 +128,8 @@ class StubApi:
                 return web.json_response(self.objects[path])
             case "PUT":
                 return web.json_response(self.put(path, body))
+            case "PATCH":
+                return web.json_response(self.put(path, self.objects[path] | body | {"metadata": stored}))
             case "DELETE":
                 return web.json_response(self.remove(path))
         return failure(405, "the stub does not do that")

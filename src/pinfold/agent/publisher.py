@@ -12,7 +12,8 @@ from pinfold.cpu.deliverable import deliverable
 from pinfold.kube.client import ApiError, Client
 from pinfold.kube.watch import Mirror
 from pinfold.model.device import CPU_DRIVER, Device
-from pinfold.slices.features import ServerFeatures, features_kept, parse_server_version, probe_slice
+from pinfold.node.effects import Notice
+from pinfold.slices.features import ServerFeatures, features_kept, features_off, features_refused, parse_server_version, probe_slices
 from pinfold.slices.layout import slice_specs
 from pinfold.slices.plan import Write, plan_writes
 
@@ -107,9 +108,15 @@ class Publisher:
             self._client.get("/version"), self._client.get(f"/api/v1/nodes/{self._node_name}")
         )
         self._node_uid = node["metadata"]["uid"]
-        probe = probe_slice(CPU_DRIVER, self._node_name)
-        stored = await self._client.create(_SLICES, probe, dry_run=True)
-        self._adopt(features_kept(ServerFeatures(parse_server_version(version)), probe, stored))
+        features = ServerFeatures(parse_server_version(version))
+        for probe in probe_slices(CPU_DRIVER, self._node_name, self._keeper.state.offer.devices):
+            try:
+                features = features_kept(features, probe, await self._client.create(_SLICES, probe, dry_run=True))
+            except ApiError as error:
+                if error.status != 422:
+                    raise
+                features = features_refused(features, probe)
+        self._adopt(features)
 
     async def _write(self, writes: list[Write]) -> bool:
         """False if the server dropped a field, so that the rest must be planned anew."""
@@ -139,10 +146,7 @@ class Publisher:
         return plan_writes(existing, specs, self._node_name, self._node_uid)
 
     def _adopt(self, features: ServerFeatures) -> None:
-        shareable = any(device.shareable for device in self._keeper.state.offer.devices)
-        if features != self._features and shareable and not features.consumable_capacity:
-            log.warning(
-                "the API server drops consumable capacity, so each claim takes a whole device; turn on the "
-                "DRAConsumableCapacity gate, or use --cpu-device-mode=individual"
-            )
+        if features != self._features:
+            for sentence in features_off(self._keeper.state.offer.devices, features):
+                self._keeper.notify(Notice("FeatureOff", sentence))
         self._features = features
