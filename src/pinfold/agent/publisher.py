@@ -13,7 +13,14 @@ from pinfold.kube.client import ApiError, Client
 from pinfold.kube.watch import Mirror
 from pinfold.model.device import CPU_DRIVER, Device
 from pinfold.node.effects import Notice
-from pinfold.slices.features import ServerFeatures, features_kept, features_off, features_refused, parse_server_version, probe_slices
+from pinfold.slices.features import (
+    ServerFeatures,
+    features_kept,
+    features_off,
+    features_refused,
+    parse_server_version,
+    probe_slices,
+)
 from pinfold.slices.layout import slice_specs
 from pinfold.slices.plan import Write, plan_writes
 
@@ -111,7 +118,9 @@ class Publisher:
         features = ServerFeatures(parse_server_version(version))
         for probe in probe_slices(CPU_DRIVER, self._node_name, self._keeper.state.offer.devices):
             try:
-                features = features_kept(features, probe, await self._client.create(_SLICES, probe, dry_run=True))
+                features = features_kept(
+                    features, probe, await self._client.create(_SLICES, probe, dry_run=True)
+                )
             except ApiError as error:
                 if error.status != 422:
                     raise

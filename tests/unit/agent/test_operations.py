@@ -96,7 +96,9 @@ async def test_the_start_up_taint_stays_until_the_agent_is_ready():
     other = {"key": "other", "effect": "NoSchedule"}
 
     def before(root, api):
-        api.put(path, api.objects[path] | {"spec": {"taints": [{"key": "wait", "effect": "NoSchedule"}, other]}})
+        api.put(
+            path, api.objects[path] | {"spec": {"taints": [{"key": "wait", "effect": "NoSchedule"}, other]}}
+        )
 
     async with agent_rig(EIGHT_CPUS, "--startup-taint=wait", before=before, admit=False) as rig:
         await asyncio.sleep(0.3)
