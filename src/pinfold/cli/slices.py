@@ -77,7 +77,7 @@ def slices(
     print_document({"apiVersion": "v1", "kind": "List", "items": items}, output)
 
 
-def _features(version: tuple[int, int], gates: set[str]) -> ServerFeatures:
+def _features(version: tuple[int, int], gates: set[_Gate]) -> ServerFeatures:
     mapped = "DRANodeAllocatableResources" in gates
     return ServerFeatures(
         version=version,

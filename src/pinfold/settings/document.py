@@ -85,7 +85,7 @@ def documents(text: str) -> list[Node]:
     """Those that are not empty."""
     builder = _Builder()
     try:
-        for event in YAML(typ="safe", pure=True).parse(_without_stray_tabs(text)):
+        for event in YAML(typ="safe", pure=True).parse(_tidied(text)):
             builder.add(event)
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
@@ -101,17 +101,22 @@ def documents(text: str) -> list[Node]:
     return [node for node in builder.roots if not (isinstance(node, Scalar) and node.null)]
 
 
-def _without_stray_tabs(text: str) -> str:
-    """YAML allows tabs after a key and before a comment or a line's end, but this parser does not.
+def _tidied(text: str) -> str:
+    """Mends, character for character, what editors and web pages leave and the parser refuses.
 
-    Each becomes one space, so positions hold. No setting can hold a tab.
+    That is no-break spaces, tabs other than indentation, and `//` comment lines in JSON.
     """
     lines = []
-    for line in text.split("\n"):
+    is_json: bool | None = None
+    for line in text.replace("\xa0", " ").split("\n"):
         content = line.lstrip(" \t")
         indent = line[: len(line) - len(content)]
+        if content.startswith("//") and is_json is not False:
+            content = f"#{content[1:]}"
         if not content or content.startswith("#"):
             indent = " " * len(indent)
+        elif is_json is None:
+            is_json = content.startswith("{")
         lines.append(indent + content.replace("\t", " "))
     return "\n".join(lines)
 
@@ -119,6 +124,10 @@ def _without_stray_tabs(text: str) -> str:
 def _syntax_problem(error: MarkedYAMLError) -> Problem:
     mark = error.problem_mark or error.context_mark
     cause = str(error.problem or error.context)[:120]
+    if mark and "'`'" in cause:
+        return Problem(
+            mark.line + 1, "a backtick is not YAML; remove Markdown's ``` lines, or quote the value"
+        )
     if error.context_mark and mark and error.context_mark.line != mark.line:
         cause += f", in what starts on line {error.context_mark.line + 1}"
     return Problem(

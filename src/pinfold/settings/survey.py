@@ -39,7 +39,7 @@ def survey(data: bytes) -> list[Finding]:
 
 
 def _is_object(root: Fields) -> bool:
-    return bool(root.text("kind")) and KEYS.keys().isdisjoint(root.names)
+    return not {"kind", "metadata"}.isdisjoint(root.names) and KEYS.keys().isdisjoint(root.names)
 
 
 def _read(roots: Sequence[Node]) -> Finding:
@@ -71,6 +71,10 @@ def _in_object(root: Fields) -> Iterator[Finding]:
         kind = one.text("kind") or root.text("kind").removesuffix("List")
         source = f"{kind} {name}".strip()
         data = one.get("data")
+        if not kind or (kind != "ConfigMap" and re.sub(r"\W", "", kind).lower() == "configmap"):
+            cause = f"kind {kind[:80]!r} names no Kubernetes object; write one such as `kind: ConfigMap`"
+            yield Finding("unreadable", source, problems=(Problem((one.get("kind") or one).line, cause),))
+            continue
         pairs = data.pairs if kind == "ConfigMap" and isinstance(data, Fields) else ()
         found = [
             replace(finding, source=f"{source}, {key.text}")
