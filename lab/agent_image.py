@@ -14,7 +14,8 @@ from pathlib import Path
 
 from lab.base_image import base_root
 from lab.buildah import Buildah
-from lab.isolation.workspace import CHECKOUT, check_host
+from lab.errors import UnfitHostError
+from lab.isolation.workspace import CHECKOUT, is_privileged
 from lab.programs.cache import cache_root
 from lab.progress import say
 
@@ -40,7 +41,8 @@ def agent_image() -> tuple[str, Path]:
     with (folder / ".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not archive.exists():
-            check_host()
+            if not is_privileged():
+                raise UnfitHostError("Building the agent's image needs root with CAP_SYS_ADMIN. Use sudo.")
             _build(folder / f"layers-{foundation}", root, name, archive)
         archive.touch()
         for old in sorted(folder.glob("*.tar"), key=lambda path: path.stat().st_mtime)[:-_ARCHIVES_KEPT]:
