@@ -7,6 +7,8 @@ from typing import TypeVar
 from lab.errors import LabError
 
 T = TypeVar("T")
+_REST_FACTOR = 8
+_LONGEST_REST = 0.5
 
 
 class WaitTimeoutError(LabError, TimeoutError):
@@ -21,7 +23,7 @@ def wait_for(description: str, fn: Callable[[], T | None], timeout: float = 60, 
     """Return the first truthy value of `fn`. An exception from it counts as "not yet"."""
     deadline = time.monotonic() + timeout
     while True:
-        cause = None
+        cause, began = None, time.monotonic()
         try:
             if value := fn():
                 return value
@@ -32,4 +34,5 @@ def wait_for(description: str, fn: Callable[[], T | None], timeout: float = 60, 
             cause, last = error, f"last error: {type(error).__name__}: {error}"
         if time.monotonic() >= deadline:
             raise WaitTimeoutError(f"Waited {timeout:g} s for {description}; {last}") from cause
-        time.sleep(interval)
+        # A slow probe is one that an emulated node answers, at the expense of what we wait for.
+        time.sleep(max(interval, min(_REST_FACTOR * (time.monotonic() - began), _LONGEST_REST)))

@@ -6,7 +6,7 @@ import pytest
 
 from lab.waiting import wait_for
 from pinfold.model.cpuset import CpuSet
-from tests.e2e.workloads import request
+from tests.e2e.workloads import STAY, allowed_cpus, request
 
 pytestmark = pytest.mark.needs(node="vm", cpus=8)
 
@@ -60,9 +60,23 @@ def test_claims_never_overlap(agent, workloads, online):
     assert late.running().first_cpus() == owned[0]
 
 
+def cpus_after_restart(node, pod):
+    """The CPUs of the second container's first instruction, and those that it has now.
+
+    Read on the node: with ResourceHealthStatus, kubelet 1.34.3 lists a claim's device twice once it has
+    prepared it again, and the API server then refuses the pod's status.
+    """
+    meta = pod.get()["metadata"]
+    log = f"/var/log/pods/{meta['namespace']}_{pod.name}_{meta['uid']}/main/1.log"
+    (first,) = wait_for(f"{pod.name} to start again", lambda: allowed_cpus(node.read(log)), timeout=150)
+    pid = node.run(["pgrep", "-o", "-f", f"# {pod.name}$"]).strip()
+    return first, allowed_cpus(node.read(f"/proc/{pid}/status"))[0]
+
+
 def test_after_a_reboot_the_pods_come_back_pinned(node, agent, workloads, online):
     agent.ensure()
-    web, db = workloads.pod("web"), workloads.pinned("db", on_node(1, 2))
+    web = workloads.pod("web")
+    db = workloads.pinned("db", on_node(1, 2), script=f"{STAY} # db")
     own = db.running().cpus()
     web.running()
     boot_id = node.boot_id
@@ -71,10 +85,8 @@ def test_after_a_reboot_the_pods_come_back_pinned(node, agent, workloads, online
     assert node.boot_id != boot_id
     agent.ensure()
 
-    for pod in (db, web):
-        pod.running(restarts=1)
-    assert (db.first_cpus(), db.cpus()) == (own, own)
-    web.wait_for_cpus(online - own)
+    assert cpus_after_restart(node, db) == (own, own)
+    web.running(restarts=1).wait_for_cpus(online - own)
     db.delete()
     web.wait_for_cpus(online)
-    wait_for("the grant to be released", lambda: agent.booked() == [])
+    assert agent.booked() == []

@@ -38,6 +38,11 @@ with open_workspace() as space, open_enclosure("box", space, packaged_programs()
     print("up", flush=True)
     sys.stdin.read()
 """
+ROOTLESS = f"""
+from lab.isolation import workspace
+workspace.is_privileged = lambda: False
+{WITH_A_PROCESS}
+"""
 TEMPTING_PATHS = [
     "/etc/cni",
     "/etc/containerd",
@@ -89,7 +94,7 @@ class Owner:
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
-    def wait_up(self):
+    def wait_up(self, cgroups=True):
         """Wait for the lab, and note what it is made of."""
         assert self.process.stdout.readline() == "up\n", self.process.stderr.read()
         table = {int(path.name): identity(path.name) for path in Path("/proc").glob("[0-9]*")}
@@ -99,7 +104,7 @@ class Owner:
         self.family = {pid: table[pid][1] for pid in family}
         found = (Path(path) for path, _, _ in os.walk("/sys/fs/cgroup") if Path(path).name == CGROUP_NAME)
         self.files = {path: path.stat().st_ino for path in found}
-        assert self.files
+        assert bool(self.files) == cgroups
         # Held open so that the next lab's folder cannot get the same inode.
         self.folder = os.open(FOLDER, os.O_RDONLY)
         self.files[FOLDER] = os.fstat(self.folder).st_ino
@@ -143,6 +148,14 @@ def test_a_signal_to_the_whole_job_leaves_nothing(start, sig):
         wait_for("the lab's processes to end", lambda: not owner.processes_left())
     assert (owner.processes_left(), owner.files_left()) == ([], [])
     assert host_state() == before
+
+
+def test_a_killed_lab_without_cgroups_leaves_nothing(start):
+    owner = start(ROOTLESS)
+    owner.wait_up(cgroups=False)
+    owner.process.kill()
+    wait_for("the lab's processes to end", lambda: not owner.processes_left())
+    assert owner.files_left() == []
 
 
 def test_the_next_lab_sweeps_up_after_a_killed_janitor(start):
