@@ -38,14 +38,11 @@ class Buildah:
 
     def __call__(self, command: str, *args: str | Path) -> str:
         """Return buildah's stdout. Failure raises CommandError."""
-        policy = (
-            ["--signature-policy", self._policy] if command in ("build", "commit", "from", "push") else []
-        )
-        argv: list[str | Path] = [
-            self._program,
-            *("--root", self._folder / "images", "--runroot", self._folder / "run"),
-            *(command, *policy, *args),
-        ]
+        storage = [f"--root={self._folder / 'images'}", f"--runroot={self._folder / 'run'}"]
+        argv: list[str | Path] = [self._program, *storage, command]
+        if command in ("build", "commit", "from", "push"):
+            argv.append(f"--signature-policy={self._policy}")
+        argv += args
         # Only the calling thread and its children move to the new namespace, whose mounts end with them.
         with ThreadPoolExecutor(1) as thread:
             done = thread.submit(self._run_apart, argv).result()
