@@ -6,7 +6,7 @@ import pytest
 
 from lab.waiting import wait_for
 from pinfold.model.cpuset import CpuSet
-from tests.e2e.workloads import STAY, allowed_cpus, request
+from tests.e2e.workloads import allowed_cpus, request
 
 pytestmark = pytest.mark.needs(node="vm", cpus=8)
 
@@ -69,14 +69,17 @@ def cpus_after_restart(node, pod):
     meta = pod.get()["metadata"]
     log = f"/var/log/pods/{meta['namespace']}_{pod.name}_{meta['uid']}/main/1.log"
     (first,) = wait_for(f"{pod.name} to start again", lambda: allowed_cpus(node.read(log)), timeout=150)
-    pid = node.run(["pgrep", "-o", "-f", f"# {pod.name}$"]).strip()
+    # The kubelet links to each log under a name that ends in the container's id.
+    find = f'for link in /var/log/containers/*; do [ "$link" -ef {log} ] && echo "$link"; done'
+    link = wait_for("the log's link", lambda: node.run(["sh", "-c", find], check=False))
+    pid = node.container_pid(link.strip().removesuffix(".log").rpartition("-")[2])
     return first, allowed_cpus(node.read(f"/proc/{pid}/status"))[0]
 
 
 def test_after_a_reboot_the_pods_come_back_pinned(node, agent, workloads, online):
     agent.ensure()
     web = workloads.pod("web")
-    db = workloads.pinned("db", on_node(1, 2), script=f"{STAY} # db")
+    db = workloads.pinned("db", on_node(1, 2))
     own = db.running().cpus()
     web.running()
     boot_id = node.boot_id
