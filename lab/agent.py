@@ -1,10 +1,12 @@
 """Pinfold's agent on a lab node."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 
+from lab import chart
 from lab.cluster import Cluster
 from lab.errors import LabError
-from lab.isolation.workspace import CHECKOUT
+from lab.helm import device_classes
 from lab.node import Node
 from lab.service import Service
 
@@ -39,10 +41,13 @@ def _require_ready(node: Node) -> bool:
     return True
 
 
-def install_driver(cluster: Cluster, *flags: str) -> Service:
-    """Apply the DeviceClass, start the agent, and wait until the node offers CPUs."""
-    cluster.kubectl("apply", "--filename", CHECKOUT / "deploy/deviceclass.yaml")
-    agent = start_agent(cluster.node, *flags)
-    slices = f"/apis/resource.k8s.io/v1/resourceslices?fieldSelector=spec.nodeName={cluster.node.name}"
-    agent.wait_ready(lambda: cluster.api.get(slices)["items"])
-    return agent
+def install_driver(cluster: Cluster, *flags: str) -> Callable[[], str]:
+    """Get an agent ready, and give a function that reads its log.
+
+    It is the chart's DaemonSet. Without root no image can be built, so it is a plain process.
+    """
+    if os.geteuid() == 0:
+        chart.run_with(cluster, *flags)
+        return lambda: chart.agent_pod(cluster).log()
+    cluster.kubectl("apply", "--filename=-", stdin=device_classes())
+    return start_agent(cluster.node, *flags).log

@@ -9,6 +9,7 @@ from lab.errors import LabError, UnfitHostError
 from lab.host import chosen_options
 from lab.images import BUSYBOX
 from lab.progress import say
+from lab.service import tail
 from lab.waiting import WaitTimeoutError, wait_for
 from pinfold.model.cpuset import CpuSet
 
@@ -21,11 +22,14 @@ def run_demo() -> None:
     if not options.machines and len(os.sched_getaffinity(0)) < 2:
         raise UnfitHostError("The demo needs two CPUs: one to share and one to give away.")
     with start_cluster(options) as cluster:
-        say("Starting the Pinfold agent")
-        install_driver(cluster)
+        say("Installing Pinfold")
+        agent_log = install_driver(cluster)
         if options.machines:
             print(f"\n{cluster.node.run([*cluster.node.pinfold, 'topology'])}", flush=True)
-        _show_exclusive_cpus(cluster, 4 if options.machines else 1)
+        try:
+            _show_exclusive_cpus(cluster, 4 if options.machines else 1)
+        except LabError as error:
+            raise LabError(f"{error}\nThe agent's log ends:\n{tail(agent_log())}") from None
         say("Cleaning up")
     say("Done")
 
@@ -68,7 +72,7 @@ def _run_pod(cluster: Cluster, name: str, claim: str | None = None) -> None:
         )
     except WaitTimeoutError as error:
         events = cluster.kubectl("events", f"--for=pod/{name}")
-        raise LabError(f"{error}\n{events}The agent's log ends:\n{cluster.log_tails()['agent']}") from None
+        raise LabError(f"{error}\n{events}") from None
 
 
 def _cpus(cluster: Cluster, pod: str) -> CpuSet:

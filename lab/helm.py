@@ -40,6 +40,10 @@ def render(values: Values | None = None) -> str:
     return helm("template", RELEASE, CHART, "--kube-version=1.34.0", values=values)
 
 
+def device_classes() -> str:
+    return helm("template", RELEASE, CHART, "--kube-version=1.34.0", "--show-only=templates/deviceclass.yaml")
+
+
 def plain_manifests() -> str:
     lines = [line for line in render().splitlines() if line and not line.startswith("# Source: ")]
     return "\n".join(["# Generated from deploy/helm/pinfold by `make manifests`.", *lines, ""])

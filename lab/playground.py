@@ -8,27 +8,23 @@ from pathlib import Path
 
 from lab.agent import install_driver
 from lab.cluster import Cluster, start_cluster
-from lab.errors import LabError
 from lab.host import chosen_options
 from lab.images import BUSYBOX
 from lab.isolation.workspace import FOLDER
 from lab.progress import say
-from lab.service import tail
 
 
 def run_playground(agent_flags: Sequence[str]) -> None:
-    """Return on Ctrl-C; raise if the agent ends."""
+    """Return on Ctrl-C."""
     with start_cluster(chosen_options(fall_back=True)) as cluster:
-        say("Starting the Pinfold agent")
-        agent = install_driver(cluster, *agent_flags)
+        say("Installing Pinfold")
+        install_driver(cluster, *agent_flags)
         try:
             print(_instructions(cluster, _copy_kubectl(cluster)), flush=True)
-            while agent.running:
-                time.sleep(0.5)
+            while True:
+                time.sleep(60)
         except KeyboardInterrupt:
             say("Cleaning up")
-            return
-        raise LabError(f"The agent ended with status {agent.poll()}. Its log ends:\n{tail(agent.log())}")
 
 
 def _copy_kubectl(cluster: Cluster) -> Path:

@@ -1,56 +1,82 @@
-"""The agent under test. It keeps running from one test to the next while the flags stay the same."""
+"""The agent under test: the chart's DaemonSet. It runs on from one test to the next under the same flags."""
 
-import signal
-
-from lab.agent import start_agent
+from lab import chart
+from lab.agent import AGENT_PORT, start_agent
 from lab.waiting import wait_for
 from tests.e2e.workloads import DRA
-
-PORT = 8080
 
 
 class AgentControl:
     def __init__(self, cluster, node):
         self._cluster, self._node = cluster, node
-        self._service = None
-        self._command = None
-        self.flags = ()
+        self._values = None  # Of the DaemonSet that is there.
+        self._process = None
 
-    def ensure(self, *flags, command=None):
-        if not (self._service and self._service.running and (flags, command) == (self.flags, self._command)):
-            self.stop()
-            self.flags, self._command = flags, command
-            self._service = start_agent(self._node, *flags, command=command)
+    @property
+    def flags(self):
+        return (self._values or {}).get("extraArgs", ())
+
+    @property
+    def pod(self):
+        return chart.agent_pod(self._cluster)
+
+    def ensure(self, *flags, **values):
+        """Without the init container, unless `values` ask for it."""
+        self._stop_process()
+        values = {"extraArgs": flags, "setupRuntime": {"enabled": False}} | values
+        if values != self._values:
+            self._values = None
+            chart.install(self._cluster, values)
+            self._values = values
         self.wait_until_serving()
+
+    def run_outside_a_pod(self, command):
+        self.stop()
+        self._process = start_agent(self._node, command=command)
 
     def revive(self):
         """No pod with a claim can end without an agent."""
-        if not (self._service and self._service.running):
+        if self._node.http_get(AGENT_PORT, "/healthz")[0] != 200:
             self.ensure(*self.flags)
 
     def stop(self):
-        if self._service and self._service.running:
-            self._service.stop()
+        """Leave the node without an agent."""
+        self._stop_process()
+        self._values = None
+        chart.stop_agents(self._cluster)
 
     def kill(self):
-        if self._service and self._service.running:
-            self._service.kill()
+        """As `stop`, but by SIGKILL, with no chance to tidy up."""
+        pod = self.pod
+        pid = str(pod.pid())
+        self._node.run(["kill", "-STOP", pid])
+        self._cluster.api.delete(f"{chart.DAEMON_SETS}/pinfold")
+        wait_for("the agent's pod to be deleted", lambda: "deletionTimestamp" in pod.get()["metadata"])
+        self._node.run(["kill", "-KILL", pid], check=False)
+        self.stop()
 
     def pause(self):
-        self._service.signal(signal.SIGSTOP)
+        self._node.run(["kill", "-STOP", str(self.pod.pid())])
 
     def resume(self):
-        self._service.signal(signal.SIGCONT)
+        self._node.run(["kill", "-CONT", str(self.pod.pid())])
+
+    def _stop_process(self):
+        if self._process:
+            self._process.stop()
+            self._process = None
 
     def wait_until_serving(self):
-        wait_for("the agent to be ready", lambda: self._node.http_get(PORT, "/readyz")[0] == 200, timeout=120)
+        wait_for(
+            "the agent to be ready", lambda: self._node.http_get(AGENT_PORT, "/readyz")[0] == 200, timeout=120
+        )
         wait_for("its slices", self.slices, timeout=120)
 
     def wait_until_unhealthy(self, check):
         """Wait until both endpoints fail for this check, and give what they say."""
 
         def complaint(path):
-            status, text = self._node.http_get(PORT, path)
+            status, text = self._node.http_get(AGENT_PORT, path)
             return status == 503 and f"{check}: " in text and f"{check}: ok" not in text and text
 
         return wait_for(
@@ -62,7 +88,7 @@ class AgentControl:
         return self._cluster.api.get(f"{DRA}/resourceslices?fieldSelector={selector}")["items"]
 
     def offered_count(self):
-        devices = [device for one in self.slices() for device in one["spec"]["devices"]]
+        devices = [device for one in self.slices() for device in one["spec"].get("devices", [])]
         return sum(device["attributes"].get("dra.cpu/numCPUs", {"int": 1})["int"] for device in devices)
 
     def booked(self):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from lab.isolation.workspace import CHECKOUT
 from pinfold.model.cpuset import CpuSet
 from tests.e2e.agent_control import AgentControl
 from tests.e2e.workloads import Workloads
@@ -10,7 +9,6 @@ from tests.e2e.workloads import Workloads
 
 @pytest.fixture(scope="session")
 def agent(cluster, node):
-    cluster.kubectl("apply", "--filename", CHECKOUT / "deploy/deviceclass.yaml")
     return AgentControl(cluster, node)
 
 

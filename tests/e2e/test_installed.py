@@ -14,8 +14,10 @@ def run(*argv):
 
 
 @pytest.fixture(scope="module")
-def environment(tmp_path_factory):
+def environment(node, tmp_path_factory):
     """Has the runtime requirements and nothing else, so that a missing one shows."""
+    if node.kind != "native":
+        pytest.skip("needs a native node, which shares this machine's files")
     directory = tmp_path_factory.mktemp("installed")
     run(sys.executable, "-m", "venv", "--without-pip", directory)
     install(directory, "--no-compile", "--require-hashes", "-r", CHECKOUT / "requirements/runtime.txt")
@@ -35,13 +37,17 @@ def git_url(directory):
     return f"git+file://{CHECKOUT}"
 
 
-@pytest.mark.needs(node="native")
+@pytest.fixture(scope="module")
+def _device_class(environment, agent):
+    agent.ensure()
+
+
+@pytest.mark.usefixtures("_device_class")
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_installed_agent_pins_a_pod(agent, workloads, environment, tmp_path, source):
+def test_the_installed_agent_pins_a_pod(environment, agent, workloads, tmp_path, source):
     install(environment, "--force-reinstall", "--no-deps", source(tmp_path))
     assert str(environment) in run(
         environment / "bin/python", "-c", "import pinfold; print(pinfold.__file__)"
     )
-    agent.kill()
-    agent.ensure(command=[str(environment / "bin/pinfold")])
+    agent.run_outside_a_pod([str(environment / "bin/pinfold")])
     assert len(workloads.pinned("db").running().cpus()) == 1

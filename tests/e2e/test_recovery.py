@@ -7,8 +7,10 @@ from tests.e2e.workloads import DRA, container, request
 
 
 def restart_agent(cluster, node, agent):
-    agent.kill()
-    agent.ensure(*agent.flags)
+    pod = agent.pod
+    restarts = pod.status()["restartCount"]
+    node.run(["kill", "-KILL", str(pod.pid())])
+    wait_for("the agent to be restarted", lambda: pod.status()["restartCount"] > restarts, timeout=120)
 
 
 def restart_kubelet(cluster, node, agent):

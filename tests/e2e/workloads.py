@@ -148,10 +148,14 @@ class Workloads:
         self.claim(name, *requests)
         return self.pod(name, container(claims=[name], **fields))
 
-    def clear(self):
+    def delete_pods(self):
         api = self.cluster.api
         api.delete(f"{self.core}/pods")
         wait_for("the test's pods to go", lambda: not api.get(f"{self.core}/pods")["items"], timeout=240)
+
+    def clear(self):
+        api = self.cluster.api
+        self.delete_pods()
         api.delete(self.claims)
         wait_for("the test's claims to go", lambda: not api.get(self.claims)["items"], timeout=90)
         api.delete(self.core)
