@@ -17,11 +17,12 @@ GATES = "PINFOLD_LAB_GATES"
 PROGRAMS = "PINFOLD_LAB_PROGRAMS"
 LOGS = "PINFOLD_LAB_LOGS"
 
+_ALPHA = {"DRAListTypeAttributes": True, "DRANodeAllocatableResources": True}
 # The gates and API versions that each release needs for the same DRA features. The rest are on already.
 _DRA: dict[str, tuple[Mapping[str, bool], tuple[str, ...]]] = {
     "1.34": (DRA_GATES, ("resource.k8s.io/v1alpha3=true",)),
-    "1.36": ({"DRADeviceTaintRules": True}, ("resource.k8s.io/v1beta2=true",)),
-    "1.37": ({}, ()),
+    "1.36": ({"DRADeviceTaintRules": True, **_ALPHA}, ("resource.k8s.io/v1beta2=true",)),
+    "1.37": (_ALPHA, ()),
 }
 # The first of each tells the version.
 _PROGRAMS = {

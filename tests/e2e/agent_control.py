@@ -87,8 +87,11 @@ class AgentControl:
         selector = f"spec.driver=dra.cpu,spec.nodeName={self._node.name}"
         return self._cluster.api.get(f"{DRA}/resourceslices?fieldSelector={selector}")["items"]
 
+    def devices(self):
+        return [device for one in self.slices() for device in one["spec"].get("devices") or ()]
+
     def offered_count(self):
-        devices = [device for one in self.slices() for device in one["spec"].get("devices", [])]
+        devices = self.devices()
         return sum(device["attributes"].get("dra.cpu/numCPUs", {"int": 1})["int"] for device in devices)
 
     def booked(self):

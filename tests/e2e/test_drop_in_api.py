@@ -14,8 +14,9 @@ MAPPED = "--publish-node-allocatable-resource-mapping"
 def with_roots(node, online):
     """Flags that give every CPU a PCIe root, whatever the node has."""
     overlay = json.dumps({"/sys/devices/pci00ff:00/pci_bus/00ff:00/cpulistaffinity": str(online)})
-    node.run(["sh", "-c", 'printf %s "$1" > /run/pcie-overlay.json', "sh", overlay])
-    return "--expose-pcie-roots", "--sysfs-overlay=/run/pcie-overlay.json"
+    path = "/var/lib/kubelet/plugins/pcie-overlay.json"  # In a directory that the agent mounts.
+    node.write(path, overlay)
+    return "--expose-pcie-roots", f"--sysfs-overlay={path}"
 
 
 def settled_devices(agent, *flags):

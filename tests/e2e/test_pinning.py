@@ -121,3 +121,12 @@ def test_a_cpuset_changed_behind_the_agent_is_repaired(agent, workloads, online)
     finally:
         agent.resume()
     web.wait_for_cpus(online - own)
+
+
+@pytest.mark.needs(without_gate="DRAConsumableCapacity")
+def test_without_consumable_capacity_a_claim_takes_a_whole_device(agent, workloads):
+    agent.ensure()
+    assert not any("allowMultipleAllocations" in device for device in agent.devices())
+    assert "drops consumable capacity" in agent.pod.log()
+    sizes = {device["attributes"]["dra.cpu/numCPUs"]["int"] for device in agent.devices()}
+    assert len(workloads.pinned("db").running().cpus()) in sizes

@@ -66,7 +66,7 @@ def test_a_change_of_mode_does_not_offer_a_held_cpu_again(agent, workloads):
     own = db.cpus()
 
     agent.ensure(INDIVIDUAL)
-    devices = [device for one in agent.slices() for device in one["spec"].get("devices", [])]
+    devices = agent.devices()
     assert len(devices) == offered - 1
     assert own.lowest not in [device["attributes"]["dra.cpu/cpuID"]["int"] for device in devices]
     assert db.cpus() == own
