@@ -46,7 +46,11 @@ class Cgroups:
 
     @property
     def writable(self) -> bool:
-        return os.access(self._cpuset_root, os.W_OK)
+        # By the mount: the root's own mode is 0555, which binds a process without capabilities.
+        try:
+            return not os.statvfs(self._cpuset_root).f_flag & os.ST_RDONLY
+        except OSError:
+            return False
 
     def read_container(self, name: str, *, with_quota: bool) -> ContainerReading | None:
         try:

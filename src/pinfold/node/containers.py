@@ -137,14 +137,14 @@ def catch_up(state: NodeState, effects: list[Effect], *, running_only: bool = Fa
             container = tracked.container
             effects.append(Update(container.id, wanted, tracked.sheds_quota))
             # Until a container runs, the runtime may drop an update and report success.
-            told[container.id] = replace(tracked, told=wanted if running else NO_CPUS)
+            told[container.id] = tracked.telling(wanted if running else NO_CPUS)
     return (replace(state, containers={**state.containers, **told}) if told else state), effects
 
 
 def untold(state: NodeState, container_ids: Iterable[str]) -> NodeState:
     """Have the next reply repeat these containers' cpusets."""
     known = state.containers
-    doubted = {id_: replace(known[id_], told=NO_CPUS) for id_ in container_ids if id_ in known}
+    doubted = {id_: known[id_].telling(NO_CPUS) for id_ in container_ids if id_ in known}
     return replace(state, containers={**known, **doubted}) if doubted else state
 
 

@@ -28,6 +28,10 @@ class Tracked:
     # Left where dra-driver-cpu put it, until the API server has said whose claim that is.
     provisional: bool = False
 
+    def telling(self, told: CpuSet) -> "Tracked":
+        # Several times faster than `replace`, and done for every container in one reply.
+        return Tracked(self.container, self.phase, self.held, told, self.provisional)
+
     @property
     def own(self) -> CpuSet:
         return CpuSet.union(self.held.values()) if self.held else NO_CPUS

@@ -67,3 +67,10 @@ def test_a_cgroup_that_is_gone_reads_as_none_and_is_not_created(cgroups):
     assert cgroups.read_container("/gone", with_quota=False) is None
     with pytest.raises(FileNotFoundError):
         cgroups.write_cpuset("/gone", cpus("1"))
+
+
+def test_the_roots_own_mode_does_not_make_the_tree_unwritable(cgroups, tmp_path):
+    for root in (tmp_path, *tmp_path.glob("cpuset")):
+        root.chmod(0o555)
+    assert cgroups.writable
+    assert not Cgroups(tmp_path / "absent").writable
