@@ -25,8 +25,21 @@ demo: $(READY)
 lab: $(READY)
 	@$(ON_NODE) $(BIN)/python -m lab up -- $(ARGS)
 
+# The lab mostly waits, so the tests that need none run beside it.
+LAB_TESTS := tests/lab tests/e2e tests/scheduler
 test: $(READY)
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	@log=$$(mktemp); trap 'rm -f $$log' EXIT; \
+	nice $(BIN)/pytest -q $(addprefix --ignore=,$(LAB_TESTS)) >$$log 2>&1 & others=$$!; \
+	$(BIN)/pytest -m "not deployment" $(LAB_TESTS); status=$$?; \
+	wait $$others || status=1; cat $$log; exit $$status
+endif
+
+.PHONY: test-deployment
+test-deployment: $(READY)
+	$(BIN)/pytest -m deployment tests/e2e $(ARGS)
 
 .PHONY: test-matrix
 test-matrix: $(READY)
@@ -34,7 +47,7 @@ test-matrix: $(READY)
 
 .PHONY: test-vm
 test-vm: $(READY)
-	PINFOLD_LAB_NODE=vm $(BIN)/pytest --timeout=900 tests/lab/test_virtual_nodes.py tests/e2e $(ARGS)
+	PINFOLD_LAB_NODE=vm $(BIN)/pytest --timeout=900 -m "not deployment" tests/lab/test_virtual_nodes.py tests/e2e $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

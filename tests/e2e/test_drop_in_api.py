@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.deployment
+
 ROOT = "resource.kubernetes.io/pcieRoot"
 LISTS, MAPPING = "DRAListTypeAttributes", "DRANodeAllocatableResources"
 MAPPED = "--publish-node-allocatable-resource-mapping"

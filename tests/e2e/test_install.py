@@ -19,7 +19,7 @@ SLICES = f"{DRA}/resourceslices"
 EVENTS = "/api/v1/namespaces/default/events"
 STARTUP = {"key": "pinfold.dev/not-ready", "effect": "NoSchedule"}
 OTHER = {"key": "example.com/other", "effect": "PreferNoSchedule"}
-pytestmark = pytest.mark.needs(node="native")
+pytestmark = [pytest.mark.deployment, pytest.mark.needs(node="native")]
 
 QUICK = {"setupRuntime": {"enabled": False}}
 

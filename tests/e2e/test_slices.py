@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.deployment
+
 
 def devices(slices):
     return {device["name"]: device for one in slices for device in one["spec"].get("devices", [])}

@@ -12,7 +12,7 @@ from lab.waiting import wait_for
 from pinfold.model.cpuset import CpuSet
 
 # The stand-in for the old driver runs from the checkout.
-pytestmark = [pytest.mark.needs(node="native"), pytest.mark.needs(gate="DRAConsumableCapacity")]
+pytestmark = [pytest.mark.deployment, pytest.mark.needs(node="native", gate="DRAConsumableCapacity")]
 
 RBAC = "rbac.authorization.k8s.io"
 THEIR_RIGHTS = [

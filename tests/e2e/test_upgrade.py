@@ -13,6 +13,8 @@ from lab.agent import AGENT_PORT
 from lab.restarter import containerd_restarter
 from tests.e2e.workloads import request
 
+pytestmark = pytest.mark.deployment
+
 INDIVIDUAL = "--cpu-device-mode=individual"
 
 

@@ -116,7 +116,9 @@ class Auditor:
             try:
                 self._apply(write)
             except OSError as error:
-                if error.errno not in _GONE:
+                # Under nsdelegate the kernel keeps us from our own container's cpuset. The runtime sets it.
+                is_own = error.errno == errno.EPERM and isinstance(write, WriteCpuset)
+                if error.errno not in _GONE and not is_own:
                     failures.append(_failure(write, error))
         log.debug("wrote cgroups", writes=len(writes), failed=len(failures))
         return failures

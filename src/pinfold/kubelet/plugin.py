@@ -104,21 +104,23 @@ class KubeletPlugin:
                 log.warning("not registered with the kubelet", driver=self._name, reason=self.problem)
                 waiting_since = now
             try:
-                self._socket_problem = await self._repair(ask_again=overdue)
+                await self._repair(ask_again=overdue)
+                self._socket_problem = None
             except OSError as error:
                 self._socket_problem = self._cannot_listen(error)
 
-    async def _repair(self, *, ask_again: bool) -> str | None:
+    async def _repair(self, *, ask_again: bool) -> None:
         for server in (self._dra, self._registration):
-            # Taking the path back would only have the two of us take turns.
+            # Two drivers would fail every container's creation, and the other will not give way.
             if server.has_rival():
-                return f"another process serves {server.path}; run only one {self._name} driver on a node"
+                raise InputError(
+                    f"another process serves {server.path}; run only one {self._name} driver on a node"
+                )
         if not self._dra.owns_file():
             log.warning("recreating a deleted socket", path=str(self._dra.path))
             await self._dra.listen()
         if ask_again or not self._registration.owns_file():
             await self._ask_for_registration()
-        return None
 
     async def _ask_for_registration(self) -> None:
         """The kubelet drops a driver whose socket goes, and registers one whose socket appears."""

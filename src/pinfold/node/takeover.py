@@ -28,6 +28,8 @@ def follow_containers(ledger: Ledger, containers: Sequence[Container]) -> Ledger
         if grant is None or not grant.tokenless or len(places) != 1:
             continue
         (cpus,) = places
-        if len(cpus) == len(grant.cpus) and not cpus & ledger.without(uid).claimed:
+        # Its other files may be just as wrong, so only our own grants stand in the way.
+        settled = CpuSet.union(other.cpus for other in ledger.grants.values() if not other.tokenless)
+        if len(cpus) == len(grant.cpus) and not cpus & settled:
             ledger = ledger.with_grant(replace(grant, shares=(Share(cpus, token=""),)))
     return ledger

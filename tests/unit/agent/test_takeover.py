@@ -98,6 +98,24 @@ async def test_a_grant_follows_its_container_and_stale_specs_go():
         assert "dra.cpu.json" not in claim_files(rig)
 
 
+async def test_grants_follow_their_containers_when_the_files_have_changed_places():
+    async with taking_over(peer_files("0.1", {ref("a"): "6-7", ref("b"): "2-3"}), ["a", "b"]) as rig:
+        assert (await admit(rig, [holder("a", "2-3"), holder("b", "4-5")])).updates == []
+        await capacities(rig)
+        reply = await rig.runtime.create(make_container("web"))
+        assert (reply.adjustment.cpus, reply.updates) == (cpus("0-1,6-7"), [])
+
+
+async def test_the_agent_gives_way_when_the_old_driver_comes_back():
+    async with agent_rig(EIGHT_CPUS) as rig:
+        path = rig.root / "var/lib/kubelet/plugins/dra.cpu/dra.sock"
+        with socket.create_server(f"{path}.new", family=socket.AF_UNIX):
+            path.with_name("dra.sock.new").rename(path)
+            assert await asyncio.wait_for(rig.process.wait(), 30) == 1
+        assert "run only one dra.cpu driver" in rig.log()
+        assert path.exists()
+
+
 async def test_a_stopped_claim_whose_cpus_were_given_away_gets_others():
     async with taking_over(peer_files("0.2", {ref("a"): "4-5", ref("b"): "4-5"}), ["a", "b"]) as rig:
         assert (await admit(rig, [holder("b", "4-5")])).updates == []

@@ -182,9 +182,8 @@ async def test_a_successors_sockets_are_left_alone(root, plugin, driver):
     async with FakeKubelet(root) as kubelet, running(plugin.run()) as first:
         await kubelet.register()
         async with running(successor.run()):
-            await until(lambda: "another process" in (plugin.problem or ""))
-            first.cancel()
-            await asyncio.wait([first])
+            with pytest.raises(InputError, match="another process"):
+                await asyncio.wait_for(first, 10)
             assert sockets(root) == ["dra.cpu-reg.sock", "dra.sock"]
             await kubelet.register()
             await until(lambda: successor.registered)
