@@ -29,6 +29,7 @@ class CpuOffer:
     reserved: CpuSet
     shared: CpuSet
     external_allocator: bool = False  # Each claim must name its CPUs.
+    whole_cores_only: bool = False  # No claim gets part of a core.
 
     @property
     def offered(self) -> CpuSet:
