@@ -1,6 +1,6 @@
 """`pinfold place`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -8,6 +8,7 @@ from pinfold.cli.flags import DEFAULT_CPU_FLAGS, CpuFlags, cpu_list
 from pinfold.cli.output import Output, print_document, print_facts
 from pinfold.cli.source import THIS_HOST, Source
 from pinfold.cpu.offer import offer
+from pinfold.cpu.place import Placement
 from pinfold.cpu.place import place as place_cpus
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError
@@ -23,7 +24,8 @@ def place(
     within: Annotated[
         str | None, Parameter(metavar="LIST", help="The CPUs to choose from. Default: all that are offered.")
     ] = None,
-    placement: Annotated[Literal["packed"], Parameter(metavar="RULE", help="How to choose.")] = "packed",
+    placement: Annotated[Placement, Parameter(metavar="RULE", help="How to choose.")] = Placement.PACKED,
+    whole_cores: Annotated[bool, Parameter(negative="", help="Take whole cores only.")] = False,
     source: Source = THIS_HOST,
     cpu: CpuFlags = DEFAULT_CPU_FLAGS,
     output: Output = "text",
@@ -32,10 +34,11 @@ def place(
         raise InputError(f"--cpus {cpus} asks for nothing; write 1 or more")
     chosen = cpu.choose()
     machine = source.read(chosen.overlay)
-    free = offer(machine, chosen.cpu).offered - _cpus_of(machine, "--taken", taken)
+    offered = offer(machine, chosen.cpu)
+    free = offered.offered - _cpus_of(machine, "--taken", taken)
     if within is not None:
         free &= _cpus_of(machine, "--within", within)
-    granted = place_cpus(machine, free, cpus)
+    granted = place_cpus(machine, free, cpus, placement, whole_cores=whole_cores or offered.whole_cores_only)
 
     members = [machine.by_id[n] for n in granted]
     sockets = sorted({member.socket for member in members})
@@ -57,7 +60,7 @@ def place(
         return
     document = {
         "cpus": str(granted),
-        "placement": placement,
+        "placement": placement.value,
         "sockets": sockets,
         "numaNodes": nodes,
         "l3s": l3s,

@@ -16,7 +16,8 @@ CPUSET_PREFIX = "DRA_CPUSET_"
 PROOF_PREFIX = "PINFOLD_GRANT_"
 ENV_PREFIXES = (CPUSET_PREFIX, PROOF_PREFIX)
 
-# The value repeats the CPUs, so that the CDI spec alone can stand in for a damaged record.
+# The value is TOKEN/CPUS, or TOKEN/CPUS+pool, so that the CDI spec alone can stand in for a damaged record.
+_AND_POOL = "+pool"
 _PROOF_NAME = re.compile(PROOF_PREFIX + r"([0-9A-Za-z-]+)_([0-9]{1,2})")
 
 
@@ -35,7 +36,8 @@ def cdi_devices(grant: Grant) -> dict[str, list[str]]:
     devices = {_claim_device(uid): [f"{CPUSET_PREFIX}{uid}={grant.cpus}"]}
     for index, share in enumerate(grant.shares):
         if share.cpus:
-            devices[_share_device(uid, index)] = [f"{PROOF_PREFIX}{uid}_{index}={share.token}/{share.cpus}"]
+            value = f"{share.token}/{share.cpus}{_AND_POOL if share.shared_pool else ''}"
+            devices[_share_device(uid, index)] = [f"{PROOF_PREFIX}{uid}_{index}={value}"]
     if grant.adopted:  # The kubelet knows only the claim's device, so that one must bring the tokens.
         devices[_claim_device(uid)] = [entry for env in devices.values() for entry in env]
     return devices
@@ -83,8 +85,9 @@ def grant_from_cdi(uid: str, devices: Mapping[str, Sequence[str]]) -> Grant:
     shares = {}
     for proof in proofs(env):
         if proof.claim_uid == uid:
-            cpus = env.get(f"{PROOF_PREFIX}{uid}_{proof.share_index}", "").partition("/")[2]
-            shares[proof.share_index] = Share(CpuSet.parse(cpus), proof.token)
+            text = env.get(f"{PROOF_PREFIX}{uid}_{proof.share_index}", "").partition("/")[2]
+            cpus = CpuSet.parse(text.removesuffix(_AND_POOL))
+            shares[proof.share_index] = Share(cpus, proof.token, shared_pool=text.endswith(_AND_POOL))
     if shares:
         in_order = tuple(shares.get(index, Share(NO_CPUS, token="")) for index in range(max(shares) + 1))
         return Grant(claim, in_order, adopted=any(proofs(claim_env)))

@@ -1,12 +1,15 @@
 """From what the scheduler allocated to concrete CPUs."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import islice
 
 from pinfold.cpu.deliverable import stand_in
-from pinfold.cpu.parameters import named_cpus
-from pinfold.cpu.place import place
+from pinfold.cpu.place import TooFewCoresError
+from pinfold.cpu.together import common_ground, in_order, place_wish
+from pinfold.cpu.wishes import Wish, wishes_of
 from pinfold.model.claim import AllocationResult, Claim
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CPU_CAPACITY, CpuOffer, Device
@@ -31,13 +34,6 @@ class CpusTakenError(ClaimError):
         self.holder_uids = [grant.claim.uid for grant in holders]
 
 
-@dataclass(frozen=True, slots=True)
-class _Need:
-    result: AllocationResult
-    within: CpuSet
-    count: int
-
-
 def grant_claim(
     machine: Machine, offer: CpuOffer, node_name: str, others: Collection[Grant], claim: Claim, secret: str
 ) -> Grant:
@@ -45,22 +41,61 @@ def grant_claim(
     if not claim.allocated or not claim.results:
         raise ClaimError("the claim has no dra.cpu device allocated; recreate the pod")
     devices = {device.name: device for device in offer.devices}
-    needs = [_need(result, _device(devices, node_name, result)) for result in claim.results]
-    needs = _narrowed_to_named_cpus(claim, needs, required=offer.external_allocator)
+    counts = []
+    amounts: dict[str, Counter[str]] = {}
+    for result in claim.results:
+        device = _device(devices, node_name, result)
+        counts.append(0 if result.admin_access else amount(result, device.cpus))
+        if counts[-1]:
+            amounts.setdefault(result.request, Counter())[device.name] += counts[-1]
 
     taken = CpuSet.union(grant.cpus for grant in others)
     kept = stand_in(offer, taken)
-    chosen: dict[int, CpuSet] = {}
-    # Narrow needs go first, or a free choice could take the CPUs that another request names.
-    for index, need in sorted(enumerate(needs), key=lambda item: len(item[1].within)):
-        free = need.within - taken - kept
-        if len(free) < need.count:
-            raise _shortage(need, free, others, offer.shared if kept & need.within else NO_CPUS)
-        chosen[index] = place(machine, free, need.count) if need.count else NO_CPUS
-        taken |= chosen[index]
+    wishes = []
+    for request, by_device in amounts.items():
+        own = [(devices[name], count) for name, count in by_device.items()]
+        try:
+            wishes += wishes_of(machine, offer, claim, request, own)
+        except ClaimError as error:
+            free = CpuSet.union(device.cpus for device, _ in own) - taken - kept
+            raise ClaimError(f"request {request!r}: {error} (free CPUs: {free or 'none'})") from None
 
-    shares = (Share(chosen[index], token(secret, index)) for index in range(len(needs)))
+    chosen = _choose(machine, offer, in_order(wishes), others, kept)
+    # Core by core, so that each share of a wish has whole cores where it can.
+    queues = {
+        (wish.request, wish.device): iter(sorted(cpus, key=lambda cpu: machine.by_id[cpu].core))
+        for wish, cpus in chosen.items()
+    }
+    pooled = {wish.request for wish in wishes if wish.parameters.shared_pool}
+    shares = []
+    for index, (result, count) in enumerate(zip(claim.results, counts, strict=True)):
+        cpus = CpuSet.of(islice(queues[result.request, result.device], count)) if count else NO_CPUS
+        shares.append(Share(cpus, token(secret, index), shared_pool=result.request in pooled))
     return named(Grant(claim.ref, tuple(shares)), claim)
+
+
+def _choose(
+    machine: Machine, offer: CpuOffer, wishes: Sequence[Wish], others: Collection[Grant], kept: CpuSet
+) -> dict[Wish, CpuSet]:
+    taken = CpuSet.union(grant.cpus for grant in others) | kept
+    grounds: dict[CpuSet, CpuSet] = {}
+    chosen = {}
+    for index, wish in enumerate(wishes):
+        free = wish.within - taken
+        if len(free) < wish.count:
+            raise _shortage(wish, free, others, offer.shared if kept & wish.within else NO_CPUS)
+        if wish.within not in grounds:
+            grounds[wish.within] = common_ground(machine, free, wish, wishes[index:])
+        try:
+            chosen[wish] = place_wish(machine, free, wish, grounds[wish.within])
+        except ClaimError as error:
+            problem = f"request {wish.request!r} on {wish.device}: {error}"
+            holders = [grant for grant in others if grant.cpus & wish.within]
+            if holders and isinstance(error, TooFewCoresError):
+                raise CpusTakenError(problem, holders) from None
+            raise ClaimError(problem) from None
+        taken |= chosen[wish]
+    return chosen
 
 
 def named(grant: Grant, claim: Claim) -> Grant:
@@ -101,10 +136,6 @@ def _device(devices: dict[str, Device], node_name: str, result: AllocationResult
     return devices[result.device]
 
 
-def _need(result: AllocationResult, device: Device) -> _Need:
-    return _Need(result, device.cpus, 0 if result.admin_access else amount(result, device.cpus))
-
-
 def amount(result: AllocationResult, whole: CpuSet) -> int:
     """How many CPUs the scheduler charged, on a device that has the CPUs `whole`."""
     text = result.consumed.get(CPU_CAPACITY, result.consumed.get("cpu"))
@@ -122,42 +153,16 @@ def amount(result: AllocationResult, whole: CpuSet) -> int:
     return int(value)
 
 
-def _narrowed_to_named_cpus(claim: Claim, needs: list[_Need], *, required: bool) -> list[_Need]:
-    exact = {}
-    for request in dict.fromkeys(need.result.request for need in needs if need.count):
-        if (cpus := named_cpus(claim, request)) is None:
-            if required:
-                raise ClaimError(
-                    f"this node runs with allocator: external, so request {request!r} must name its CPUs; "
-                    "add an opaque config with cpuConfig.cpuset to the claim"
-                )
-            continue
-        own = [need for need in needs if need.result.request == request]
-        count, within = sum(need.count for need in own), CpuSet.union(need.within for need in own)
-        if len(cpus) != count:
-            raise ClaimError(
-                f"cpuConfig.cpuset {str(cpus)!r} names {len(cpus)} CPUs, but request {request!r} "
-                f"is allocated {count}; make the two agree"
-            )
-        if not cpus <= within:
-            raise ClaimError(
-                f"cpuConfig.cpuset names CPUs {cpus - within}, which the device allocated to request "
-                f"{request!r} does not offer; choose from {within}"
-            )
-        exact[request] = cpus
-    return [replace(need, within=need.within & exact.get(need.result.request, need.within)) for need in needs]
-
-
-def _shortage(need: _Need, free: CpuSet, others: Collection[Grant], displaced: CpuSet) -> ClaimError:
+def _shortage(wish: Wish, free: CpuSet, others: Collection[Grant], displaced: CpuSet) -> ClaimError:
     problem = (
-        f"request {need.result.request!r} needs {need.count} of CPUs {need.within} on "
-        f"{need.result.device}, and {len(free)} are free"
+        f"request {wish.request!r} needs {wish.count} of CPUs {wish.within} on "
+        f"{wish.device}, and {len(free)} are free"
     )
     if displaced:
         problem += (
             f" (one is kept for containers without a claim, since claims hold the shared CPUs {displaced})"
         )
-    holders = [grant for grant in others if grant.cpus & (need.within | displaced)]
+    holders = [grant for grant in others if grant.cpus & (wish.within | displaced)]
     if holders:
         return CpusTakenError(problem, holders)
     return ClaimError(f"{problem}; ask for fewer, and give each request CPUs of its own")

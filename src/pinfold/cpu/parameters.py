@@ -1,40 +1,139 @@
 """A claim's opaque parameters for `dra.cpu`."""
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import TypeVar
+
+from pinfold.cpu.place import Placement
 from pinfold.model.claim import Claim, OpaqueConfig
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ClaimError, InputError
 
-_FORM = 'write {apiVersion: v1alpha1, cpuConfig: {cpuset: "2-5"}}'
+_FORM = "write {apiVersion: v1alpha1, cpuConfig: {placement: packed}}"
+_TOP_KEYS = ("apiVersion", "cpuConfig")
+_OWN_KEYS = ("placement", "wholeCores", "sharedPool")  # Those that dra-driver-cpu lacks.
+_KEYS = ("cpuset", *_OWN_KEYS)
+
+_Value = TypeVar("_Value")
 
 
-def named_cpus(claim: Claim, request: str) -> CpuSet | None:
-    """The exact CPUs that the claim names for a request (`parent` or `parent/sub`), if it does."""
-    names = {request, request.partition("/")[0]}
-    found = [
-        cpus
+@dataclass(frozen=True, slots=True)
+class Parameters:
+    placement: Placement = Placement.PACKED
+    whole_cores: bool = False
+    shared_pool: bool = False
+    cpuset: CpuSet | None = None  # The exact CPUs, where the claim names them.
+
+
+@dataclass(frozen=True, slots=True)
+class _Config:
+    values: Mapping[str, object]
+    from_claim: bool
+    narrowness: int  # 0: for every request. 1: for this one. 2: for this subrequest.
+
+
+def parameters_for(claim: Claim, request: str) -> Parameters:
+    """What holds for a request (`parent` or `parent/sub`). Raises ClaimError."""
+    configs = [
+        _Config(_values(config), not config.from_class, narrowness)
         for config in claim.configs
-        if (not config.requests or names & set(config.requests)) and (cpus := _cpuset(config)) is not None
+        if (narrowness := _narrowness(config, request)) is not None
     ]
-    if len(found) > 1:
-        raise ClaimError(f"{len(found)} configs name a cpuset for request {request!r}; keep one")
-    return found[0] if found else None
+    cpuset = _named_cpus(configs)
+    # A claim that names its CPUs overrides its class's placement.
+    placing = [config for config in configs if config.from_claim or cpuset is None]
+    placement = _setting(placing, "placement", _placement)
+    whole_cores = _setting(configs, "wholeCores", _switch)
+    if cpuset is not None and placement not in (None, Placement.PACKED):
+        raise ClaimError(f"cpuConfig.cpuset leaves placement {placement} nothing to choose; drop one of them")
+    if whole_cores and placement is Placement.SPREAD_CORES:
+        raise ClaimError(
+            "placement spread-cores takes single threads, which contradicts wholeCores; "
+            "set wholeCores: false or choose another placement"
+        )
+    shared_pool = _setting(configs, "sharedPool", _switch)
+    return Parameters(placement or Placement.PACKED, bool(whole_cores), bool(shared_pool), cpuset)
 
 
-def _cpuset(config: OpaqueConfig) -> CpuSet | None:
+def _narrowness(config: OpaqueConfig, request: str) -> int | None:
+    if not config.requests:
+        return 0
+    if "/" in request and request in config.requests:
+        return 2
+    return 1 if request.partition("/")[0] in config.requests else None
+
+
+def _values(config: OpaqueConfig) -> Mapping[str, object]:
     parameters = config.parameters
+    whose = "the DeviceClass's" if config.from_class else "the claim's"
     if not isinstance(parameters, dict):
-        raise ClaimError(f"the opaque parameters are not an object; {_FORM}")
+        raise ClaimError(f"{whose} opaque parameters are not an object; {_FORM}")
     if (version := parameters.get("apiVersion")) != "v1alpha1":
-        raise ClaimError(f"the opaque parameters have apiVersion {version!r:.80}; {_FORM}")
-    cpu_config = parameters.get("cpuConfig", {})
-    if not isinstance(cpu_config, dict):
-        raise ClaimError(f"cpuConfig is not an object; {_FORM}")
-    if (text := cpu_config.get("cpuset")) is None:
+        raise ClaimError(f"{whose} opaque parameters have apiVersion {version!r:.80}; {_FORM}")
+    values = {} if parameters.get("cpuConfig") is None else parameters["cpuConfig"]
+    if not isinstance(values, dict):
+        raise ClaimError(f"{whose} cpuConfig is not an object; {_FORM}")
+    # dra-driver-cpu ignores unknown keys, so a config that was written for it may have some.
+    if values.get("cpuset") is None or any(key in values or key in parameters for key in _OWN_KEYS):
+        for key in parameters:
+            if key not in _TOP_KEYS:
+                known = {**{name: name for name in _TOP_KEYS}, **{k: f"cpuConfig.{k}" for k in _KEYS}}
+                raise ClaimError(f"{whose} parameters have the unknown key {key!r:.80}; {_hint(key, known)}")
+        for key in values:
+            if key not in _KEYS:
+                hint = _hint(key, {name: name for name in _KEYS})
+                raise ClaimError(f"{whose} cpuConfig has the unknown key {key!r:.80}; {hint}")
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _hint(word: object, known: Mapping[str, str]) -> str:
+    """`known` gives each valid word's spelling in the message."""
+    lowered = {name.lower(): shown for name, shown in known.items()}
+    if close := get_close_matches(str(word)[:80].lower(), lowered, n=1):
+        return f"did you mean {lowered[close[0]]}?"
+    return f"choose from {', '.join(known.values())}"
+
+
+def _setting(configs: Iterable[_Config], key: str, read: Callable[[str, object], _Value]) -> _Value | None:
+    """The claim beats the class, and then the narrower config wins. Every value is checked."""
+    by_rank: dict[tuple[bool, int], list[_Value]] = {}
+    for config in configs:
+        if key in config.values:
+            value = read(key, config.values[key])
+            by_rank.setdefault((config.from_claim, config.narrowness), []).append(value)
+    if not by_rank:
         return None
-    if config.from_class:
+    first, *others = dict.fromkeys(by_rank[max(by_rank)])
+    if others:
+        both = f"{first} and {others[0]}".lower()
+        raise ClaimError(f"two configs of equal rank set cpuConfig.{key}, to {both}; keep one")
+    return first
+
+
+def _placement(key: str, value: object) -> Placement:
+    names = {placement.value: placement.value for placement in Placement}
+    if not isinstance(value, str) or value not in names:
+        raise ClaimError(f"cpuConfig.{key} cannot be {value!r:.80}; {_hint(value, names)}")
+    return Placement(value)
+
+
+def _switch(key: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ClaimError(f"cpuConfig.{key} cannot be {value!r:.80}; write true or false, without quotes")
+    return value
+
+
+def _named_cpus(configs: Sequence[_Config]) -> CpuSet | None:
+    naming = [config for config in configs if "cpuset" in config.values]
+    if not naming:
+        return None
+    if not all(config.from_claim for config in naming):
         raise ClaimError("a DeviceClass cannot name a cpuset; move cpuConfig.cpuset to the claim")
-    if not isinstance(text, str):
-        raise ClaimError(f"cpuConfig.cpuset is not a string; {_FORM}")
+    if len(naming) > 1:
+        raise ClaimError(f"{len(naming)} configs name a cpuset; keep one")
+    if not isinstance(text := naming[0].values["cpuset"], str):
+        raise ClaimError('cpuConfig.cpuset is not a string; write it in quotes, such as "2-5"')
     try:
         return CpuSet.parse(text)
     except InputError as error:

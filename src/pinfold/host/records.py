@@ -22,6 +22,7 @@ class _Share(msgspec.Struct, rename="camel"):
     share_id: str | None
     cpus: str
     token: str
+    shared_pool: bool = False
 
 
 class _Record(_Header, rename="camel"):
@@ -37,7 +38,8 @@ class _Record(_Header, rename="camel"):
 def encode_record(grant: Grant, boot_id: str) -> bytes:
     claim = grant.claim
     shares = tuple(
-        _Share(s.request, s.pool, s.device, s.share_id, str(s.cpus), s.token) for s in grant.shares
+        _Share(s.request, s.pool, s.device, s.share_id, str(s.cpus), s.token, s.shared_pool)
+        for s in grant.shares
     )
     names = claim.namespace, claim.name, claim.uid
     record = _Record(VERSION, boot_id, *names, grant.pod_uids, shares, grant.pod_claim_name, grant.adopted)
@@ -56,7 +58,8 @@ def decode_record(content: bytes, boot_id: str) -> Grant | None:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(str(error)) from None
     shares = tuple(
-        Share(CpuSet.parse(s.cpus), s.token, s.request, s.pool, s.device, s.share_id) for s in record.shares
+        Share(CpuSet.parse(s.cpus), s.token, s.request, s.pool, s.device, s.share_id, s.shared_pool)
+        for s in record.shares
     )
     claim = ClaimRef(record.namespace, record.name, record.uid)
     return Grant(claim, shares, record.pod_uids, record.pod_claim_name, record.adopted)

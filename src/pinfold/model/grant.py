@@ -16,6 +16,7 @@ class Share:
     pool: str = ""
     device: str = ""
     share_id: str | None = None
+    shared_pool: bool = False  # Its containers also run in the shared pool.
 
     @property
     def parent_request(self) -> str:

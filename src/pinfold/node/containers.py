@@ -23,7 +23,11 @@ def synchronize(state: NodeState, containers: Sequence[Container], audited: bool
 
     # Of two pods with one claim, the one that is pinned already keeps it.
     def unpinned(container: Container) -> bool:
-        return not (container.resources.cpus and container.resources.cpus <= claimed)
+        cpus = container.resources.cpus
+        if cpus & claimed and not cpus <= claimed:  # Its claim may give it the pool too.
+            rights = entitlement(container, state.ledger, {})
+            return not (rights.pooled and all(own <= cpus for own in rights.held.values()))
+        return not cpus & claimed
 
     for container in sorted(containers, key=unpinned):
         tracked[container.id], notices = _found(container, Phase.RUNNING, state.ledger, users)
@@ -41,7 +45,7 @@ def create(state: NodeState, container: Container) -> Outcome:
             f"claim {rights.undecided[0].claim} is being taken over from dra-driver-cpu, and its pod is not "
             "known yet; if this lasts, see the agent's log"
         )
-    tracked = Tracked(container, Phase.STARTING, rights.held)
+    tracked = Tracked(container, Phase.STARTING, rights.held, pooled=rights.pooled)
     tracked = replace(tracked, told=state.wanted(tracked))
     # CDI gives the whole claim's CPUs, also to a container that names one request.
     env = {
@@ -158,10 +162,10 @@ def _found(
     if rights.conflict:
         message = f"container {container.name} runs without its claim's CPUs: {rights.conflict}"
         notices.append(Notice("ClaimInUse", message, container.sandbox))
-    tracked = Tracked(container, phase, rights.held)
+    tracked = Tracked(container, phase, rights.held, pooled=rights.pooled)
     if rights.undecided and is_pinned_as_announced(container):
         kept = {g.claim.uid: g.cpus for g in rights.undecided if g.cpus <= container.resources.cpus}
-        tracked = Tracked(container, phase, rights.held | kept, provisional=True)
+        tracked = replace(tracked, held=rights.held | kept, provisional=True)
     return (tracked if tracked.sheds_quota else replace(tracked, told=container.resources.cpus)), notices
 
 

@@ -15,6 +15,7 @@ from pinfold.node.state import Ledger
 @dataclass(slots=True)
 class Entitlement:
     held: dict[str, CpuSet] = field(default_factory=dict)
+    pooled: frozenset[str] = frozenset()  # The held claims that give it the shared pool too.
     notices: list[Notice] = field(default_factory=list)
     conflict: str | None = None  # Set when another pod uses one of the container's claims.
     undecided: list[Grant] = field(default_factory=list)  # Adopted claims whose pod is not known yet.
@@ -24,10 +25,12 @@ def entitlement(container: Container, ledger: Ledger, users: Mapping[str, Sandbo
     found = Entitlement()
     pod = container.sandbox
 
-    def give(grant: Grant, cpus: CpuSet) -> None:
+    def give(grant: Grant, cpus: CpuSet, *, shared_pool: bool = False) -> None:
         uid = grant.claim.uid
         if (user := users.get(uid, pod)).uid == pod.uid:
             found.held[uid] = found.held.get(uid, NO_CPUS) | cpus
+            if shared_pool:
+                found.pooled |= {uid}
         else:
             found.conflict = (
                 f"claim {grant.claim} is in use by pod {user.namespace}/{user.name}, and exclusive CPUs "
@@ -37,7 +40,8 @@ def entitlement(container: Container, ledger: Ledger, users: Mapping[str, Sandbo
     for proof in proofs(container.env):
         grant = ledger.grants.get(proof.claim_uid)
         if grant is not None and _proves(proof, grant, pod):
-            give(grant, grant.shares[proof.share_index].cpus)
+            share = grant.shares[proof.share_index]
+            give(grant, share.cpus, shared_pool=share.shared_pool)
         elif not found.notices:
             message = (
                 f"container {container.name} presents a grant that this node does not hold, and gets no CPUs "

@@ -31,7 +31,7 @@ def repair(
             wrong.append(container.id)
 
     for sandbox, quota in pods.items():
-        containers = [(t.container.resources, t.own) for t in members[sandbox.uid].values()]
+        containers = [(t.container.resources, t.confined_to) for t in members[sandbox.uid].values()]
         if (lift := pod_quota_only_throttles(quota.limit, containers)) != quota.lifted:
             effects.append(SetPodQuota(sandbox, lift))
     # The runtime would undo a direct write with its next update, unless it is told too.

@@ -27,10 +27,20 @@ class Tracked:
     told: CpuSet = NO_CPUS
     # Left where dra-driver-cpu put it, until the API server has said whose claim that is.
     provisional: bool = False
+    pooled: frozenset[str] = frozenset()  # The claims that give it the shared pool too.
 
     @property
     def own(self) -> CpuSet:
         return CpuSet.union(self.held.values()) if self.held else NO_CPUS
+
+    @property
+    def in_pool(self) -> bool:
+        return not self.held or not self.pooled.isdisjoint(self.held)
+
+    @property
+    def confined_to(self) -> CpuSet:
+        """Its own CPUs, if they are all it has. In the pool, only a quota limits what it uses."""
+        return NO_CPUS if self.in_pool else self.own
 
     @property
     def sheds_quota(self) -> bool:
@@ -39,7 +49,7 @@ class Tracked:
             bool(self.held)
             and not self.provisional
             and resources.quota > 0
-            and limit_covers(resources, self.own)
+            and limit_covers(resources, self.confined_to)
         )
 
 
@@ -81,7 +91,9 @@ class NodeState:
         return shared_pool(self.machine, self.offer, self.ledger.claimed)
 
     def wanted(self, tracked: Tracked) -> CpuSet:
-        return tracked.own or self.pool
+        if not tracked.held:
+            return self.pool
+        return tracked.own | self.pool if tracked.in_pool else tracked.own or self.pool
 
     def idle_grants(self) -> list[Grant]:
         """The grants that no container is running on."""

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pinfold.cpu.place import place
+from pinfold.cli.samples import SAMPLES
+from pinfold.cpu.place import Placement, place
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ClaimError
 from pinfold.model.machine import Machine
@@ -115,3 +116,16 @@ def test_a_thousand_cpus() -> None:
     machine = regular_machine(sockets=2, nodes=4, l3s=8, cores=8)
     granted = place(machine, machine.online - cpus("0"), 256)
     assert granted == machine.numa_nodes[1] | machine.numa_nodes[2]
+
+
+@pytest.mark.parametrize(
+    ("free", "count", "expected"),
+    [("0-15", 4, "0-3"), ("6-15", 4, "8-11"), ("0-9", 5, "0-4"), ("6-10", 4, "6-9")],
+)
+def test_core_types_mix_only_where_neither_has_enough(free: str, count: int, expected: str) -> None:
+    # Four performance cores of two threads, then eight efficiency cores.
+    assert str(place(SAMPLES["hybrid-laptop"](), cpus(free), count)) == expected
+
+
+def test_spread_cores_prefers_idle_cores() -> None:
+    assert place(SERVER, cpus("0-3,18-19"), 2, Placement.SPREAD_CORES) == cpus("2-3")

@@ -1,20 +1,16 @@
 """Real machines. The snapshots belong to other projects, so they live beside the repository."""
 
-import re
-import tarfile
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 
 import pytest
 
 from pinfold.cpu.offer import offer
-from pinfold.host.topology import read_machine
 from pinfold.model.config import CpuConfig, GroupBy
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.machine import CoreType, Machine
+from tests.support.snapshots import SNAPSHOTS, read_snapshot
 
-SNAPSHOTS = Path(__file__).resolve().parents[4] / "shared/machines/sysfs"
 # Sockets, NUMA nodes with CPUs, L3s, cores, CPUs.
 COUNTS = {
     "32intel64-2p8co2t+8ve": (2, 2, 2, 16, 32),
@@ -28,8 +24,6 @@ COUNTS = {
     "20s390-2g6s4c": (8, 1, 0, 20, 20),
     "8em64t-2s2ca2c-buggynuma": (2, 1, 0, 8, 8),
 }
-# Unpacking is most of the time, and these hold nothing about topology.
-_IRRELEVANT = re.compile(r"/(proc|bus|class|power|cpuidle|hotplug|memory\d*)/|_(size|sets|associativity)$")
 
 Snapshot = Callable[[str], Machine]
 
@@ -40,19 +34,7 @@ pytestmark = pytest.mark.skipif(not SNAPSHOTS.is_dir(), reason="no snapshots in 
 def snapshot(tmp_path_factory: pytest.TempPathFactory) -> Snapshot:
     @cache
     def load(name: str) -> Machine:
-        root = tmp_path_factory.mktemp("snapshot")
-        with tarfile.open(SNAPSHOTS / f"{name}.tar.bz2") as archive:
-            for member in archive:
-                parts = Path(member.name).parts[1:]
-                if ".." in parts or _IRRELEVANT.search(member.name):
-                    continue
-                if member.isdir():
-                    root.joinpath(*parts).mkdir(parents=True, exist_ok=True)
-                elif member.issym() and member.linkname.startswith("../cpufreq/policy"):
-                    root.joinpath(*parts).symlink_to(member.linkname)
-                elif member.isfile() and (file := archive.extractfile(member)):
-                    root.joinpath(*parts).write_bytes(file.read())
-        return read_machine(root)
+        return read_snapshot(SNAPSHOTS / f"{name}.tar.bz2", tmp_path_factory.mktemp("snapshot"))
 
     return load
 
