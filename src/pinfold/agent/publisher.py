@@ -12,7 +12,9 @@ from pinfold.cpu.deliverable import deliverable
 from pinfold.kube.client import ApiError, Client
 from pinfold.kube.watch import Mirror
 from pinfold.model.device import CPU_DRIVER, Device
+from pinfold.model.errors import InputError
 from pinfold.node.effects import Notice
+from pinfold.slices.counters import refusal
 from pinfold.slices.features import (
     ServerFeatures,
     features_kept,
@@ -48,6 +50,7 @@ class Publisher:
         self._features: ServerFeatures | None = None
         self._node_uid = ""
         self._planned: tuple[Device, ...] = ()
+        self._refusal: str | None = None  # Why the agent must stop, once its devices are withdrawn.
         self._problem: str | None = "not published yet"
 
     @property
@@ -72,6 +75,8 @@ class Publisher:
                 self._mirror.changed.set()
 
     def _devices(self, features: ServerFeatures) -> tuple[Device, ...]:
+        if self._refusal:
+            return ()
         state = self._keeper.state
         return deliverable(state.offer, state.ledger.grants.values(), shareable=features.consumable_capacity)
 
@@ -95,7 +100,8 @@ class Publisher:
 
     async def _publish(self) -> None:
         try:
-            await self._learn_server()
+            if not self._refusal:
+                await self._learn_server()
             # The watch may lag behind our own writes, so what is written follows from a fresh list.
             while writes := self._plan((await self._client.get(_SLICES, self._selector))["items"]):
                 if await self._write(writes):
@@ -107,6 +113,8 @@ class Publisher:
                 log.warning(problem)
             self._problem = problem
         else:
+            if self._refusal:
+                raise InputError(self._refusal)
             self._problem = None
 
     async def _learn_server(self) -> None:
@@ -116,7 +124,8 @@ class Publisher:
         )
         self._node_uid = node["metadata"]["uid"]
         features = ServerFeatures(parse_server_version(version))
-        for probe in probe_slices(CPU_DRIVER, self._node_name, self._keeper.state.offer.devices):
+        devices = self._keeper.state.offer.devices
+        for probe in probe_slices(CPU_DRIVER, self._node_name, devices, features.version):
             try:
                 features = features_kept(
                     features, probe, await self._client.create(_SLICES, probe, dry_run=True)
@@ -158,4 +167,7 @@ class Publisher:
         if features != self._features:
             for sentence in features_off(self._keeper.state.offer.devices, features):
                 self._keeper.notify(Notice("FeatureOff", sentence))
+            if reason := refusal(self._keeper.state.offer.devices, features):
+                log.error("withdrawing all devices", reason=reason)
+                self._refusal = reason
         self._features = features

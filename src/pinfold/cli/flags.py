@@ -40,8 +40,12 @@ class CpuFlags:
         str, Parameter(metavar="FILE", show_default=False, help="Settings in YAML. Flags override them.")
     ] = ""
     cpu_device_mode: Annotated[
-        Literal["grouped", "individual"] | None,
-        Parameter(metavar="MODE", help="A device is a group of CPUs, or one. Default: grouped."),
+        Literal["grouped", "individual", "partitioned"] | None,
+        Parameter(
+            metavar="MODE",
+            help="A device is a group of CPUs, one CPU, or any core, L3, NUMA node or socket. "
+            "Default: grouped.",
+        ),
     ] = None
     group_by: Annotated[
         Literal["numanode", "socket", "uncorecache", "machine"] | None,
@@ -61,6 +65,15 @@ class CpuFlags:
             help="CPUs kept for containers without a claim. "
             "Default: the lowest core, or none if CPUs are reserved.",
         ),
+    ] = None
+    full_physical_cpus_only: Annotated[
+        bool | None, Parameter(help="Offer only whole cores, and round each request up to them.")
+    ] = None
+    separate_core_types: Annotated[
+        bool | None, Parameter(help="Give performance and efficiency cores devices of their own.")
+    ] = None
+    separate_isolated_cpus: Annotated[
+        bool | None, Parameter(help="Keep the CPUs of isolcpus for claims that ask for them.")
     ] = None
     allocator: Annotated[
         Literal["cpumanager", "external"] | None,

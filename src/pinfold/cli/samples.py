@@ -1,11 +1,13 @@
 """Made-up machines, for trying the offline commands on any computer."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Literal
 
+from pinfold.model.cpuset import CpuSet
 from pinfold.model.machine import CoreType, Cpu, Machine
 
-SampleName = Literal["intel-2s", "intel-snc", "amd-2s", "hybrid-laptop", "arm-2s"]
+SampleName = Literal["intel-2s", "intel-snc", "amd-2s", "amd-512", "hybrid-laptop", "arm-2s", "realtime"]
 
 
 def _server(*, sockets: int, cores: int, cores_per_node: int, cores_per_l3: int, threads: int) -> Machine:
@@ -32,10 +34,18 @@ def _hybrid_laptop() -> Machine:
     return Machine((*performance, *efficiency), smt_enabled=True)
 
 
+def _realtime() -> Machine:
+    tuned = CpuSet.parse("4-7,12-15")
+    machine = _server(sockets=1, cores=8, cores_per_node=8, cores_per_l3=8, threads=2)
+    return replace(machine, isolated=tuned, nohz_full=tuned)
+
+
 SAMPLES: Mapping[SampleName, Callable[[], Machine]] = {
     "intel-2s": lambda: _server(sockets=2, cores=16, cores_per_node=16, cores_per_l3=16, threads=2),
     "intel-snc": lambda: _server(sockets=2, cores=24, cores_per_node=12, cores_per_l3=24, threads=2),
     "amd-2s": lambda: _server(sockets=2, cores=64, cores_per_node=64, cores_per_l3=8, threads=2),
+    "amd-512": lambda: _server(sockets=2, cores=128, cores_per_node=128, cores_per_l3=8, threads=2),
     "hybrid-laptop": _hybrid_laptop,
     "arm-2s": lambda: _server(sockets=2, cores=64, cores_per_node=32, cores_per_l3=32, threads=1),
+    "realtime": _realtime,
 }

@@ -24,7 +24,14 @@ from pinfold.slices.features import (
 from pinfold.slices.layout import slice_specs
 from pinfold.slices.plan import slice_name
 
-_Gate = Literal["DRAConsumableCapacity", "DRAListTypeAttributes", "DRANodeAllocatableResources"]
+_Gate = Literal[
+    "DRAConsumableCapacity",
+    "DRADeviceTaints",
+    "DRAListTypeAttributes",
+    "DRANodeAllocatableResources",
+    "DRAPartitionableDevices",
+]
+_ON_UNLESS_TOLD: set[_Gate] = {"DRAConsumableCapacity", "DRADeviceTaints", "DRAPartitionableDevices"}
 _COLUMNS = {
     "SOCKET": "dra.cpu/socketID",
     "NUMA": "dra.cpu/numaNodeID",
@@ -51,15 +58,13 @@ def slices(
     ] = (),
     output: Output = "text",
 ) -> None:
-    features = _features(
-        _version(kubernetes_version), {"DRAConsumableCapacity", *with_gate} - {*without_gate}
-    )
+    features = _features(_version(kubernetes_version), {*_ON_UNLESS_TOLD, *with_gate} - {*without_gate})
     chosen = cpu.choose(hostname_override=hostname_override)
     node = _node_name(text_of(chosen.settings, "hostnameOverride"), source)
     offered = offer(source.read(chosen.overlay), chosen.cpu)
+    specs = slice_specs(CPU_DRIVER, node, offered.devices, features)
     for sentence in features_off(offered.devices, features):
         print("pinfold:", sentence, file=sys.stderr)
-    specs = slice_specs(CPU_DRIVER, node, offered.devices, features)
     if not offered.devices:
         print("pinfold: no devices, since every online CPU is reserved or always shared", file=sys.stderr)
     if output == "text":
@@ -82,6 +87,8 @@ def _features(version: tuple[int, int], gates: set[_Gate]) -> ServerFeatures:
     return ServerFeatures(
         version=version,
         consumable_capacity="DRAConsumableCapacity" in gates,
+        partitionable_devices="DRAPartitionableDevices" in gates,
+        device_taints="DRADeviceTaints" in gates,
         list_attributes="DRAListTypeAttributes" in gates and version >= (1, 36),
         node_allocatable_mappings=mapped and version == (1, 36),
         node_allocatable_resources=mapped and version >= (1, 37),
@@ -111,7 +118,7 @@ def _print_text(node: str, specs: Sequence[dict[str, Any]], offered: CpuOffer) -
     by_name = {device.name: device for device in offered.devices}
     rows = []
     for index, spec in enumerate(specs):
-        for published in spec["devices"]:
+        for published in spec.get("devices", ()):
             device = by_name[published["name"]]
             claims = "many" if published.get("allowMultipleAllocations") else "one"
             attributes = (device.attributes.get(name) for name in _COLUMNS.values())

@@ -30,6 +30,7 @@ def _document(machine: Machine, offered: CpuOffer) -> dict[str, object]:
         "smtEnabled": machine.smt_enabled,
         "offline": str(machine.offline),
         "isolated": str(machine.isolated),
+        "nohzFull": str(machine.nohz_full),
         "nodeless": str(machine.nodeless),
         "cpulessNumaNodes": list(machine.cpuless_numa_nodes),
         "pcieRoots": {root: str(cpus) for root, cpus in machine.pcie_roots.items()},
@@ -66,6 +67,7 @@ def _print_text(machine: Machine, offered: CpuOffer) -> None:
             "Reserved": offered.reserved,
             "Offline": machine.offline,
             "Isolated": machine.isolated,
+            "Tickless (nohz_full)": machine.nohz_full,
             "In no NUMA node, shown with the nearest": machine.nodeless,
             "NUMA nodes without CPUs": CpuSet.of(machine.cpuless_numa_nodes),
         }

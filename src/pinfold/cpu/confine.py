@@ -15,8 +15,10 @@ _MINIMUM_QUOTA = 1000
 def shared_pool(machine: Machine, offer: CpuOffer, claimed: CpuSet) -> CpuSet:
     """The CPUs of every container without a claim. Never empty: a runtime reads that as no change."""
     unclaimed = machine.online - claimed
-    # Only grants made under other flags can hold every CPU.
-    return (unclaimed - offer.reserved) or unclaimed or offer.shared or (offer.reserved & machine.online)
+    if ordinary := unclaimed - offer.isolated:
+        return (ordinary - offer.reserved) or ordinary
+    # Only grants made under other flags can hold all of those. Their CPUs are the last to be intruded on.
+    return unclaimed or offer.shared or (offer.reserved & machine.online)
 
 
 def limit_covers(resources: CpuResources, own: CpuSet) -> bool:

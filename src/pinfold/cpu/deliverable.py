@@ -11,10 +11,10 @@ from pinfold.model.grant import Grant
 
 def stand_in(offer: CpuOffer, claimed: CpuSet) -> CpuSet:
     """An offered CPU to keep unclaimed, while older grants hold all that were meant to be."""
-    if (offer.shared | offer.reserved) - claimed:
+    if (offer.shared | offer.reserved) - offer.isolated - claimed:
         return NO_CPUS
     free = offer.offered - claimed
-    return CpuSet.of([free.lowest]) if free else NO_CPUS
+    return CpuSet.of([((free - offer.isolated) or free).lowest]) if free else NO_CPUS
 
 
 def deliverable(offer: CpuOffer, grants: Collection[Grant], *, shareable: bool) -> tuple[Device, ...]:
@@ -30,12 +30,24 @@ def deliverable(offer: CpuOffer, grants: Collection[Grant], *, shareable: bool) 
         held_as[share.device] = held_as.get(share.device, NO_CPUS) | share.cpus
     claimed = CpuSet.union(held_as.values())
     unavailable = claimed | stand_in(offer, claimed)
+    # An allocated device uses up the counters of all that overlap it, so the scheduler knows of these.
+    counted = CpuSet.union(d.cpus & held_as.get(d.name, NO_CPUS) for d in offer.devices if d.consumes)
 
     devices = []
     for device in offer.devices:
-        if device.shareable and shareable:
-            if capacity := len(device.cpus - unavailable) + charged[device.name]:
+        if device.consumes:
+            # The scheduler charges the counters only while it can see the device, so a held one stays.
+            if charged[device.name] or not device.cpus & unavailable - counted:
+                devices.append(device)
+        elif device.shareable and shareable:
+            if capacity := _free(device, unavailable) + charged[device.name]:
                 devices.append(replace(device, capacity={**device.capacity, CPU_CAPACITY: capacity}))
         elif not device.cpus & unavailable - held_as.get(device.name, NO_CPUS):
             devices.append(device)
     return tuple(devices)
+
+
+def _free(device: Device, unavailable: CpuSet) -> int:
+    if device.cores:
+        return sum(len(core) for core in device.cores if not core & unavailable)
+    return len(device.cpus - unavailable)

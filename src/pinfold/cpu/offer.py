@@ -1,42 +1,49 @@
 """Turns a machine into the devices of `dra.cpu`, under dra-driver-cpu's names."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
+from pinfold.cpu.attributes import L3_ATTRIBUTE, attributes_of
+from pinfold.cpu.kinds import by_threads, kinds
+from pinfold.cpu.partition import partitioned
 from pinfold.cpu.smt_layout import smt_layout
 from pinfold.model.config import Allocator, CpuConfig, DeviceMode, GroupBy
 from pinfold.model.cpuset import NO_CPUS, CpuSet
-from pinfold.model.device import CPU_CAPACITY, AttributeValue, CpuOffer, Device
+from pinfold.model.device import CPU_CAPACITY, ISOLATED_TAINT, CpuOffer, Device
 from pinfold.model.errors import InputError
-from pinfold.model.machine import Cpu, Machine
+from pinfold.model.machine import Machine
 
-_L3_ATTRIBUTE = "dra.cpu/cacheL3ID"
 _NO_L3 = -1
-_ATTRIBUTES: Mapping[str, Callable[[Cpu], AttributeValue | None]] = {
-    "dra.cpu/cpuID": lambda cpu: cpu.id,
-    "dra.cpu/coreType": lambda cpu: cpu.type.value,
-    _L3_ATTRIBUTE: lambda cpu: cpu.l3,
-    "dra.cpu/numaNodeID": lambda cpu: cpu.numa,
-    "dra.cpu/socketID": lambda cpu: cpu.socket,
-    "dra.net/numaNode": lambda cpu: cpu.numa,
-    "resource.kubernetes.io/numaNode": lambda cpu: cpu.numa,
-}
 
 
 def offer(machine: Machine, config: CpuConfig) -> CpuOffer:
     """Has no devices where reserved and shared CPUs are all there is, as on a machine with one CPU."""
     _check(machine, config)
     reserved = config.reserved & machine.online
-    shared = _shared(machine, config, reserved)
-    if config.mode is DeviceMode.INDIVIDUAL:
-        devices = _individual(machine, machine.online - reserved, shared)
-    else:
-        devices = _grouped(machine, config.group_by, machine.online - reserved - shared)
-    # In individual mode the scheduler names each CPU, which leaves an allocator nothing to choose.
+    isolated = machine.isolated if config.separate_isolated else NO_CPUS
+    shared = _shared(machine, config, reserved, isolated)
+    available = machine.online - reserved - shared
+    match config.mode:
+        case DeviceMode.GROUPED:
+            devices = list(_grouped(machine, config, available))
+        case DeviceMode.INDIVIDUAL:
+            devices = list(_individual(machine, machine.online - reserved, shared))
+        case DeviceMode.PARTITIONED:
+            devices = partitioned(machine, config, available)
+    # What whole cores leave over, such as the sibling of a reserved CPU.
+    shared |= available - isolated - CpuSet.union(device.cpus for device in devices)
+    # In the other modes the scheduler decides each CPU, which leaves an allocator nothing to choose.
     external = config.allocator is Allocator.EXTERNAL and config.mode is DeviceMode.GROUPED
     layout = smt_layout(machine) if external else None
     described = (_with_options(device, machine, config, layout) for device in devices)
-    return CpuOffer(tuple(described), reserved, shared, external)
+    return CpuOffer(
+        tuple(described),
+        reserved,
+        shared,
+        external_allocator=external,
+        whole_cores_only=config.whole_cores_only,
+        isolated=isolated,
+    )
 
 
 def _with_options(device: Device, machine: Machine, config: CpuConfig, layout: str | None) -> Device:
@@ -47,7 +54,9 @@ def _with_options(device: Device, machine: Machine, config: CpuConfig, layout: s
         roots := sorted(root for root, near in machine.pcie_roots.items() if near & device.cpus)
     ):
         attributes["resource.kubernetes.io/pcieRoot"] = tuple(roots)
-    return replace(device, attributes=attributes, node_allocatable=config.node_allocatable)
+    # Users' classes select on the driver alone, so no attribute would keep their claims away.
+    taints = (ISOLATED_TAINT,) if config.separate_isolated and device.cpus & machine.isolated else ()
+    return replace(device, attributes=attributes, node_allocatable=config.node_allocatable, taints=taints)
 
 
 def _check(machine: Machine, config: CpuConfig) -> None:
@@ -61,22 +70,39 @@ def _check(machine: Machine, config: CpuConfig) -> None:
             )
     if both := config.reserved & shared:
         raise InputError(f"--reserved-cpus and --shared-cpus both name {both}; list each CPU in only one")
+    if config.separate_isolated and (both := shared & machine.isolated):
+        raise InputError(
+            f"--shared-cpus names isolated CPUs ({both}), which --separate-isolated-cpus keeps out of the "
+            f"shared pool; choose from {machine.online - machine.isolated}"
+        )
+    has_siblings = len(machine.cores) < len(machine.cpus)
+    if config.whole_cores_only and config.mode is DeviceMode.INDIVIDUAL and has_siblings:
+        raise InputError(
+            "--full-physical-cpus-only cannot hold with --cpu-device-mode=individual, where the scheduler "
+            "picks single threads; use grouped, or partitioned, which has a device for each core"
+        )
 
 
-def _shared(machine: Machine, config: CpuConfig, reserved: CpuSet) -> CpuSet:
+def _shared(machine: Machine, config: CpuConfig, reserved: CpuSet, isolated: CpuSet) -> CpuSet:
+    ordinary = machine.online - isolated
     if config.shared is not None:
-        shared = config.shared & machine.online
-        if not shared and not reserved:
+        shared = config.shared & ordinary
+        if not shared and not reserved & ordinary:
+            which = "online CPU that is not isolated" if isolated else "online CPU"
             raise InputError(
-                "--shared-cpus and --reserved-cpus name no online CPU, so claims could leave other "
-                f"containers with none; list one of {machine.online} in either, or omit --shared-cpus"
+                f"--shared-cpus and --reserved-cpus name no {which}, so claims could leave other "
+                f"containers with none; list one of {ordinary} in either, or omit --shared-cpus"
             )
         return shared
-    if reserved:
+    if reserved & ordinary:
         return NO_CPUS
-    first = machine.cpus[0]
-    core = machine.cores[first.core]
-    return CpuSet.of([first.id]) if core == machine.online else core
+    if not ordinary:
+        raise InputError(
+            "every online CPU is isolated, which leaves none for containers without a claim; "
+            "shorten the kernel's isolcpus, or omit --separate-isolated-cpus"
+        )
+    core = machine.cores[machine.by_id[ordinary.lowest].core] & ordinary
+    return CpuSet.of([core.lowest]) if core == machine.online else core
 
 
 def _individual(machine: Machine, unreserved: CpuSet, shared: CpuSet) -> Iterator[Device]:
@@ -84,7 +110,7 @@ def _individual(machine: Machine, unreserved: CpuSet, shared: CpuSet) -> Iterato
     for number, cpu in enumerate(_sibling_order(machine, unreserved)):
         if cpu not in shared:
             cpus = CpuSet.of([cpu])
-            yield Device(f"cpudev{number:03d}", cpus, {_L3_ATTRIBUTE: _NO_L3, **_attributes(machine, cpus)})
+            yield Device(f"cpudev{number:03d}", cpus, {L3_ATTRIBUTE: _NO_L3, **attributes_of(machine, cpus)})
 
 
 def _sibling_order(machine: Machine, cpus: CpuSet) -> list[int]:
@@ -97,11 +123,22 @@ def _sibling_order(machine: Machine, cpus: CpuSet) -> list[int]:
     return sorted(cpus, key=position)
 
 
-def _grouped(machine: Machine, group_by: GroupBy, offered: CpuSet) -> Iterator[Device]:
-    for name, group in _groups(machine, group_by):
-        if cpus := group & offered:
-            attributes = {"dra.cpu/numCPUs": len(cpus), **_attributes(machine, cpus)}
-            yield Device(name, cpus, attributes, {CPU_CAPACITY: len(cpus)}, shareable=True)
+def _grouped(machine: Machine, config: CpuConfig, available: CpuSet) -> Iterator[Device]:
+    parts = list(kinds(machine, config, available))
+    for name, group in _groups(machine, config.group_by):
+        for suffix, part in parts:
+            if not (cpus := group & part):
+                continue
+            if not config.whole_cores_only:
+                yield _shareable(machine, name + suffix, cpus)
+                continue
+            for width, cores in by_threads(machine, cpus):
+                yield replace(_shareable(machine, name + suffix + width, CpuSet.union(cores)), cores=cores)
+
+
+def _shareable(machine: Machine, name: str, cpus: CpuSet) -> Device:
+    attributes = {"dra.cpu/numCPUs": len(cpus), **attributes_of(machine, cpus)}
+    return Device(name, cpus, attributes, {CPU_CAPACITY: len(cpus)}, shareable=True)
 
 
 def _groups(machine: Machine, group_by: GroupBy) -> Iterator[tuple[str, CpuSet]]:
@@ -120,17 +157,3 @@ def _groups(machine: Machine, group_by: GroupBy) -> Iterator[tuple[str, CpuSet]]
                 for l3, sharing in machine.l3s.items():
                     yield f"cpudevnuma{node:03d}-l3-{l3:03d}", cpus & sharing
                 yield f"cpudevnuma{node:03d}", cpus - cached
-
-
-def _attributes(machine: Machine, cpus: CpuSet) -> dict[str, AttributeValue]:
-    """Every attribute on which these CPUs agree."""
-    members = [machine.by_id[cpu] for cpu in cpus]
-    attributes: dict[str, AttributeValue] = {"dra.cpu/smtEnabled": machine.smt_enabled}
-    for name, value_of in _ATTRIBUTES.items():
-        value = value_of(members[0])
-        if value is not None and all(value_of(cpu) == value for cpu in members):
-            attributes[name] = value
-    # Different cores can have equal raw ids, so agreeing on one is not enough.
-    if cpus <= machine.cores[members[0].core]:
-        attributes["dra.cpu/coreID"] = members[0].raw_core_id
-    return attributes

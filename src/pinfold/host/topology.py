@@ -72,6 +72,7 @@ def read_machine(host_root: Path, overlay: Mapping[str, str] = NO_OVERLAY) -> Ma
         smt_enabled=len(cores) < len(online) or sysfs.text(f"{CPU_DIR}/smt/control") == "on",
         offline=(sysfs.cpu_list(f"{CPU_DIR}/present") or listed) - online,
         isolated=(sysfs.cpu_list(f"{CPU_DIR}/isolated") or NO_CPUS) & online,
+        nohz_full=(sysfs.cpu_list(f"{CPU_DIR}/nohz_full") or NO_CPUS) & online,
         cpuless_numa_nodes=tuple(cpuless),
         nodeless=nodeless,
         pcie_roots=pcie_roots(sysfs),

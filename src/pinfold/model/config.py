@@ -11,6 +11,7 @@ from pinfold.model.cpuset import NO_CPUS, CpuSet
 class DeviceMode(StrEnum):
     GROUPED = "grouped"
     INDIVIDUAL = "individual"
+    PARTITIONED = "partitioned"
 
 
 class GroupBy(StrEnum):
@@ -36,6 +37,9 @@ class CpuConfig:
     allocator: Allocator = Allocator.CPU_MANAGER
     expose_pcie_roots: bool = False
     node_allocatable: bool = False  # Whether claimed CPUs count against the node's `cpu`.
+    whole_cores_only: bool = False
+    separate_core_types: bool = False
+    separate_isolated: bool = False
 
 
 @dataclass(frozen=True, slots=True)

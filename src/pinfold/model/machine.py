@@ -34,6 +34,7 @@ class Machine:
     smt_enabled: bool = False
     offline: CpuSet = NO_CPUS
     isolated: CpuSet = NO_CPUS
+    nohz_full: CpuSet = NO_CPUS
     cpuless_numa_nodes: tuple[int, ...] = ()
     nodeless: CpuSet = NO_CPUS  # CPUs that no NUMA node lists. Their `numa` is that of the nearest CPUs.
     pcie_roots: Mapping[str, CpuSet] = field(default_factory=dict, hash=False)  # The CPUs near each root.

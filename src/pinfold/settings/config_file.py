@@ -35,7 +35,7 @@ def _value(name: str, node: Node) -> Value | None:
     if name not in _NAMES:
         raise InputError(f"unknown key {name[:80]!r}; {_advice(name)}")
     if not isinstance(node, Scalar):
-        example = ', such as "0-3,8"' if name.endswith("CPUs") else ""
+        example = ', such as "0-3,8"' if name in ("reservedCPUs", "sharedCPUs") else ""
         raise InputError(f"{name} holds a list or a mapping; write a single value{example}")
     if node.null:
         return None

@@ -80,6 +80,9 @@ KEYS = {
     "sharedCPUs": Key("shared-cpus", _cpu_list),
     "allocator": Key("allocator", _choice(Allocator)),
     "publishNodeAllocatableResourceMapping": Key("publish-node-allocatable-resource-mapping", boolean),
+    "fullPhysicalCPUsOnly": Key("full-physical-cpus-only", boolean),
+    "separateCoreTypes": Key("separate-core-types", boolean),
+    "separateIsolatedCPUs": Key("separate-isolated-cpus", boolean),
     "sysfsOverlay": Key("sysfs-overlay", _path),
     "hostnameOverride": Key("hostname-override", _node_name),
     "kubeconfig": Key("kubeconfig", _path),
@@ -123,4 +126,7 @@ def cpu_config(settings: Settings, expose_pcie_roots: bool = False) -> CpuConfig
         allocator=Allocator(text_of(settings, "allocator") or default.allocator),
         expose_pcie_roots=expose_pcie_roots,
         node_allocatable=bool(settings.get("publishNodeAllocatableResourceMapping")),
+        whole_cores_only=bool(settings.get("fullPhysicalCPUsOnly")),
+        separate_core_types=bool(settings.get("separateCoreTypes")),
+        separate_isolated=bool(settings.get("separateIsolatedCPUs")),
     )

@@ -12,7 +12,7 @@ _EXAMPLE = '/sys/devices/system/cpu/online: "0-3"'
 _MAX_PATH = 512
 _CPU = r"/sys/devices/system/cpu/cpu[0-9]+"
 _CPU_LIST = re.compile(
-    rf"/sys/devices/system/cpu/(online|present|isolated)|{_CPU}/(topology|cache)/.*_list"
+    rf"/sys/devices/system/cpu/(online|present|isolated|nohz_full)|{_CPU}/(topology|cache)/.*_list"
     r"|/sys/devices/system/node/node[0-9]+/cpulist|/sys/devices/pci.*/cpulistaffinity"
 )
 _NUMBER = re.compile(rf"{_CPU}/(topology/\w+_id|cache/index[0-9]+/(id|level))")

@@ -12,6 +12,8 @@ from pinfold.slices import limits
 API_VERSION = "resource.k8s.io/v1"
 KIND = "ResourceSlice"
 OLDEST_VERSION = (1, 34)
+# Before this, counters are in the slice of the devices that use them. From it on, they must not be.
+COUNTERS_APART_SINCE = (1, 35)
 
 _VERSION = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})(?![0-9])")
 
@@ -29,6 +31,8 @@ class ServerFeatures:
     list_attributes: bool = True
     node_allocatable_mappings: bool = True
     node_allocatable_resources: bool = True
+    partitionable_devices: bool = True
+    device_taints: bool = True
 
 
 def probe_slice(driver: str, node_name: str) -> dict[str, Any]:
@@ -38,7 +42,9 @@ def probe_slice(driver: str, node_name: str) -> dict[str, Any]:
     return _probe(driver, node_name, {"allowMultipleAllocations": True, "capacity": capacity})
 
 
-def probe_slices(driver: str, node_name: str, devices: Sequence[Device]) -> list[dict[str, Any]]:
+def probe_slices(
+    driver: str, node_name: str, devices: Sequence[Device], version: tuple[int, int] = (1, 36)
+) -> list[dict[str, Any]]:
     """A dry run for each feature that these devices need. They are apart since a server may refuse one."""
     fields: list[dict[str, Any]] = []
     if any(limits.lists(device) for device in devices):
@@ -46,7 +52,15 @@ def probe_slices(driver: str, node_name: str, devices: Sequence[Device]) -> list
     if any(device.node_allocatable for device in devices):
         fields.append({MAPPINGS_FIELD: {"cpu": {"allocationMultiplier": "1"}}})
         fields.append({RESOURCES_FIELD: {"cpu": {"mapping": {"deviceMultiplier": "1"}}}})
-    return [probe_slice(driver, node_name), *(_probe(driver, node_name, one) for one in fields)]
+    if any(device.taints for device in devices):
+        fields.append({"taints": [{"key": "probe", "effect": "NoSchedule"}]})
+    probes = [probe_slice(driver, node_name), *(_probe(driver, node_name, one) for one in fields)]
+    if any(device.consumes for device in devices):
+        counters = {"counters": {"probe": {"value": "1"}}}
+        probes.append(_probe(driver, node_name, {"consumesCounters": [{"counterSet": "probe", **counters}]}))
+        if version < COUNTERS_APART_SINCE:
+            probes[-1]["spec"]["sharedCounters"] = [{"name": "probe", **counters}]
+    return probes
 
 
 def _probe(driver: str, node_name: str, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,12 +92,15 @@ def features_refused(features: ServerFeatures, probe: Mapping[str, Any]) -> Serv
 
 def _uses(resource_slice: Mapping[str, Any]) -> set[tuple[str, ...]]:
     """Each use of a gated field: its feature's name in `ServerFeatures`, then where it is."""
-    uses: set[tuple[str, ...]] = set()
-    for device in resource_slice.get("spec", {}).get("devices") or ():
+    spec = resource_slice.get("spec", {})
+    uses: set[tuple[str, ...]] = {("partitionable_devices",)} if spec.get("sharedCounters") else set()
+    for device in spec.get("devices") or ():
         for feature, field in (
             ("consumable_capacity", "allowMultipleAllocations"),
             ("node_allocatable_mappings", MAPPINGS_FIELD),
             ("node_allocatable_resources", RESOURCES_FIELD),
+            ("partitionable_devices", "consumesCounters"),
+            ("device_taints", "taints"),
         ):
             if device.get(field):
                 uses.add((feature, device["name"]))
@@ -107,6 +124,11 @@ def features_off(devices: Sequence[Device], features: ServerFeatures) -> list[st
         sentences.append(
             "the API server drops consumable capacity, so each claim takes a whole device; turn on the "
             "DRAConsumableCapacity gate, or use --cpu-device-mode=individual"
+        )
+    if not features.device_taints and any(device.taints for device in devices):
+        sentences.append(
+            "the API server drops device taints, which keep ordinary claims off isolated CPUs, so those CPUs "
+            "are not offered; turn on the DRADeviceTaints gate, or omit --separate-isolated-cpus"
         )
     if not features.list_attributes and (names := attributes(limits.lists)):
         sentences.append(

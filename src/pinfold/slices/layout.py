@@ -5,10 +5,11 @@ from itertools import groupby
 from typing import Any
 
 from pinfold.model.device import CPU_CAPACITY, AttributeValue, Device
-from pinfold.slices import limits
-from pinfold.slices.features import MAPPINGS_FIELD, RESOURCES_FIELD, ServerFeatures
+from pinfold.model.errors import InputError
+from pinfold.slices import counters, limits
+from pinfold.slices.features import COUNTERS_APART_SINCE, MAPPINGS_FIELD, RESOURCES_FIELD, ServerFeatures
 
-# Half the API's limit, which is all that it allows once a device has a taint.
+# Half the API's limit, which is all that it allows once a device has a taint or uses counters.
 MAX_DEVICES_PER_SLICE = 64
 # Before this, the scheduler checks a request against the capacity of the slice's first device.
 _SEVERAL_SHAREABLE_SINCE = (1, 35)
@@ -17,19 +18,46 @@ _SEVERAL_SHAREABLE_SINCE = (1, 35)
 def slice_specs(
     driver: str, node_name: str, devices: Sequence[Device], features: ServerFeatures
 ) -> list[dict[str, Any]]:
-    """The `spec` of each slice, with the devices in their given order. There is always at least one."""
-    # The scheduler would allocate a device that has nothing left to give.
-    usable = [device for device in devices if all(device.capacity.values())]
-    batches = _batches(usable, features) or [[]]
+    """The `spec` of each slice, with the devices in their given order. There is always at least one.
+
+    Raises InputError where overlapping devices could not be made to exclude each other.
+    """
+    if reason := counters.refusal(devices, features):
+        raise InputError(reason)
+    contents = _contents([device for device in devices if _is_usable(device, features)], features)
     return [
         {
             "driver": driver,
             "nodeName": node_name,
-            "pool": {"name": node_name, "generation": 1, "resourceSliceCount": len(batches)},
-            "devices": [_device(device, features) for device in batch],
+            "pool": {"name": node_name, "generation": 1, "resourceSliceCount": len(contents)},
+            **content,
         }
-        for batch in batches
+        for content in contents
     ]
+
+
+def _is_usable(device: Device, features: ServerFeatures) -> bool:
+    # The scheduler would allocate a device that has nothing left to give, or that has lost its taint.
+    has_room = all(value >= device.step for value in device.capacity.values())
+    return has_room and (features.device_taints or not device.taints)
+
+
+def _contents(devices: Sequence[Device], features: ServerFeatures) -> list[dict[str, Any]]:
+    sets = counters.counter_sets(devices)
+
+    def listed(batch: Sequence[Device]) -> dict[str, Any]:
+        return {"devices": [_device(device, features, sets) for device in batch]}
+
+    if features.version >= COUNTERS_APART_SINCE:
+        # Counters go first: a server that drops them shows it before any overlapping device is written.
+        contents = counters.counter_slices(devices, sets) + list(map(listed, _batches(devices, features)))
+    else:
+        contents = [
+            {"sharedCounters": counters.shared_counters(batch, sets), **listed(batch)}
+            for batch in counters.batches_with_own_counters([one for one in devices if one.consumes])
+        ]
+        contents += map(listed, _batches([one for one in devices if not one.consumes], features))
+    return contents or [listed([])]
 
 
 def _batches(devices: Sequence[Device], features: ServerFeatures) -> list[list[Device]]:
@@ -46,7 +74,7 @@ def _split_evenly(devices: list[Device], limit: int) -> list[list[Device]]:
     return [devices[len(devices) * n // parts : len(devices) * (n + 1) // parts] for n in range(parts)]
 
 
-def _device(device: Device, features: ServerFeatures) -> dict[str, Any]:
+def _device(device: Device, features: ServerFeatures, sets: counters.CounterSets) -> dict[str, Any]:
     # Without consumable capacity a claim takes the whole device: wasteful, but still exclusive.
     shareable = device.shareable and features.consumable_capacity
     body: dict[str, Any] = {"name": device.name}
@@ -56,7 +84,15 @@ def _device(device: Device, features: ServerFeatures) -> dict[str, Any]:
     if names := sorted(device.attributes.keys() - unfit):
         body["attributes"] = {name: _attribute(device.attributes[name]) for name in names}
     if device.capacity:
-        body["capacity"] = {name: _capacity(value, shareable) for name, value in device.capacity.items()}
+        body["capacity"] = {
+            name: {"value": str(value)}
+            | ({"requestPolicy": _policy(value, device.step)} if shareable else {})
+            for name, value in device.capacity.items()
+        }
+    if device.consumes:
+        body["consumesCounters"] = counters.consumed_counters(device, sets)
+    if device.taints:
+        body["taints"] = [{"key": key, "effect": "NoSchedule"} for key in device.taints]
     if device.node_allocatable:
         body |= _node_allocatable(device, shareable, features)
     return body
@@ -82,10 +118,13 @@ def _attribute(value: AttributeValue) -> dict[str, Any]:
     return {"int" if isinstance(value, int) else "string": value}
 
 
-def _capacity(value: int, shareable: bool) -> dict[str, Any]:
-    if not shareable:
-        return {"value": str(value)}
-    # With no policy the scheduler allocates fractions, zero and negative amounts. The server refuses a
-    # step that leads past the capacity.
-    valid_range = {"min": "1", "step": "1"} if value > 1 else {"min": "1"}
-    return {"value": str(value), "requestPolicy": {"default": str(value), "validRange": valid_range}}
+def _policy(value: int, step: int) -> dict[str, Any]:
+    """With no policy the scheduler allocates fractions, zero and negative amounts."""
+    # Older grants can leave a capacity between two steps, where the server takes no default.
+    default = str(value - value % step)
+    if value >= 2 * step:
+        return {"default": default, "validRange": {"min": str(step), "step": str(step)}}
+    # The server refuses a step that leads past the capacity.
+    if step == 1:
+        return {"default": default, "validRange": {"min": "1"}}
+    return {"default": default, "validValues": [default]}

@@ -115,12 +115,12 @@ def _same(stored: Json, wanted: Json) -> bool:
 
 
 def _canonical(value: object, quantities: bool = False) -> object:
-    """The server omits what is empty and rewrites quantities, as under `capacity` and in multipliers."""
+    """The server omits what is empty, dates taints, and rewrites quantities such as those of `capacity`."""
     if isinstance(value, dict):
         return {
-            key: _canonical(item, quantities or key == "capacity" or key.endswith("Multiplier"))
+            key: _canonical(item, quantities or key in ("capacity", "counters") or key.endswith("Multiplier"))
             for key, item in value.items()
-            if item not in (None, [], {})
+            if item not in (None, [], {}) and key != "timeAdded"
         }
     if isinstance(value, list):
         return [_canonical(item, quantities) for item in value]

@@ -141,7 +141,8 @@ def test_each_cpu_has_one_use_and_one_is_never_offered(
     reserved = data.draw(subsets(machine.online | machine.offline))
     shared = data.draw(subsets(machine.online - reserved)) or None
     result = offer(machine, CpuConfig(mode, group_by, reserved, shared))
-    parts = [result.reserved, result.shared, *(device.cpus for device in result.devices)]
+    smallest = [one for one in result.devices if one.attributes.get("dra.cpu/level", "core") == "core"]
+    parts = [result.reserved, result.shared, *(device.cpus for device in smallest)]
     assert sorted(cpu for part in parts for cpu in part) == list(machine.online)
     assert result.reserved or result.shared
     assert len({device.name for device in result.devices}) == len(result.devices)

@@ -1,0 +1,38 @@
+"""The real agent against a server that drops the fields which keep overlapping devices apart."""
+
+import asyncio
+
+import pytest
+
+from tests.support.agent_rig import agent_rig
+from tests.support.stub_api import SLICES
+from tests.support.values import EIGHT_CPUS
+from tests.support.waiting import until
+
+
+def without_counters(item):
+    item.get("spec", {}).pop("sharedCounters", None)
+    for device in item.get("spec", {}).get("devices", ()):
+        device.pop("consumesCounters", None)
+    return item
+
+
+@pytest.mark.parametrize("in_dry_runs", [True, False])
+async def test_the_agent_withdraws_its_devices_and_stops(monkeypatch, in_dry_runs):
+    async with agent_rig(EIGHT_CPUS, "--cpu-device-mode=partitioned") as rig:
+        await until(lambda: "slices published" in rig.log())
+        counters, devices = rig.api.items(SLICES)
+        assert counters["spec"]["sharedCounters"]
+        assert len(devices["spec"]["devices"]) == 9
+
+        put, create = rig.api.put, rig.api._create
+        monkeypatch.setattr(rig.api, "put", lambda path, item: put(path, without_counters(item)))
+        if in_dry_runs:
+            monkeypatch.setattr(
+                rig.api, "_create", lambda path, item, **how: create(path, without_counters(item), **how)
+            )
+        rig.api.remove(f"{SLICES}/{counters['metadata']['name']}")
+
+        assert await asyncio.wait_for(rig.process.wait(), 10) == 1
+        assert [one["spec"]["devices"] for one in rig.api.items(SLICES)] == [[]]
+        assert rig.log().splitlines()[-1].startswith("pinfold: the API server drops shared counters")
