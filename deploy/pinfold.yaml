@@ -193,6 +193,97 @@ spec:
     - cel:
         expression: device.driver == "dra.cpu"
 ---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cpu-core
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?level.orValue("") == "core"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cpu-e-core
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?coreType.orValue("") == "e-core"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cpu-isolated
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?isolated.orValue(false)
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cpu-l3
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?level.orValue("") == "l3"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cpu-numa
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?level.orValue("") == "numa"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cpu-p-core
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?coreType.orValue("") == "p-core"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cpu-socket
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?level.orValue("") == "socket"
+---
 # RBAC cannot say "only on your own node". The token of a pod names its node, so this can.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -9,7 +9,7 @@ image:
 imagePullSecrets: []
 
 # The agent's configuration file: cpuDeviceMode, groupBy, reservedCPUs, sharedCPUs, allocator,
-# publishNodeAllocatableResourceMapping.
+# fullPhysicalCPUsOnly, separateCoreTypes, separateIsolatedCPUs, publishNodeAllocatableResourceMapping.
 config: {}
 exposePCIeRoots: false
 logLevel: 2

@@ -9,4 +9,26 @@ spec:
   selectors:
     - cel:
         expression: device.driver == "dra.cpu"
+{{- /* A selector that reads a missing attribute fails the pod, so each has a fallback. */}}
+{{- range $name, $test := dict
+  "core" `.?level.orValue("") == "core"`
+  "l3" `.?level.orValue("") == "l3"`
+  "numa" `.?level.orValue("") == "numa"`
+  "socket" `.?level.orValue("") == "socket"`
+  "p-core" `.?coreType.orValue("") == "p-core"`
+  "e-core" `.?coreType.orValue("") == "e-core"`
+  "isolated" `.?isolated.orValue(false)`
+}}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cpu-{{ $name }}
+  labels:
+    {{- include "pinfold.labels" $ | nindent 4 }}
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"]{{ $test }}
+{{- end }}
 {{- end }}
