@@ -48,6 +48,7 @@ class Publisher:
         self._selector = {"fieldSelector": f"spec.driver={CPU_DRIVER},spec.nodeName={self._node_name}"}
         self._mirror = Mirror(client, _SLICES, self._selector)
         self._features: ServerFeatures | None = None
+        self._learned_at_list = 0
         self._node_uid = ""
         self._planned: tuple[Device, ...] = ()
         self._refusal: str | None = None  # Why the agent must stop, once its devices are withdrawn.
@@ -85,7 +86,8 @@ class Publisher:
         pause, last_attempt = 0.0, float("-inf")
         while True:
             self._mirror.changed.clear()
-            if self._problem is None and not self._plan(list(self._mirror.objects.values())):
+            settled = self._problem is None and not self._must_ask_again()
+            if settled and not self._plan(list(self._mirror.objects.values())):
                 await self._mirror.changed.wait()
                 continue
             # Back off from a failing server, and from another writer that keeps undoing our work.
@@ -97,6 +99,11 @@ class Publisher:
             pause = min(max(pause * 2, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
             await self._publish()
             last_attempt = loop.time()
+
+    def _must_ask_again(self) -> bool:
+        """A server restarted with a gate off keeps stored taints and counters, which then do nothing."""
+        guarded = any(device.taints or device.consumes for device in self._keeper.state.offer.devices)
+        return guarded and self._mirror.lists != self._learned_at_list
 
     async def _publish(self) -> None:
         try:
@@ -119,6 +126,7 @@ class Publisher:
 
     async def _learn_server(self) -> None:
         """Asked before each round of writes: the server may have been upgraded, or the node recreated."""
+        self._learned_at_list = self._mirror.lists
         version, node = await asyncio.gather(
             self._client.get("/version"), self._client.get(f"/api/v1/nodes/{self._node_name}")
         )

@@ -25,6 +25,7 @@ class Mirror:
         self.objects: dict[str, Object] = {}  # By name.
         self.synced = asyncio.Event()  # Set after the first list.
         self.changed = asyncio.Event()  # Set on each change or list. The consumer clears it.
+        self.lists = 0  # Grows when a watch had to start over, as after a restart of the server.
         self.problem: str | None = f"{path} has not been listed yet"
         self._client = client
         self._path = path
@@ -64,6 +65,7 @@ class Mirror:
         self._version = listing["metadata"]["resourceVersion"]
         self.objects.clear()
         self.objects.update(objects)
+        self.lists += 1
         self.problem = None
         self.synced.set()
         self.changed.set()

@@ -1,10 +1,11 @@
-"""The real agent against a server that drops the fields which keep overlapping devices apart."""
+"""The real agent against a server that drops the fields which keep claims off devices."""
 
 import asyncio
 
 import pytest
 
 from tests.support.agent_rig import agent_rig
+from tests.support.counters import devices_of
 from tests.support.stub_api import SLICES
 from tests.support.values import EIGHT_CPUS
 from tests.support.waiting import until
@@ -36,3 +37,24 @@ async def test_the_agent_withdraws_its_devices_and_stops(monkeypatch, in_dry_run
         assert await asyncio.wait_for(rig.process.wait(), 10) == 1
         assert [one["spec"]["devices"] for one in rig.api.items(SLICES)] == [[]]
         assert rig.log().splitlines()[-1].startswith("pinfold: the API server drops shared counters")
+
+
+async def test_isolated_devices_go_when_the_server_comes_back_without_taints(monkeypatch):
+    def isolate(root, _):
+        (root / "sys/devices/system/cpu/isolated").write_text("6-7")
+
+    async with agent_rig(EIGHT_CPUS, "--separate-isolated-cpus", before=isolate) as rig:
+
+        def published():
+            return devices_of(one["spec"] for one in rig.api.items(SLICES))
+
+        def create_without_taints(path, item, **how):
+            for device in item.get("spec", {}).get("devices", ()):
+                device.pop("taints", None)
+            return create(path, item, **how)
+
+        assert published()["cpudevnuma001-isolated"]["taints"]
+        create = rig.api._create
+        monkeypatch.setattr(rig.api, "_create", create_without_taints)
+        rig.api._record(f"{SLICES}/watch", "ERROR", {"code": 410, "metadata": {}})
+        await until(lambda: list(published()) == ["cpudevnuma000", "cpudevnuma001"])
