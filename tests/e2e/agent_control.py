@@ -62,7 +62,7 @@ class AgentControl:
         return self._cluster.api.get(f"{DRA}/resourceslices?fieldSelector={selector}")["items"]
 
     def offered_count(self):
-        devices = [device for one in self.slices() for device in one["spec"]["devices"]]
+        devices = [device for one in self.slices() for device in one["spec"].get("devices", [])]
         return sum(device["attributes"].get("dra.cpu/numCPUs", {"int": 1})["int"] for device in devices)
 
     def booked(self):

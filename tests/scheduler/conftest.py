@@ -1,4 +1,4 @@
-"""One control plane for the scheduler's cases, on the one release whose behaviour they record."""
+"""One control plane for the scheduler's cases, on the releases whose behaviour they record."""
 
 import os
 
@@ -11,11 +11,14 @@ from lab.versions import KUBERNETES, Versions, options_from_environment
 from tests.scheduler.bench import Bench, install_classes
 
 
+def pytest_runtest_setup(item):
+    # Several cases crash the scheduler of 1.34, so a module must say that it is safe there.
+    if (release := Versions.from_environment().kubernetes) not in getattr(item.module, "RELEASES", ["1.36"]):
+        pytest.skip(f"needs Kubernetes 1.36; this is {release}. Set {KUBERNETES}=1.36")
+
+
 @pytest.fixture(scope="package")
 def api():
-    # Several cases crash the scheduler of 1.34.
-    if (release := Versions.from_environment().kubernetes) != "1.36":
-        pytest.skip(f"needs Kubernetes 1.36; this is {release}. Set {KUBERNETES}=1.36")
     try:
         check_host()
     except UnfitHostError as error:
@@ -23,7 +26,7 @@ def api():
             pytest.fail(f"CI must run the scheduler's cases. {error}", pytrace=False)
         pytest.skip(str(error))
     with start_cluster(options_from_environment()) as cluster:
-        assert cluster.version[:2] == (1, 36)
+        assert "{}.{}".format(*cluster.version) == Versions.from_environment().kubernetes
         install_classes(cluster.api)
         yield cluster.api
 
