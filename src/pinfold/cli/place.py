@@ -36,7 +36,9 @@ def place(
     machine = source.read(chosen.overlay)
     offered = offer(machine, chosen.cpu)
     free = offered.offered - _cpus_of(machine, "--taken", taken)
-    if within is not None:
+    if within is None:
+        free -= offered.isolated  # Only a claim on their own device gets them.
+    else:
         free &= _cpus_of(machine, "--within", within)
     granted = place_cpus(machine, free, cpus, placement, whole_cores=whole_cores or offered.whole_cores_only)
 

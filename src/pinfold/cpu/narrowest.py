@@ -14,7 +14,7 @@ _NOTHING: _Option = (0, 0, 0)
 def narrowest(layout: Layout, pool: int, count: int) -> int:
     """Exact where the levels nest, in whatever order, and the layout has a tree. Else a good guess."""
     greedy = pool
-    proven = True
+    proven = layout.tree is not None  # Without a tree, a proof would save nothing.
     for index, level in enumerate(layout.levels):
         groups = largest_first(level, greedy)
         number = fewest(groups, count)

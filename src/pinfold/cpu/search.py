@@ -12,7 +12,8 @@ from pinfold.cpu.narrowest import fewest, narrowest
 from pinfold.cpu.stock import Stock
 
 # A step is about the work of looking at one group.
-STEPS = 1500
+STEPS = 1200
+_FEWEST_USEFUL_STEPS = 40
 _STEPS_TO_ENTER, _STEPS_TO_JUDGE = 6, 5
 
 # The objective; lower is better. Groups spanned on each level; cores shared and broken up; free CPUs
@@ -28,6 +29,8 @@ def best_region(stock: Stock, pool: int, count: int, *, whole_cores: bool, steps
     start = narrowest(stock.layout, pool, count)
     if whole_cores and stock.in_whole_cores(start, count) != count:
         start = pool  # Cores of unlike sizes: enough CPUs, but no way to add up to the count.
+    if steps < _FEWEST_USEFUL_STEPS + 3 * len(parts(stock.layout.levels[SOCKET], pool)):
+        return start  # Listing the sockets would use up the steps.
     search = _Search(stock, pool, start, count, whole_cores, steps)
     search.descend(SOCKET, pool, (), ())
     return search.best[-1]

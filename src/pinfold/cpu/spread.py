@@ -2,7 +2,7 @@
 
 import heapq
 
-from pinfold.cpu.layout import NUMA, SOCKET, Layout, largest_first, parts
+from pinfold.cpu.layout import NUMA, SOCKET, Layout, parts
 from pinfold.cpu.search import STEPS, best_region
 from pinfold.cpu.stock import Stock
 
@@ -21,6 +21,8 @@ def over_cores(layout: Layout, free: int, count: int) -> int:
 def over_groups(stock: Stock, level: int, count: int, *, whole_cores: bool) -> int:
     """Deal threads, or whole cores, to the groups of a level in turn, and pack each group's part."""
     pool = stock.whole_cpus if whole_cores else stock.free
+    if count == pool.bit_count():
+        return pool
     groups = _in_turn(stock.layout, level, pool)
     plan = stock.whole_cores_for(pool, count) if whole_cores else {1: count}
     steps = STEPS // (min(len(groups), count) * len(plan))
@@ -41,14 +43,14 @@ def over_groups(stock: Stock, level: int, count: int, *, whole_cores: bool) -> i
 
 def _in_turn(layout: Layout, level: int, pool: int) -> list[int]:
     """The groups by socket and node, the freest first, so that a claim too small for all stays close."""
-    groups = parts(layout.levels[level], pool)
-    ends = {1 << group.bit_length() - 1: group for group in groups}
-    ordered = []
-    for socket in largest_first(layout.levels[SOCKET], sum(ends)):
-        for node in largest_first(layout.levels[NUMA], socket):
-            members = [ends[end] for end in parts(layout.levels[level], node)]
-            ordered += sorted(members, key=int.bit_count, reverse=True)
-    return ordered
+    sockets, nodes = layout.levels[SOCKET], layout.levels[NUMA]
+
+    def turn(group: int) -> tuple[int, ...]:
+        cpu = group.bit_length() - 1
+        socket, node = sockets[cpu] & pool, nodes[cpu] & pool
+        return -socket.bit_count(), socket, -node.bit_count(), node, -group.bit_count()
+
+    return sorted(parts(layout.levels[level], pool), key=turn)
 
 
 def _deal(room: list[int], loads: list[int], amount: int, size: int) -> list[int]:

@@ -43,7 +43,7 @@ def on_server(amounts, *configs, taken=""):
         ({"placement": "spread-cores"}, "4-7"),
         ({"placement": "spread-l3"}, "1,4,8,12"),
         ({"placement": "spread-numa"}, "1,8,17,24"),
-        ({"placement": "spread-l3", "wholeCores": True}, "1,4,17,20"),
+        ({"placement": "spread-l3", "wholeCores": True}, "8,12,24,28"),
     ],
 )
 def test_each_placement(values, expected):
