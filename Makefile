@@ -49,6 +49,8 @@ format: $(READY)
 .PHONY: bench protos
 bench: $(READY)
 	$(BIN)/python -m benchmarks.agent_cost $(ARGS)
+	$(BIN)/python -m benchmarks.placement_time
+	$(BIN)/python -m benchmarks.placement_quality
 
 protos: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -Isrc --python_out=src --pyi_out=src \
