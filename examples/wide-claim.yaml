@@ -1,7 +1,5 @@
-# More CPUs than one device has: three shares of two CPUs, which may lie in different NUMA nodes.
-# The container runs on all six.
-#
-# Needs Kubernetes 1.35 or later. On 1.34.3, a count above 1 can crash kube-scheduler.
+# More CPUs than one device has: three requests of two CPUs, which may lie in different NUMA nodes.
+# The container runs on all six. A single request with `count: 3` would need three different devices.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
@@ -10,13 +8,12 @@ spec:
   spec:
     devices:
       requests:
-      - name: cpus
-        exactly:
-          deviceClassName: dra.cpu
-          count: 3
-          capacity:
-            requests:
-              dra.cpu/cpu: "2"
+      - name: first
+        exactly: {deviceClassName: dra.cpu, capacity: {requests: {dra.cpu/cpu: "2"}}}
+      - name: second
+        exactly: {deviceClassName: dra.cpu, capacity: {requests: {dra.cpu/cpu: "2"}}}
+      - name: third
+        exactly: {deviceClassName: dra.cpu, capacity: {requests: {dra.cpu/cpu: "2"}}}
 ---
 apiVersion: v1
 kind: Pod
