@@ -12,7 +12,9 @@ from pinfold.cpu.deliverable import deliverable
 from pinfold.kube.client import ApiError, Client
 from pinfold.kube.watch import Mirror
 from pinfold.model.device import CPU_DRIVER, Device
+from pinfold.model.errors import InputError
 from pinfold.node.effects import Notice
+from pinfold.slices.counters import refusal
 from pinfold.slices.features import (
     ServerFeatures,
     features_kept,
@@ -46,8 +48,10 @@ class Publisher:
         self._selector = {"fieldSelector": f"spec.driver={CPU_DRIVER},spec.nodeName={self._node_name}"}
         self._mirror = Mirror(client, _SLICES, self._selector)
         self._features: ServerFeatures | None = None
+        self._learned_at_list = 0
         self._node_uid = ""
         self._planned: tuple[Device, ...] = ()
+        self._refusal: str | None = None  # Why the agent must stop, once its devices are withdrawn.
         self._problem: str | None = "not published yet"
 
     @property
@@ -72,6 +76,8 @@ class Publisher:
                 self._mirror.changed.set()
 
     def _devices(self, features: ServerFeatures) -> tuple[Device, ...]:
+        if self._refusal:
+            return ()
         state = self._keeper.state
         return deliverable(state.offer, state.ledger.grants.values(), shareable=features.consumable_capacity)
 
@@ -80,7 +86,8 @@ class Publisher:
         pause, last_attempt = 0.0, float("-inf")
         while True:
             self._mirror.changed.clear()
-            if self._problem is None and not self._plan(list(self._mirror.objects.values())):
+            settled = self._problem is None and not self._must_ask_again()
+            if settled and not self._plan(list(self._mirror.objects.values())):
                 await self._mirror.changed.wait()
                 continue
             # Back off from a failing server, and from another writer that keeps undoing our work.
@@ -93,9 +100,15 @@ class Publisher:
             await self._publish()
             last_attempt = loop.time()
 
+    def _must_ask_again(self) -> bool:
+        """A server restarted with a gate off keeps stored taints and counters, which then do nothing."""
+        guarded = any(device.taints or device.consumes for device in self._keeper.state.offer.devices)
+        return guarded and self._mirror.lists != self._learned_at_list
+
     async def _publish(self) -> None:
         try:
-            await self._learn_server()
+            if not self._refusal:
+                await self._learn_server()
             # The watch may lag behind our own writes, so what is written follows from a fresh list.
             while writes := self._plan((await self._client.get(_SLICES, self._selector))["items"]):
                 if await self._write(writes):
@@ -107,16 +120,20 @@ class Publisher:
                 log.warning(problem)
             self._problem = problem
         else:
+            if self._refusal:
+                raise InputError(self._refusal)
             self._problem = None
 
     async def _learn_server(self) -> None:
         """Asked before each round of writes: the server may have been upgraded, or the node recreated."""
+        self._learned_at_list = self._mirror.lists
         version, node = await asyncio.gather(
             self._client.get("/version"), self._client.get(f"/api/v1/nodes/{self._node_name}")
         )
         self._node_uid = node["metadata"]["uid"]
         features = ServerFeatures(parse_server_version(version))
-        for probe in probe_slices(CPU_DRIVER, self._node_name, self._keeper.state.offer.devices):
+        devices = self._keeper.state.offer.devices
+        for probe in probe_slices(CPU_DRIVER, self._node_name, devices, features.version):
             try:
                 features = features_kept(
                     features, probe, await self._client.create(_SLICES, probe, dry_run=True)
@@ -158,4 +175,7 @@ class Publisher:
         if features != self._features:
             for sentence in features_off(self._keeper.state.offer.devices, features):
                 self._keeper.notify(Notice("FeatureOff", sentence))
+            if reason := refusal(self._keeper.state.offer.devices, features):
+                log.error("withdrawing all devices", reason=reason)
+                self._refusal = reason
         self._features = features
