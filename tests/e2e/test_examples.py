@@ -11,6 +11,8 @@ from pinfold.model.cpuset import CpuSet
 from tests.e2e.workloads import Pod
 
 EXAMPLES = CHECKOUT / "examples"
+SHARES = "DRAConsumableCapacity"
+ONE_CORE = "the threads of a core"
 
 
 def example(name, counts, config=None, **needs):
@@ -21,12 +23,18 @@ def example(name, counts, config=None, **needs):
 CASES = [
     example("first-pod", {"main": 1}),
     example("sidecar", {"app": 1, "proxy": 0}),
+    example("wide-claim", {"main": 6}, cpus=8, gate=SHARES),
+    example("two-requests", {"server": 3, "proxy": 1}, cpus=8, gate=SHARES),
+    example("placement", {"whole": 2, "spread": 2}, cpus=8, gate=SHARES),
+    example(
+        "partitioned", {"main": ONE_CORE}, {"cpuDeviceMode": "partitioned"}, gate="DRAPartitionableDevices"
+    ),
     example("individual", {"main": 1}, {"cpuDeviceMode": "individual"}),
     example(
         "named-cpus",
         {"main": 1},
         {"allocator": "external", "groupBy": "machine", "sharedCPUs": "0"},
-        gate="DRAConsumableCapacity",
+        gate=SHARES,
     ),
 ]
 
@@ -50,6 +58,10 @@ def test_no_example_is_left_out():
 @pytest.mark.parametrize(("name", "counts", "config"), CASES)
 def test_example(agent, workloads, online, name, counts, config):
     agent.ensure(**({"config": config} if config else {}))
+    siblings = workloads.node.read(f"/sys/devices/system/cpu/cpu{max(online)}/topology/thread_siblings_list")
+    counts = {
+        key: len(CpuSet.parse(siblings)) if count == ONE_CORE else count for key, count in counts.items()
+    }
     pod = apply(workloads, name)
     found = {container: pod.running(container).first_cpus(container) for container in counts}
     exclusive = CpuSet.union(cpus for container, cpus in found.items() if counts[container])
@@ -58,7 +70,7 @@ def test_example(agent, workloads, online, name, counts, config):
         assert len(found[container]) == count if count else found[container] == online - exclusive
 
 
-@pytest.mark.needs(gate="DRAConsumableCapacity")
+@pytest.mark.needs(gate=SHARES)
 def test_a_container_reads_its_device_metadata(agent, workloads, node):
     agent.ensure()
     pid = apply(workloads, "first-pod").running().pid()

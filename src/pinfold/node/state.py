@@ -31,7 +31,7 @@ class Tracked:
 
     def telling(self, told: CpuSet) -> "Tracked":
         # Several times faster than `replace`, and done for every container in one reply.
-        return Tracked(self.container, self.phase, self.held, told, self.provisional)
+        return Tracked(self.container, self.phase, self.held, told, self.provisional, self.pooled)
 
     @property
     def own(self) -> CpuSet:

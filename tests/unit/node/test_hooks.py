@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import fields, replace
 from fractions import Fraction
 
 import pytest
@@ -8,6 +8,7 @@ from pinfold.model.container import Adjustment, CpuResources, Update
 from pinfold.model.errors import ContainerRefusedError
 from pinfold.node import events
 from pinfold.node.effects import LiftQuota, Notice, SetPodQuota, WriteCpuset
+from pinfold.node.state import Tracked
 from pinfold.node.step import step
 from pinfold.node.unused import unused_claims
 from tests.support.values import claim, container, cpus, injected, node_state, sandbox, share
@@ -23,8 +24,8 @@ class Node:
         self.state, effects = step(self.state, event)
         return effects
 
-    def prepare(self, name="a", *results, **fields):
-        wanted = claim(name, *(results or [share(2)]), **fields)
+    def prepare(self, name="a", *results, **extra):
+        wanted = claim(name, *(results or [share(2)]), **extra)
         self.feed(events.Prepare(wanted, secret=name))
         return self.state.ledger.grants[wanted.ref.uid]
 
@@ -214,3 +215,8 @@ def test_a_claim_that_its_running_pod_never_used_is_reported(node):
     node.run(container("init", "db", injected(grant)))
     node.feed(events.Synchronize([container("sidecar", "db")]))
     assert unused_claims(node.state) == {}
+
+
+def test_telling_a_container_its_cpus_keeps_all_else_that_is_known_of_it():
+    tracked = Tracked(*(field.name for field in fields(Tracked)))
+    assert tracked.telling(OWN) == replace(tracked, told=OWN)
