@@ -23,7 +23,6 @@ ROWS = {
     "1.34-default": Versions("1.34", "1.7", "default"),
     "1.36-default": Versions("1.36", "2", "default"),
 }
-_SCHEDULER_ROW = "1.36"
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def _run(name: str, versions: Versions, pytest_args: Sequence[str]) -> Result:
     env = {**os.environ, **versions.environment(), "PINFOLD_LAB_NODE": "native"}
     if logs := env.get(LOGS):
         env[LOGS] = str(Path(logs, name).resolve())
-    folders = ["tests/e2e", *(["tests/scheduler"] if name == _SCHEDULER_ROW else [])]
+    folders = ["tests/scheduler", "tests/e2e"]
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.xml")

@@ -45,8 +45,13 @@ class Takeover:
         node_name = self._keeper.state.name
         unknown = self._anonymous()
         found = []
+        failure = None
         for namespace, name in await claim_names_on(self._client, node_name):
-            claim = await fetch_named_claim(self._client, namespace, name, CPU_DRIVER)
+            try:
+                claim = await fetch_named_claim(self._client, namespace, name, CPU_DRIVER)
+            except ApiError as error:
+                failure = error
+                continue
             if (
                 claim
                 and claim.ref.uid in unknown
@@ -54,7 +59,7 @@ class Takeover:
             ):
                 found.append(claim)
         # Stale specs go first: their CPUs may be in a live grant too.
-        for uid in unknown - {claim.ref.uid for claim in found}:
+        for uid in () if failure else unknown - {claim.ref.uid for claim in found}:
             await self._claims.release_unowned(uid)
         for claim in found:
             try:
@@ -63,3 +68,5 @@ class Takeover:
                 self._keeper.notify(
                     Notice("TakeoverIncomplete", f"cannot adopt the claim: {error}", claim.ref)
                 )
+        if failure and self._anonymous():
+            raise failure

@@ -8,7 +8,7 @@ from pinfold.cli.flags import DEFAULT_CPU_FLAGS, CpuFlags, cpu_list
 from pinfold.cli.output import Output, print_document, print_facts
 from pinfold.cli.source import THIS_HOST, Source
 from pinfold.cpu.offer import offer
-from pinfold.cpu.place import Placement
+from pinfold.cpu.place import Placement, require_spread
 from pinfold.cpu.place import place as place_cpus
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError
@@ -35,12 +35,16 @@ def place(
     chosen = cpu.choose()
     machine = source.read(chosen.overlay)
     offered = offer(machine, chosen.cpu)
-    free = offered.offered - _cpus_of(machine, "--taken", taken)
-    if within is None:
-        free -= offered.isolated  # Only a claim on their own device gets them.
-    else:
-        free &= _cpus_of(machine, "--within", within)
-    granted = place_cpus(machine, free, cpus, placement, whole_cores=whole_cores or offered.whole_cores_only)
+    # Only a claim on their own device gets isolated CPUs.
+    among = (
+        offered.offered - offered.isolated
+        if within is None
+        else offered.offered & _cpus_of(machine, "--within", within)
+    )
+    free = among - _cpus_of(machine, "--taken", taken)
+    whole_cores = whole_cores or offered.whole_cores_only
+    granted = place_cpus(machine, free, cpus, placement, whole_cores=whole_cores)
+    require_spread(machine, among, free, granted, placement, whole_cores=whole_cores)
 
     members = [machine.by_id[n] for n in granted]
     sockets = sorted({member.socket for member in members})

@@ -75,7 +75,7 @@ def _values(config: OpaqueConfig) -> Mapping[str, object]:
     if not isinstance(values, dict):
         raise ClaimError(f"{whose} cpuConfig is not an object; {_FORM}")
     # dra-driver-cpu ignores unknown keys, so a config that was written for it may have some.
-    if values.get("cpuset") is None or any(key in values or key in parameters for key in _OWN_KEYS):
+    if values.get("cpuset") is None or any(map(_resembles_own_key, (*values, *parameters))):
         for key in parameters:
             if key not in _TOP_KEYS:
                 known = {**{name: name for name in _TOP_KEYS}, **{k: f"cpuConfig.{k}" for k in _KEYS}}
@@ -85,6 +85,10 @@ def _values(config: OpaqueConfig) -> Mapping[str, object]:
                 hint = _hint(key, {name: name for name in _KEYS})
                 raise ClaimError(f"{whose} cpuConfig has the unknown key {key!r:.80}; {hint}")
     return {key: value for key, value in values.items() if value is not None}
+
+
+def _resembles_own_key(key: object) -> bool:
+    return bool(get_close_matches(str(key)[:80].lower(), [own.lower() for own in _OWN_KEYS], cutoff=0.8))
 
 
 def _hint(word: object, known: Mapping[str, str]) -> str:

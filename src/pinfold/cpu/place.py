@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from pinfold.cpu.layout import L3, NUMA, layout_of
+from pinfold.cpu.layout import L3, NUMA, layout_of, parts
 from pinfold.cpu.search import best_region
 from pinfold.cpu.spread import over_cores, over_groups
 from pinfold.cpu.stock import Stock
@@ -22,7 +22,7 @@ SPREAD_LEVELS = {Placement.SPREAD_L3: L3, Placement.SPREAD_NUMA: NUMA}
 
 
 class TooFewCoresError(ClaimError):
-    """Enough CPUs are free, but not as whole cores."""
+    """Enough CPUs are free, but not on the cores that the claim needs."""
 
 
 def place(
@@ -54,6 +54,30 @@ def place(
         return CpuSet(over_groups(stock, SPREAD_LEVELS[placement], count, whole_cores=whole_cores))
     pool = stock.whole_cpus if whole_cores else stock.free
     return CpuSet(stock.take(best_region(stock, pool, count, whole_cores=whole_cores), count))
+
+
+def require_spread(
+    machine: Machine, within: CpuSet, free: CpuSet, cpus: CpuSet, placement: Placement, *, whole_cores: bool
+) -> None:
+    """Refuse `cpus` if other claims have left a spread so little of `within` that it is packed after all."""
+
+    def cores(of: CpuSet) -> int:
+        return len({machine.by_id[cpu].core for cpu in of})
+
+    if placement is Placement.SPREAD_CORES:
+        if (have := cores(cpus)) >= min(len(cpus), cores(within)):
+            return
+        room = f"{have} core{'s' * (have != 1)}"
+    elif placement in SPREAD_LEVELS and (cores(cpus) if whole_cores else len(cpus)) > 1:
+        level = layout_of(machine).levels[SPREAD_LEVELS[placement]]
+        if not len(parts(level, cpus.mask)) == 1 < len(parts(level, within.mask)):
+            return
+        room = "one L3" if placement is Placement.SPREAD_L3 else "one NUMA node"
+    else:
+        return
+    raise TooFewCoresError(
+        f"placement {placement} cannot be met: the free CPUs {free} leave room in only {room}"
+    )
 
 
 def packed_region(machine: Machine, free: CpuSet, count: int) -> CpuSet:

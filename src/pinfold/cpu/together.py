@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from pinfold.cpu.layout import layout_of
-from pinfold.cpu.place import Placement, packed_region, place, split_cores
+from pinfold.cpu.place import Placement, packed_region, place, require_spread, split_cores
 from pinfold.cpu.wishes import Wish
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.machine import Machine
@@ -38,6 +38,9 @@ def place_wish(machine: Machine, free: CpuSet, wish: Wish, ground: CpuSet) -> Cp
         return free
     parameters = wish.parameters
     alone = place(machine, free, wish.count, parameters.placement, whole_cores=parameters.whole_cores)
+    require_spread(
+        machine, wish.within, free, alone, parameters.placement, whole_cores=parameters.whole_cores
+    )
     if parameters.placement is not Placement.PACKED or len(ground & free) < wish.count or alone <= ground:
         return alone
     near = place(machine, ground & free, wish.count)

@@ -133,7 +133,7 @@ class Client:
             raise ApiError(0, f"{method} {path}: cannot reach {server}: {error}") from error
         except InputError as error:
             raise ApiError(0, f"{method} {path}: {error}") from error
-        except (msgspec.DecodeError, ValueError) as error:
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise ApiError(0, f"{method} {path}: the answer of {server} is unreadable: {error}") from error
 
 

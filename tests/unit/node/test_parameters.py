@@ -149,3 +149,21 @@ def test_a_request_for_whole_cores_goes_before_one_that_would_break_them():
     results = share(2, request="x"), share(2, request="y")
     wishes = config("x", placement="spread-cores"), config("y", wholeCores=True)
     assert granted(results, *wishes) == ["6-7", "4-5"]
+
+
+@pytest.mark.parametrize(
+    ("placement", "taken", "room"),
+    [
+        ("spread-cores", "1-14,17-30", "1 core"),
+        ("spread-l3", "1-11,17-27", "one L3"),
+        ("spread-numa", "1-7,17-23", "one NUMA node"),
+    ],
+)
+def test_a_spread_that_other_claims_leave_no_room_for_is_refused(placement, taken, room):
+    with pytest.raises(CpusTakenError, match=f"the free CPUs .* leave room in only {room}"):
+        on_server([("cpu", 2)], config(placement=placement), taken=taken)
+
+
+def test_a_misspelt_key_beside_a_cpuset_is_refused():
+    with pytest.raises(ClaimError, match="did you mean wholeCores"):
+        granted([share(2)], config(cpuset="4,6", wholecores=True))
