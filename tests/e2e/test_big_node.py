@@ -8,7 +8,7 @@ from lab.waiting import wait_for
 from pinfold.model.cpuset import CpuSet
 from tests.e2e.workloads import allowed_cpus, request
 
-pytestmark = pytest.mark.needs(node="vm", cpus=8)
+pytestmark = [pytest.mark.emulated, pytest.mark.needs(node="vm", cpus=8)]
 
 SYSTEM = "/sys/devices/system"
 

@@ -17,7 +17,8 @@ ONE_CORE = "the threads of a core"
 
 def example(name, counts, config=None, **needs):
     """`counts` are the exclusive CPUs of each container, and `config` the chart's."""
-    return pytest.param(name, counts, config, id=name, marks=pytest.mark.needs(**needs))
+    marks = [pytest.mark.needs(**needs), *([pytest.mark.emulated] if "cpus" in needs else [])]
+    return pytest.param(name, counts, config, id=name, marks=marks)
 
 
 CASES = [

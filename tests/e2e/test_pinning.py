@@ -8,6 +8,7 @@ from tests.e2e.workloads import STAY, allowed_cpus, container, request
 INDIVIDUAL = "--cpu-device-mode=individual"
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize(
     ("flags", "wish"), [((), request(1)), ((INDIVIDUAL,), request(None))], ids=["grouped", "individual"]
 )
@@ -87,6 +88,7 @@ def test_a_container_that_names_an_admin_request_stays_in_the_pool(agent, worklo
 
 
 @pytest.mark.needs(cpus=8, gate="DRAConsumableCapacity")
+@pytest.mark.emulated
 def test_a_container_that_names_one_request_gets_that_request(agent, workloads):
     agent.ensure()
     workloads.claim("cpu", request(2, "big"), request(1, "small"))
@@ -110,6 +112,7 @@ def test_forged_variables_gain_nothing(agent, workloads, online):
     assert "gets no CPUs" in thief.event("PINFOLD_GRANT_")
 
 
+@pytest.mark.emulated
 def test_a_cpuset_changed_behind_the_agent_is_repaired(agent, workloads, online):
     agent.ensure()
     web = workloads.pod("web").running()

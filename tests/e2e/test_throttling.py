@@ -23,6 +23,7 @@ def quota(node, cgroup):
     return None if text in ("max", "-1") else int(text)
 
 
+@pytest.mark.emulated
 def test_only_the_sidecar_is_throttled(agent, workloads, node):
     agent.ensure()
     workloads.claim("cpu")

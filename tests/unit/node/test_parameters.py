@@ -146,9 +146,9 @@ def test_requests_of_one_claim_stay_together_unless_that_divides_one():
 
 
 def test_a_request_for_whole_cores_goes_before_one_that_would_break_them():
-    results = share(2, request="x"), share(2, request="y")
+    results = [share(2, "cpudevmachine", "x"), share(2, "cpudevmachine", "y")]
     wishes = config("x", placement="spread-cores"), config("y", wholeCores=True)
-    assert granted(results, *wishes) == ["6-7", "4-5"]
+    assert granted(results, *wishes, taken="3", group_by=GroupBy.MACHINE) == ["2,6", "4-5"]
 
 
 @pytest.mark.parametrize(
