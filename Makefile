@@ -45,9 +45,11 @@ test-deployment: $(READY)
 test-matrix: $(READY)
 	$(BIN)/python -m lab.matrix $(addprefix --row=,$(ROWS)) -- $(ARGS)
 
+# Thirty pods at once swamp an emulated node.
 .PHONY: test-vm
 test-vm: $(READY)
-	PINFOLD_LAB_NODE=vm $(BIN)/pytest --timeout=900 -m "not deployment" tests/lab/test_virtual_nodes.py tests/e2e $(ARGS)
+	PINFOLD_LAB_NODE=vm $(BIN)/pytest --timeout=900 -m "not deployment" tests/lab/test_virtual_nodes.py tests/e2e \
+		--deselect tests/e2e/test_pinning.py::test_thirty_pods_started_at_once $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -111,7 +111,9 @@ class Node(ABC):
 
     def configure_containerd(self, nri: bool = True, cdi: bool = True) -> None:
         """Rewrite containerd's configuration, for its next start."""
-        text = node_config.containerd(self._cni_folder, self.cgroup_driver, nri=nri, cdi=cdi)
+        text = node_config.containerd(
+            self._cni_folder, self.cgroup_driver, nri=nri, cdi=cdi, slow=self.kind == "vm"
+        )
         self.write(node_config.CONTAINERD_CONFIG, text)
 
     def container_pid(self, container_id: str) -> int:

@@ -16,7 +16,9 @@ KUBELET_HEALTH_PORT = 10248
 CA_FILE = "/etc/kubernetes/ca.pem"
 
 
-def containerd(cni_folder: PurePath, cgroup_driver: CgroupDriver, *, nri: bool, cdi: bool) -> str:
+def containerd(cni_folder: PurePath, cgroup_driver: CgroupDriver, *, nri: bool, cdi: bool, slow: bool) -> str:
+    # A busy emulated node overruns NRI's limits of 2 and 5 s, and containerd then drops the plugin.
+    patience = 'plugin_request_timeout = "20s"\nplugin_registration_timeout = "20s"\n' if slow else ""
     return f"""\
 version = 2
 # It would make /opt/containerd.
@@ -43,7 +45,7 @@ bin_dir = {json.dumps(str(cni_folder))}
 [plugins."io.containerd.nri.v1.nri"]
 disable = {json.dumps(not nri)}
 plugin_path = "/var/lib/nri/plugins"
-"""
+{patience}"""
 
 
 def cni() -> str:
