@@ -45,11 +45,10 @@ test-deployment: $(READY)
 test-matrix: $(READY)
 	$(BIN)/python -m lab.matrix $(addprefix --row=,$(ROWS)) -- $(ARGS)
 
-# Thirty pods at once swamp an emulated node.
+# Under emulation a test takes half a minute, so only those that gain by it run. ARGS='-m ""' runs all.
 .PHONY: test-vm
 test-vm: $(READY)
-	PINFOLD_LAB_NODE=vm $(BIN)/pytest --timeout=900 -m "not deployment" tests/lab/test_virtual_nodes.py tests/e2e \
-		--deselect tests/e2e/test_pinning.py::test_thirty_pods_started_at_once $(ARGS)
+	PINFOLD_LAB_NODE=vm $(BIN)/pytest --timeout=900 -m emulated tests/lab/test_virtual_nodes.py tests/e2e $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -35,6 +35,7 @@ def test_the_pool_shrinks_before_the_claimant_starts_and_grows_back(agent, workl
     assert agent.booked() == []
 
 
+@pytest.mark.needs(node="native")  # They swamp an emulated one.
 def test_thirty_pods_started_at_once(agent, workloads, online):
     agent.ensure()
     count = min(agent.offered_count(), 6)

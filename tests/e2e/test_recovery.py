@@ -35,7 +35,15 @@ def restart_api_server(cluster, node, agent):
     cluster.api.delete(f"{DRA}/resourceslices/{agent.slices()[0]['metadata']['name']}")
 
 
-@pytest.mark.parametrize("restart", [restart_agent, pytest.param(restart_containerd, marks=pytest.mark.emulated), restart_kubelet, restart_api_server])
+@pytest.mark.parametrize(
+    "restart",
+    [
+        restart_agent,
+        pytest.param(restart_containerd, marks=pytest.mark.emulated),
+        restart_kubelet,
+        restart_api_server,
+    ],
+)
 def test_grants_outlive_a_restart(cluster, node, agent, workloads, online, restart):
     agent.ensure()
     web, db = workloads.pod("web").running(), workloads.pinned("db").running()

@@ -13,7 +13,10 @@ from lab.versions import options_from_environment
 from lab.vm.machine import CPULESS_NODE, Machine, Topology
 from lab.waiting import wait_for
 
-pytestmark = pytest.mark.skipif(os.environ.get(host.NODE) != "vm", reason="make test-vm runs this")
+pytestmark = [
+    pytest.mark.emulated,
+    pytest.mark.skipif(os.environ.get(host.NODE) != "vm", reason="make test-vm runs this"),
+]
 
 PODS = "/api/v1/namespaces/default/pods"
 SYSTEM = "/sys/devices/system"
