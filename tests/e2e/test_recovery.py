@@ -35,18 +35,22 @@ def restart_api_server(cluster, node, agent):
     cluster.api.delete(f"{DRA}/resourceslices/{agent.slices()[0]['metadata']['name']}")
 
 
-@pytest.mark.parametrize(
-    "restart",
-    [
-        restart_agent,
-        pytest.param(restart_containerd, marks=pytest.mark.emulated),
-        restart_kubelet,
-        restart_api_server,
-    ],
-)
-def test_grants_outlive_a_restart(cluster, node, agent, workloads, online, restart):
-    agent.ensure()
-    web, db = workloads.pod("web").running(), workloads.pinned("db").running()
+RESTARTS = [
+    pytest.param(
+        mode, restart, marks=[pytest.mark.emulated] * ((mode, restart) == ("grouped", restart_containerd))
+    )
+    for mode in ("grouped", "individual")
+    for restart in (restart_agent, restart_containerd, restart_kubelet, restart_api_server)
+]
+
+
+@pytest.mark.parametrize(("mode", "restart"), RESTARTS)
+def test_grants_outlive_a_restart(cluster, node, agent, workloads, online, mode, restart):
+    flags, wish = (
+        ((), request(1)) if mode == "grouped" else (("--cpu-device-mode=individual",), request(None))
+    )
+    agent.ensure(*flags)
+    web, db = workloads.pod("web").running(), workloads.pinned("db", wish).running()
     own, pids = db.cpus(), (web.pid(), db.pid())
 
     restart(cluster, node, agent)
@@ -58,7 +62,7 @@ def test_grants_outlive_a_restart(cluster, node, agent, workloads, online, resta
     assert db.running(restarts=1).first_cpus() == own
     db.delete()
     web.wait_for_cpus(online)
-    own = workloads.pinned("next").running().cpus()
+    own = workloads.pinned("next", wish).running().cpus()
     assert (len(own), web.cpus()) == (1, online - own)
 
 
