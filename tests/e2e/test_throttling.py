@@ -31,14 +31,18 @@ def test_only_the_sidecar_is_throttled(agent, workloads, node):
         "app",
         container(claims=["cpu"], limit="1", script=BURN),
         container("sidecar", limit="100m", script=BURN),
+        initContainers=[container("gate", limit="500m")],
     )
+    whole_pod = PurePosixPath(pod.running("gate").cgroup("cpu", "gate")).parent
+    # Under emulation, starting the pause container can use up the pod's quota, before any hook is called.
+    before = throttled(node, whole_pod) if node.kind == "vm" else 0
+    node.run(["kill", "-TERM", str(pod.pid("gate"))])
     for name in ("main", "sidecar"):
         pod.running(name)
         wait_for(f"{name} to finish its load", lambda name=name: "burnt" in pod.log(name), timeout=90)
 
     main, sidecar = pod.cgroup("cpu"), pod.cgroup("cpu", "sidecar")
-    whole_pod = PurePosixPath(main).parent
-    assert (throttled(node, main), throttled(node, whole_pod)) == (0, 0)
+    assert (throttled(node, main), throttled(node, whole_pod)) == (0, before)
     assert (quota(node, main), quota(node, whole_pod), quota(node, sidecar)) == (None, None, 10_000)
     assert throttled(node, sidecar) > 0
 

@@ -116,6 +116,7 @@ class RuntimeLink:
         effects = self._keeper.feed(events.Create(container))
         adjustment = next(effect for effect in effects if isinstance(effect, Adjustment))
         if self._keeper.state.containers[container.id].held:
+            self._auditor.soon()  # The pod's quota would throttle the runtime's work of starting it, too.
             pod = container.sandbox
             log.info(
                 "pinned",
