@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from pinfold.agent.signal import Signal
 from pinfold.node.effects import Effect, Notice
 from pinfold.node.events import Event
 from pinfold.node.state import NodeState
@@ -17,14 +18,14 @@ class Keeper:
         self.notify = notify
         # Set while the runtime is connected, and so `state.containers` is complete.
         self.in_sync = asyncio.Event()
-        self.ledger_changed = asyncio.Event()  # Its one reader clears it.
+        self.ledger_changed = Signal()
 
     def feed(self, event: Event) -> list[Effect]:
         """Apply an event. Notices are sent from here; the other effects are the caller's to carry out."""
         ledger = self.state.ledger
         self.state, effects = step(self.state, event)
         if self.state.ledger is not ledger:
-            self.ledger_changed.set()
+            self.ledger_changed.send()
         for effect in effects:
             if isinstance(effect, Notice):
                 self.notify(effect)

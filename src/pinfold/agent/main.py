@@ -10,6 +10,7 @@ import structlog
 
 from pinfold.agent.auditor import Auditor
 from pinfold.agent.claims import ClaimService
+from pinfold.agent.cpu_offering import CpuOffering
 from pinfold.agent.health import HealthServer
 from pinfold.agent.janitor import keep_tidy
 from pinfold.agent.keeper import Keeper
@@ -103,7 +104,7 @@ def _loops(
         CPU_DRIVER, claims, kubelet_root=config.kubelet_root, local_kubelet_root=kubelet_root
     )
     takeover = Takeover(keeper, client, claims)
-    publisher = Publisher(keeper, client, start=takeover.tried)
+    publisher = Publisher(CpuOffering(keeper, start=takeover.tried), client, config.node_name, keeper.notify)
     health.checks = {
         "nri": lambda: runtime.problem,
         "registration": lambda: plugin.problem,

@@ -1,17 +1,17 @@
-"""Keeps this node's ResourceSlices equal to what it offers."""
+"""Keeps one driver's ResourceSlices equal to what it offers on this node."""
 
 import asyncio
 import contextlib
 import random
+from collections.abc import Callable
 from typing import Any
 
 import structlog
 
-from pinfold.agent.keeper import Keeper
-from pinfold.cpu.deliverable import deliverable
+from pinfold.agent.offering import Offering
 from pinfold.kube.client import ApiError, Client
 from pinfold.kube.watch import Mirror
-from pinfold.model.device import CPU_DRIVER, Device
+from pinfold.model.device import Device
 from pinfold.model.errors import InputError
 from pinfold.node.effects import Notice
 from pinfold.slices.counters import refusal
@@ -40,12 +40,14 @@ _REMEDIES = {
 
 
 class Publisher:
-    def __init__(self, keeper: Keeper, client: Client, *, start: asyncio.Event) -> None:
-        self._start = start
-        self._keeper = keeper
+    def __init__(
+        self, offering: Offering, client: Client, node_name: str, notify: Callable[[Notice], None]
+    ) -> None:
+        self._offering = offering
+        self._notify = notify
         self._client = client
-        self._node_name = keeper.state.name
-        self._selector = {"fieldSelector": f"spec.driver={CPU_DRIVER},spec.nodeName={self._node_name}"}
+        self._node_name = node_name
+        self._selector = {"fieldSelector": f"spec.driver={offering.driver},spec.nodeName={self._node_name}"}
         self._mirror = Mirror(client, _SLICES, self._selector)
         self._features: ServerFeatures | None = None
         self._learned_at_list = 0
@@ -58,28 +60,36 @@ class Publisher:
     def problem(self) -> str | None:
         return self._mirror.problem or self._problem
 
+    @property
+    def features(self) -> ServerFeatures | None:
+        """None until the server has been asked."""
+        return self._features
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the server is known to show what is offered now."""
+        return self._features is not None and not self._plan(
+            list(self._mirror.objects.values()), self._devices()
+        )
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._mirror.run())
-            # Offer nothing that cannot be enforced.
-            await self._keeper.in_sync.wait()
-            await self._start.wait()
+            await self._offering.ready()
             await self._mirror.synced.wait()
-            tasks.create_task(self._follow_ledger())
+            tasks.create_task(self._follow_offering(self._offering.changed.connect()))
             await self._follow()
 
-    async def _follow_ledger(self) -> None:
+    async def _follow_offering(self, changed: asyncio.Event) -> None:
         while True:
-            await self._keeper.ledger_changed.wait()
-            self._keeper.ledger_changed.clear()
-            if self._features is not None and self._devices(self._features) != self._planned:
+            await changed.wait()
+            changed.clear()
+            if self._features is not None and self._devices() != self._planned:
                 self._mirror.changed.set()
 
-    def _devices(self, features: ServerFeatures) -> tuple[Device, ...]:
-        if self._refusal:
-            return ()
-        state = self._keeper.state
-        return deliverable(state.offer, state.ledger.grants.values(), shareable=features.consumable_capacity)
+    def _devices(self) -> tuple[Device, ...]:
+        assert self._features is not None
+        return () if self._refusal else self._offering.devices(self._features)
 
     async def _follow(self) -> None:
         loop = asyncio.get_running_loop()
@@ -87,7 +97,8 @@ class Publisher:
         while True:
             self._mirror.changed.clear()
             settled = self._problem is None and not self._must_ask_again()
-            if settled and not self._plan(list(self._mirror.objects.values())):
+            if settled and self.is_current:
+                self._planned = self._devices()
                 await self._mirror.changed.wait()
                 continue
             # Back off from a failing server, and from another writer that keeps undoing our work.
@@ -101,8 +112,10 @@ class Publisher:
             last_attempt = loop.time()
 
     def _must_ask_again(self) -> bool:
-        """A server restarted with a gate off keeps stored taints and counters, which then do nothing."""
-        guarded = any(device.taints or device.consumes for device in self._keeper.state.offer.devices)
+        """A server restarted with a gate off keeps stored taints, counters and conditions, which do nothing."""
+        guarded = any(
+            device.taints or device.consumes or device.binding for device in self._offering.wanted()
+        )
         return guarded and self._mirror.lists != self._learned_at_list
 
     async def _publish(self) -> None:
@@ -110,10 +123,14 @@ class Publisher:
             if not self._refusal:
                 await self._learn_server()
             # The watch may lag behind our own writes, so what is written follows from a fresh list.
-            while writes := self._plan((await self._client.get(_SLICES, self._selector))["items"]):
-                if await self._write(writes):
-                    log.info("slices published", devices=len(self._planned), writes=len(writes))
+            while True:
+                existing = (await self._client.get(_SLICES, self._selector))["items"]
+                self._planned = self._devices()
+                if await self._write(writes := self._plan(existing, self._planned)):
                     break
+            if writes:
+                driver = self._offering.driver
+                log.info("slices published", driver=driver, devices=len(self._planned), writes=len(writes))
         except ApiError as error:
             problem = f"cannot publish ResourceSlices: {error}; {_REMEDIES.get(error.status, 'trying again')}"
             if problem != self._problem:
@@ -132,8 +149,8 @@ class Publisher:
         )
         self._node_uid = node["metadata"]["uid"]
         features = ServerFeatures(parse_server_version(version))
-        devices = self._keeper.state.offer.devices
-        for probe in probe_slices(CPU_DRIVER, self._node_name, devices, features.version):
+        devices = self._offering.wanted()
+        for probe in probe_slices(self._offering.driver, self._node_name, devices, features.version):
             try:
                 features = features_kept(
                     features, probe, await self._client.create(_SLICES, probe, dry_run=True)
@@ -165,17 +182,16 @@ class Publisher:
                 return False
         return True
 
-    def _plan(self, existing: list[dict[str, Any]]) -> list[Write]:
+    def _plan(self, existing: list[dict[str, Any]], devices: tuple[Device, ...]) -> list[Write]:
         assert self._features is not None
-        self._planned = self._devices(self._features)
-        specs = slice_specs(CPU_DRIVER, self._node_name, self._planned, self._features)
+        specs = slice_specs(self._offering.driver, self._node_name, devices, self._features)
         return plan_writes(existing, specs, self._node_name, self._node_uid)
 
     def _adopt(self, features: ServerFeatures) -> None:
         if features != self._features:
-            for sentence in features_off(self._keeper.state.offer.devices, features):
-                self._keeper.notify(Notice("FeatureOff", sentence))
-            if reason := refusal(self._keeper.state.offer.devices, features):
+            for sentence in features_off(self._offering.wanted(), features):
+                self._notify(Notice("FeatureOff", sentence))
+            if reason := refusal(self._offering.wanted(), features):
                 log.error("withdrawing all devices", reason=reason)
                 self._refusal = reason
         self._features = features

@@ -9,7 +9,7 @@ from pinfold.cpu.partition import partitioned
 from pinfold.cpu.smt_layout import smt_layout
 from pinfold.model.config import Allocator, CpuConfig, DeviceMode, GroupBy
 from pinfold.model.cpuset import NO_CPUS, CpuSet
-from pinfold.model.device import CPU_CAPACITY, ISOLATED_TAINT, CpuOffer, Device
+from pinfold.model.device import CPU_CAPACITY, ISOLATED_TAINT, CpuOffer, Device, Mapped
 from pinfold.model.errors import InputError
 from pinfold.model.machine import Machine
 
@@ -56,7 +56,8 @@ def _with_options(device: Device, machine: Machine, config: CpuConfig, layout: s
         attributes["resource.kubernetes.io/pcieRoot"] = tuple(roots)
     # Users' classes select on the driver alone, so no attribute would keep their claims away.
     taints = (ISOLATED_TAINT,) if config.separate_isolated and device.cpus & machine.isolated else ()
-    return replace(device, attributes=attributes, node_allocatable=config.node_allocatable, taints=taints)
+    mapped = Mapped("cpu", CPU_CAPACITY, len(device.cpus)) if config.node_allocatable else None
+    return replace(device, attributes=attributes, node_allocatable=mapped, taints=taints)
 
 
 def _check(machine: Machine, config: CpuConfig) -> None:

@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 class Mirror:
     def __init__(self, client: Client, path: str, params: Mapping[str, str] | None = None) -> None:
-        self.objects: dict[str, Object] = {}  # By name.
+        self.objects: dict[str, Object] = {}  # By name, or by namespace/name.
         self.synced = asyncio.Event()  # Set after the first list.
         self.changed = asyncio.Event()  # Set on each change or list. The consumer clears it.
         self.lists = 0  # Grows when a watch had to start over, as after a restart of the server.
@@ -61,7 +61,7 @@ class Mirror:
 
     async def _list(self) -> None:
         listing = await self._client.get(self._path, self._params)
-        objects = {item["metadata"]["name"]: item for item in listing.get("items") or ()}
+        objects = {_key(item): item for item in listing.get("items") or ()}
         self._version = listing["metadata"]["resourceVersion"]
         self.objects.clear()
         self.objects.update(objects)
@@ -84,11 +84,16 @@ class Mirror:
     def _apply(self, kind: str, item: Object) -> None:
         if kind == "ERROR":
             raise ApiError(item.get("code", 0), f"watching {self._path}: {item.get('message', item)}")
-        metadata = item["metadata"]
         if kind in ("ADDED", "MODIFIED"):
-            self.objects[metadata["name"]] = item
+            self.objects[_key(item)] = item
             self.changed.set()
         elif kind == "DELETED":
-            self.objects.pop(metadata["name"], None)
+            self.objects.pop(_key(item), None)
             self.changed.set()
-        self._version = metadata["resourceVersion"]
+        self._version = item["metadata"]["resourceVersion"]
+
+
+def _key(item: Object) -> str:
+    metadata = item["metadata"]
+    name: str = metadata["name"]
+    return f"{metadata['namespace']}/{name}" if metadata.get("namespace") else name

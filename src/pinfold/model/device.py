@@ -7,9 +7,50 @@ from pinfold.model.cpuset import NO_CPUS, CpuSet
 
 CPU_DRIVER = "dra.cpu"
 CPU_CAPACITY = "dra.cpu/cpu"
-ISOLATED_TAINT = "dra.cpu/isolated"
+MEMORY_DRIVER = "dra.memory"
 
 AttributeValue = bool | int | str | tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Taint:
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+
+ISOLATED_TAINT = Taint("dra.cpu/isolated")
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """The amounts in which a capacity is shared."""
+
+    step: int = 1
+    least: int | None = None  # None: one step.
+    default: int | None = None  # For a request that names no amount. None: all.
+    fixed: bool = False  # Every share takes the default.
+
+    @property
+    def minimum(self) -> int:
+        return self.step if self.least is None else self.least
+
+
+@dataclass(frozen=True, slots=True)
+class Mapped:
+    """The node's resource that a claim on a device counts against."""
+
+    resource: str
+    capacity: str  # What a share takes of this capacity is its amount.
+    whole: int  # The amount of a claim that takes the whole device.
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """A pod is bound once its claim has the first condition. With the second, it is scheduled anew."""
+
+    ready: str
+    failed: str
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -23,14 +64,19 @@ class Counter:
 @dataclass(frozen=True, slots=True)
 class Device:
     name: str
-    cpus: CpuSet  # The CPUs that a claim on this device may be granted.
+    cpus: CpuSet = NO_CPUS  # The CPUs that a claim on this device may be granted.
     attributes: Mapping[str, AttributeValue] = field(default_factory=dict)
     capacity: Mapping[str, int] = field(default_factory=dict)
     shareable: bool = False
-    node_allocatable: bool = False  # Whether what a claim takes counts against the node's `cpu`.
+    node_allocatable: Mapped | None = None
     consumes: Mapping[Counter, int] = field(default_factory=dict)
-    taints: tuple[str, ...] = ()  # Keys that a request must tolerate to be allocated this device.
+    taints: tuple[Taint, ...] = ()
     cores: tuple[CpuSet, ...] = ()  # Where shares come in whole cores: those cores, all of one size.
+    policies: Mapping[str, Policy] = field(default_factory=dict)  # By capacity.
+    binding: Binding | None = None
+
+    def policy(self, capacity: str) -> Policy:
+        return self.policies.get(capacity) or Policy(self.step)
 
     @property
     def step(self) -> int:

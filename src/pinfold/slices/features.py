@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pinfold.model.device import Device
+from pinfold.model.device import CPU_CAPACITY, Device
 from pinfold.model.errors import InputError
 from pinfold.slices import limits
 
@@ -33,6 +33,7 @@ class ServerFeatures:
     node_allocatable_resources: bool = True
     partitionable_devices: bool = True
     device_taints: bool = True
+    binding_conditions: bool = True
 
 
 def probe_slice(driver: str, node_name: str) -> dict[str, Any]:
@@ -54,6 +55,8 @@ def probe_slices(
         fields.append({RESOURCES_FIELD: {"cpu": {"mapping": {"deviceMultiplier": "1"}}}})
     if any(device.taints for device in devices):
         fields.append({"taints": [{"key": "probe", "effect": "NoSchedule"}]})
+    if any(device.binding for device in devices):
+        fields.append({"bindingConditions": ["Ready"], "bindingFailureConditions": ["Failed"]})
     probes = [probe_slice(driver, node_name), *(_probe(driver, node_name, one) for one in fields)]
     if any(device.consumes for device in devices):
         counters = {"counters": {"probe": {"value": "1"}}}
@@ -101,6 +104,7 @@ def _uses(resource_slice: Mapping[str, Any]) -> set[tuple[str, ...]]:
             ("node_allocatable_resources", RESOURCES_FIELD),
             ("partitionable_devices", "consumesCounters"),
             ("device_taints", "taints"),
+            ("binding_conditions", "bindingConditions"),
         ):
             if device.get(field):
                 uses.add((feature, device["name"]))
@@ -121,9 +125,15 @@ def features_off(devices: Sequence[Device], features: ServerFeatures) -> list[st
 
     sentences = []
     if not features.consumable_capacity and any(device.shareable for device in devices):
+        has_cpus = any(CPU_CAPACITY in device.capacity for device in devices)
         sentences.append(
             "the API server drops consumable capacity, so each claim takes a whole device; turn on the "
-            "DRAConsumableCapacity gate, or use --cpu-device-mode=individual"
+            f"DRAConsumableCapacity gate{', or use --cpu-device-mode=individual' if has_cpus else ''}"
+        )
+    if not features.binding_conditions and any(device.binding for device in devices):
+        sentences.append(
+            "the API server drops binding conditions, so hugepages on demand are not offered; turn on the "
+            "DRADeviceBindingConditions gate, or omit --hugepages-on-demand"
         )
     if not features.device_taints and any(device.taints for device in devices):
         sentences.append(
@@ -148,7 +158,7 @@ def features_off(devices: Sequence[Device], features: ServerFeatures) -> list[st
     mapped = features.node_allocatable_mappings or features.node_allocatable_resources
     if not mapped and any(device.node_allocatable for device in devices):
         sentences.append(
-            "the API server drops the node allocatable mapping, so pods must repeat their claims' CPUs in "
+            "the API server drops the node allocatable mapping, so pods must repeat their claims' amounts in "
             "their requests; turn on the DRANodeAllocatableResources gate (Kubernetes 1.36 or later), or "
             "unset publishNodeAllocatableResourceMapping"
         )

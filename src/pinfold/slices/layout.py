@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from pinfold.model.device import CPU_CAPACITY, AttributeValue, Device
+from pinfold.model.device import AttributeValue, Device, Mapped, Policy
 from pinfold.model.errors import InputError
 from pinfold.slices import counters, limits
 from pinfold.slices.features import COUNTERS_APART_SINCE, MAPPINGS_FIELD, RESOURCES_FIELD, ServerFeatures
@@ -37,9 +37,12 @@ def slice_specs(
 
 
 def _is_usable(device: Device, features: ServerFeatures) -> bool:
-    # The scheduler would allocate a device that has nothing left to give, or that has lost its taint.
-    has_room = all(value >= device.step for value in device.capacity.values())
-    return has_room and (features.device_taints or not device.taints)
+    # The scheduler would allocate a device that has nothing left to give, or that has lost what guards it.
+    has_room = all(value >= device.policy(name).minimum for name, value in device.capacity.items())
+    guarded = (features.device_taints or not device.taints) and (
+        features.binding_conditions or not device.binding
+    )
+    return has_room and guarded
 
 
 def _contents(devices: Sequence[Device], features: ServerFeatures) -> list[dict[str, Any]]:
@@ -86,27 +89,33 @@ def _device(device: Device, features: ServerFeatures, sets: counters.CounterSets
     if device.capacity:
         body["capacity"] = {
             name: {"value": str(value)}
-            | ({"requestPolicy": _policy(value, device.step)} if shareable else {})
+            | ({"requestPolicy": _policy(value, device.policy(name))} if shareable else {})
             for name, value in device.capacity.items()
         }
     if device.consumes:
         body["consumesCounters"] = counters.consumed_counters(device, sets)
     if device.taints:
-        body["taints"] = [{"key": key, "effect": "NoSchedule"} for key in device.taints]
+        body["taints"] = [
+            {"key": taint.key, **({"value": taint.value} if taint.value else {}), "effect": taint.effect}
+            for taint in device.taints
+        ]
+    if device.binding:
+        body["bindingConditions"] = [device.binding.ready]
+        body["bindingFailureConditions"] = [device.binding.failed]
     if device.node_allocatable:
-        body |= _node_allocatable(device, shareable, features)
+        body |= _node_allocatable(device.node_allocatable, shareable, features)
     return body
 
 
-def _node_allocatable(device: Device, shareable: bool, features: ServerFeatures) -> dict[str, Any]:
-    # A claim on a device that is not shared consumes no capacity, and gets all the CPUs.
-    key = {"capacityKey": CPU_CAPACITY} if shareable else {}
-    multiplier = "1" if shareable else str(len(device.cpus))
+def _node_allocatable(mapped: Mapped, shareable: bool, features: ServerFeatures) -> dict[str, Any]:
+    # A claim on a device that is not shared consumes no capacity, and gets all of it.
+    key = {"capacityKey": mapped.capacity} if shareable else {}
+    multiplier = "1" if shareable else str(mapped.whole)
     if features.node_allocatable_resources:
         name = "capacityMultiplier" if shareable else "deviceMultiplier"
-        return {RESOURCES_FIELD: {"cpu": {"mapping": {**key, name: multiplier}}}}
+        return {RESOURCES_FIELD: {mapped.resource: {"mapping": {**key, name: multiplier}}}}
     if features.node_allocatable_mappings:
-        return {MAPPINGS_FIELD: {"cpu": {**key, "allocationMultiplier": multiplier}}}
+        return {MAPPINGS_FIELD: {mapped.resource: {**key, "allocationMultiplier": multiplier}}}
     return {}
 
 
@@ -118,13 +127,16 @@ def _attribute(value: AttributeValue) -> dict[str, Any]:
     return {"int" if isinstance(value, int) else "string": value}
 
 
-def _policy(value: int, step: int) -> dict[str, Any]:
+def _policy(value: int, policy: Policy) -> dict[str, Any]:
     """With no policy the scheduler allocates fractions, zero and negative amounts."""
+    least, step = policy.minimum, policy.step
     # Older grants can leave a capacity between two steps, where the server takes no default.
-    default = str(value - value % step)
-    if value >= 2 * step:
-        return {"default": default, "validRange": {"min": str(step), "step": str(step)}}
-    # The server refuses a step that leads past the capacity.
-    if step == 1:
-        return {"default": default, "validRange": {"min": "1"}}
+    most = value - (value - least) % step
+    default = str(most if policy.default is None else min(policy.default, most))
+    if not policy.fixed:
+        if value >= least + step:
+            return {"default": default, "validRange": {"min": str(least), "step": str(step)}}
+        # The server refuses a step that leads past the capacity.
+        if step == 1:
+            return {"default": default, "validRange": {"min": str(least)}}
     return {"default": default, "validValues": [default]}
