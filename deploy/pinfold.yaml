@@ -284,6 +284,45 @@ spec:
     - cel:
         expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?level.orValue("") == "socket"
 ---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.hugepages-1g
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.memory" && device.attributes["resource.kubernetes.io"].?pageSize.orValue("") == "1Gi"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.hugepages-2m
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.memory" && device.attributes["resource.kubernetes.io"].?pageSize.orValue("") == "2Mi"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.memory
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.memory" && device.attributes["resource.kubernetes.io"].?hugeTLB.orValue(true) == false
+---
 # RBAC cannot say "only on your own node". The token of a pod names its node, so this can.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -301,6 +340,10 @@ spec:
         apiVersions: [v1]
         resources: [resourceslices]
         operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceclaims/status]
+        operations: [UPDATE]
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [nodes]
@@ -331,7 +374,7 @@ spec:
         [variables.after, variables.before].all(slice, slice == null || (
           slice.spec.?nodeName.orValue("") == variables.node &&
           slice.spec.pool.name == variables.node &&
-          slice.spec.driver in ["dra.cpu"]))
+          slice.spec.driver in ["dra.cpu", "dra.memory"]))
       reason: Forbidden
       messageExpression: '"the agent of " + variables.node + " may write only Pinfold''s ResourceSlices of that node"'
     - expression: >-
@@ -346,6 +389,16 @@ spec:
               variables.after.metadata[?field] == variables.before.metadata[?field])))
       reason: Forbidden
       messageExpression: '"the agent of " + variables.node + " may only remove the start-up taint from that node"'
+    - expression: >-
+        variables.resource != "resourceclaims" || (
+          variables.after.status.?allocation == variables.before.status.?allocation &&
+          variables.after.status.?reservedFor == variables.before.status.?reservedFor &&
+          variables.after.status.?devices.orValue([]).filter(device,
+            device.pool != variables.node || !(device.driver in ["dra.cpu", "dra.memory"])) ==
+          variables.before.status.?devices.orValue([]).filter(device,
+            device.pool != variables.node || !(device.driver in ["dra.cpu", "dra.memory"])))
+      reason: Forbidden
+      messageExpression: '"the agent of " + variables.node + " may report only on Pinfold''s devices of that node"'
     - expression: >-
         variables.resource != "events" || (
           variables.after.?source.?host.orValue("") == variables.node &&

@@ -17,6 +17,7 @@ from lab.waiting import WaitTimeoutError, wait_for
 
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 DAEMON_SETS = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets"
+DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
 _OURS = f"?labelSelector=app.kubernetes.io/instance={RELEASE}"
 _TIMEOUT = {"native": 90, "vm": 400}
 
@@ -74,10 +75,12 @@ def install(cluster: Cluster, values: Values | None = None, wait: bool = True) -
         "apiServer": {"host": host, "port": port},
         "maxUnavailable": "100%",
     }
+    values = {**lab_values, **(values or {})}
+    values["controller"] = {"hostNetwork": True, **values.get("controller", {})}
     helm(
         *("upgrade", "--install", RELEASE, CHART, "--reset-values", "--force-conflicts", "--history-max=2"),
         "--disable-openapi-validation",
-        values={**lab_values, **(values or {})},
+        values=values,
         kubeconfig=cluster.kubeconfig,
     )
     if wait:
@@ -112,6 +115,11 @@ def agent_pod(cluster: Cluster, node: Node | None = None) -> AgentPod:
     return AgentPod(cluster, node, wait_for(f"an agent's pod on {node.name}", find, _timeout(cluster)))
 
 
+def controller_log(cluster: Cluster) -> str:
+    names = (pod["metadata"]["name"] for pod in _pods(cluster, "controller"))
+    return "".join(cluster.api.text(f"{PODS}/{name}/log") for name in names)
+
+
 def wait_ready(cluster: Cluster) -> None:
     """Wait until the rollout is over and every agent is ready. A failure quotes the pods' logs."""
     try:
@@ -128,8 +136,8 @@ def _timeout(cluster: Cluster) -> float:
     return max(_TIMEOUT[node.kind] for node in cluster.nodes)
 
 
-def _pods(cluster: Cluster) -> list[Object]:
-    pods: list[Object] = cluster.api.get(PODS + _OURS)["items"]
+def _pods(cluster: Cluster, component: str = "agent") -> list[Object]:
+    pods: list[Object] = cluster.api.get(f"{PODS}{_OURS},app.kubernetes.io/component={component}")["items"]
     return pods
 
 
@@ -146,8 +154,9 @@ def _rolled_out(cluster: Cluster) -> bool:
         if not current or status.get("updatedNumberScheduled", 0) != desired:
             return False
         wanted += desired
-    pods = _pods(cluster)
-    return 0 < wanted == len(pods) and all(map(_ready, pods))
+    controllers = sum(one["spec"]["replicas"] for one in cluster.api.get(DEPLOYMENTS + _OURS)["items"])
+    pods = _pods(cluster) + _pods(cluster, "controller")
+    return wanted > 0 and wanted + controllers == len(pods) and all(map(_ready, pods))
 
 
 def _ready(pod: Object) -> bool:
@@ -157,8 +166,8 @@ def _ready(pod: Object) -> bool:
 
 def _diagnosis(cluster: Cluster) -> str:
     parts = [tail(cluster.kubectl("events", f"--namespace={NAMESPACE}"), 15)]
-    for name in (pod["metadata"]["name"] for pod in _pods(cluster)):
-        for container in ("setup-runtime", "agent"):
+    for name in (pod["metadata"]["name"] for pod in _pods(cluster) + _pods(cluster, "controller")):
+        for container in ("setup-runtime", "agent", "controller"):
             with contextlib.suppress(ApiError):  # It is left out, or never started.
                 log = cluster.api.text(f"{PODS}/{name}/log?container={container}")
                 parts.append(f"The log of {name}/{container} ends:\n{tail(log)}")

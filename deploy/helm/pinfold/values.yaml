@@ -9,7 +9,8 @@ image:
 imagePullSecrets: []
 
 # The agent's configuration file: cpuDeviceMode, groupBy, reservedCPUs, sharedCPUs, allocator,
-# fullPhysicalCPUsOnly, separateCoreTypes, separateIsolatedCPUs, publishNodeAllocatableResourceMapping.
+# fullPhysicalCPUsOnly, separateCoreTypes, separateIsolatedCPUs, publishNodeAllocatableResourceMapping,
+# offerMemory, reservedMemory, hugepagesOnDemand.
 config: {}
 exposePCIeRoots: false
 logLevel: 2
@@ -42,6 +43,21 @@ nodePools:
   # NAME: {labelValues: [...]}, with any of config, exposePCIeRoots, logLevel, extraArgs, kubeletRootDir,
   # port, setupRuntime and resources.
   pools: {}
+
+# Does what needs the whole cluster. It runs only when a feature that is on needs it.
+controller:
+  replicas: 1
+  # Health checks and metrics.
+  port: 8081
+  hostNetwork: false
+  resources:
+    requests:
+      cpu: 50m
+      memory: 96Mi
+  priorityClassName: system-cluster-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
 
 deviceClass:
   # Turn off while another release owns the DeviceClass dra.cpu.

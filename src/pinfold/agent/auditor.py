@@ -1,7 +1,6 @@
 """Compares the real cgroups with the state and repairs them: runtimes drop updates silently."""
 
 import asyncio
-import contextlib
 import errno
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import structlog
 
 from pinfold.agent.keeper import Keeper
+from pinfold.agent.memory_limits import MemoryLimits
 from pinfold.agent.metrics import Metrics
+from pinfold.daemon.signal import wait_or_timeout
 from pinfold.host.cgroups import Cgroups
 from pinfold.model.container import Sandbox
 from pinfold.node import events
@@ -25,7 +26,8 @@ _GONE = (errno.ENOENT, errno.ENODEV)
 
 
 class Auditor:
-    def __init__(self, keeper: Keeper, cgroups: Cgroups, metrics: Metrics) -> None:
+    def __init__(self, keeper: Keeper, cgroups: Cgroups, memory: MemoryLimits, metrics: Metrics) -> None:
+        self._memory = memory
         self._metrics = metrics
         self._keeper = keeper
         self._cgroups = cgroups
@@ -33,7 +35,7 @@ class Auditor:
         # One thread, so that writes land in the order in which they were decided.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cgroups")
         self._blind_rounds = 0
-        self._wake = asyncio.Event()
+        self._wake = keeper.memory_changed.connect()
         self.audited = asyncio.Event()  # Set after each round; its one reader clears it.
 
     @property
@@ -54,15 +56,14 @@ class Auditor:
             self._wake.clear()
             await self._audit_all()
             self.audited.set()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PAUSES[min(quiet_rounds, len(_PAUSES) - 1)]):
-                    await self._wake.wait()
+            await wait_or_timeout(self._wake, _PAUSES[min(quiet_rounds, len(_PAUSES) - 1)])
             quiet_rounds = 0 if self._wake.is_set() else quiet_rounds + 1
 
     async def _audit_all(self) -> None:
         state = self._keeper.state
         containers = list(state.containers.values())
         found = await self._audit(containers, set(state.users.values()))
+        await self._keep_memory()
         if found:
             self._blind_rounds = 0
         elif self._enabled and any(tracked.phase is Phase.RUNNING for tracked in containers):
@@ -77,8 +78,19 @@ class Auditor:
 
     async def before_start(self, tracked: Tracked) -> None:
         """The last moment before a container's first instruction. A claimant's CPUs must be clear by then."""
+        state, pod = self._keeper.state, tracked.container.sandbox
+        if any(state.users.get(uid) == pod for uid in state.memory):
+            await self._keep_memory()
         containers = list(self._keeper.state.containers.values()) if tracked.held else [tracked]
-        await self._audit(containers, [tracked.container.sandbox])
+        await self._audit(containers, [pod])
+
+    async def _keep_memory(self) -> None:
+        if self._enabled and self._keeper.in_sync.is_set():
+            keeping = asyncio.get_running_loop().run_in_executor(
+                self._thread, self._memory.keep, self._keeper.state
+            )
+            for notice in await asyncio.shield(keeping):
+                self._keeper.notify(notice)
 
     async def _audit(self, containers: Sequence[Tracked], pods: Collection[Sandbox]) -> int:
         """Gives how many of the containers' cgroups could be read."""

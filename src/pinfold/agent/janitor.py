@@ -1,9 +1,10 @@
 """Slow checks for what no event announces."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 
-from pinfold.agent.claims import ClaimService
+from pinfold.agent.desk import Desk
 from pinfold.agent.keeper import Keeper
 from pinfold.host.kubelet_policy import require_no_static_policy
 from pinfold.node.unused import unused_claims
@@ -11,13 +12,14 @@ from pinfold.node.unused import unused_claims
 ROUND_SECONDS = 30.0
 
 
-async def keep_tidy(keeper: Keeper, claims: ClaimService, kubelet_root: Path) -> None:
+async def keep_tidy(keeper: Keeper, desks: Sequence[Desk], kubelet_root: Path) -> None:
     unused_before: set[str] = set()
     reported: set[str] = set()
     while True:
         await keeper.in_sync.wait()
         await asyncio.to_thread(require_no_static_policy, kubelet_root)
-        await claims.release_abandoned([grant.claim.uid for grant in keeper.state.idle_grants()])
+        for desk in desks:
+            await desk.release_abandoned(desk.idle_uids())
 
         # Two rounds running, so that a pod that is just starting is not reported; and only once.
         unused = unused_claims(keeper.state)

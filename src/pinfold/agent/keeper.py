@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from pinfold.agent.signal import Signal
+from pinfold.daemon.signal import Signal
 from pinfold.node.effects import Effect, Notice
 from pinfold.node.events import Event
 from pinfold.node.state import NodeState
@@ -19,13 +19,16 @@ class Keeper:
         # Set while the runtime is connected, and so `state.containers` is complete.
         self.in_sync = asyncio.Event()
         self.ledger_changed = Signal()
+        self.memory_changed = Signal()
 
     def feed(self, event: Event) -> list[Effect]:
         """Apply an event. Notices are sent from here; the other effects are the caller's to carry out."""
-        ledger = self.state.ledger
+        before = self.state
         self.state, effects = step(self.state, event)
-        if self.state.ledger is not ledger:
+        if self.state.ledger is not before.ledger:
             self.ledger_changed.send()
+        if self.state.memory is not before.memory:
+            self.memory_changed.send()
         for effect in effects:
             if isinstance(effect, Notice):
                 self.notify(effect)

@@ -2,36 +2,42 @@
 
 import asyncio
 import gc
-import signal
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import structlog
 
 from pinfold.agent.auditor import Auditor
-from pinfold.agent.claims import ClaimService
+from pinfold.agent.cpu_desk import CpuDesk
 from pinfold.agent.cpu_offering import CpuOffering
-from pinfold.agent.health import HealthServer
 from pinfold.agent.janitor import keep_tidy
 from pinfold.agent.keeper import Keeper
-from pinfold.agent.logs import configure_logs
+from pinfold.agent.memory_driver import add_memory_driver
+from pinfold.agent.memory_limits import MemoryLimits
 from pinfold.agent.metrics import Metrics
 from pinfold.agent.notices import Notices
-from pinfold.agent.publisher import Publisher
+from pinfold.agent.parts import Parts
 from pinfold.agent.retirement import Retirement
 from pinfold.agent.runtime import NRI_SOCKET, RuntimeLink
 from pinfold.agent.startup_taint import remove_startup_taint
 from pinfold.agent.takeover import Takeover
 from pinfold.cpu.offer import offer
+from pinfold.daemon.endpoints import HealthServer
+from pinfold.daemon.running import run_until_signalled
 from pinfold.host.cdi import CDI_DIRECTORY
-from pinfold.host.cgroups import CGROUP_DIRECTORY, Cgroups
+from pinfold.host.cgroupfs import CGROUP_DIRECTORY
+from pinfold.host.cgroups import Cgroups
+from pinfold.host.hugetlb import Hugetlb, hugetlb_is_memory
 from pinfold.host.kubelet_policy import require_no_static_policy
 from pinfold.host.ledger import LedgerFiles, read_boot_id
+from pinfold.host.memory import MemoryReader
 from pinfold.host.metadata import MetadataFiles
 from pinfold.host.topology import read_machine
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
-from pinfold.kubelet.plugin import KubeletPlugin, is_driver_running
+from pinfold.kubelet.plugin import is_driver_running
 from pinfold.model.config import AgentConfig
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.device import CPU_DRIVER, CpuOffer
@@ -41,21 +47,13 @@ from pinfold.node.state import initial_state
 
 log = structlog.get_logger()
 
+# Without these the node cannot pin.
+_VITAL_CHECKS = ("start-up", "nri", "registration")
+
 
 def run(config: AgentConfig) -> None:
     """Serve until SIGTERM or SIGINT. Grants, slices and cpusets stay as they are, for the next agent."""
-    configure_logs(config.verbosity)
-    asyncio.run(_until_signalled(config))
-
-
-async def _until_signalled(config: AgentConfig) -> None:
-    serving = asyncio.create_task(serve(config))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-    try:
-        await serving
-    except asyncio.CancelledError:
-        log.info("stopped")
+    run_until_signalled(serve(config), config.verbosity)
 
 
 async def serve(config: AgentConfig) -> None:
@@ -69,7 +67,7 @@ async def serve(config: AgentConfig) -> None:
     metrics = Metrics()
 
     async with Client(load_credentials(config.kubeconfig)) as client, asyncio.TaskGroup() as tasks:
-        health = HealthServer(metrics)
+        health = HealthServer(_VITAL_CHECKS, metrics.scrape)
         health.checks = {"start-up": lambda: "waiting for the driver that serves this node to stop"}
         tasks.create_task(health.run(config.bind_host, config.bind_port))
         await _become_the_only_driver(files, kubelet_root)
@@ -78,48 +76,52 @@ async def serve(config: AgentConfig) -> None:
         recovery = files.recover()
         for problem in recovery.problems:
             notices.send(Notice("LedgerDamaged", problem))
-        health.keeper = Keeper(
-            initial_state(config.node_name, machine, offered, recovery.grants), notices.send
-        )
+        state = initial_state(config.node_name, machine, offered, recovery.grants)
+        keeper = metrics.keeper = Keeper(replace(state, hugetlb_is_memory=hugetlb_is_memory()), notices.send)
         log.info("serving", node=config.node_name, offered=str(offered.offered), claims=len(recovery.grants))
-        for loop in (*_loops(config, health.keeper, files, client, health, metrics), notices.run()):
-            tasks.create_task(loop)
+        parts = _wire(config, keeper, files, client, metrics, health.is_ready)
+        health.checks = parts.checks
+        for loop in (*parts.loops, notices.run):
+            tasks.create_task(loop())
         gc.freeze()  # Or each full collection walks every module, in the middle of some hook.
 
 
-def _loops(
+def _wire(
     config: AgentConfig,
     keeper: Keeper,
     files: LedgerFiles,
     client: Client,
-    health: HealthServer,
     metrics: Metrics,
-) -> Iterator[Coroutine[None, None, None]]:
-    """Wires the parts together, and gives the loops that drive them."""
-    kubelet_root = config.host_path(config.kubelet_root)
-    auditor = Auditor(keeper, Cgroups(config.host_path(CGROUP_DIRECTORY)), metrics)
+    is_ready: Callable[[], bool],
+) -> Parts:
+    cgroup_root = config.host_path(CGROUP_DIRECTORY)
+    cgroups, hugetlb = Cgroups(cgroup_root), Hugetlb(cgroup_root)
+    memory = MemoryReader(config.host_root, keeper.state.machine, config.sysfs_overlay)
+    page_sizes = {size for node in memory.nodes() for size in node.hugepages}
+    auditor = Auditor(keeper, cgroups, MemoryLimits(cgroups, hugetlb, page_sizes), metrics)
     runtime = RuntimeLink(keeper, auditor, config.host_path(NRI_SOCKET), metrics)
-    claims = ClaimService(keeper, files, client, auditor, lambda: runtime.problem, metrics)
-    plugin = KubeletPlugin(
-        CPU_DRIVER, claims, kubelet_root=config.kubelet_root, local_kubelet_root=kubelet_root
-    )
-    takeover = Takeover(keeper, client, claims)
-    publisher = Publisher(CpuOffering(keeper, start=takeover.tried), client, config.node_name, keeper.notify)
-    health.checks = {
-        "nri": lambda: runtime.problem,
-        "registration": lambda: plugin.problem,
-        "slices": lambda: publisher.problem,
-    }
-    yield from (runtime.stay_connected(), runtime.push_updates(), auditor.run(), plugin.run())
-    yield from (takeover.run(), publisher.run(), keep_tidy(keeper, claims, kubelet_root))
+    parts = Parts(config, keeper, client, metrics, read_boot_id(), lambda: runtime.problem)
+    parts.check("nri", parts.runtime_problem)
+    parts.loops += [runtime.stay_connected, runtime.push_updates, auditor.run]
+
+    desk = CpuDesk(keeper, files, client, auditor, parts.runtime_problem, metrics)
+    takeover = Takeover(keeper, client, desk)
+    parts.serve(desk)
+    parts.publish(CpuOffering(keeper, start=takeover.tried))
+    add_memory_driver(parts, memory, hugetlb)
+    parts.loops += [
+        takeover.run,
+        partial(keep_tidy, keeper, parts.desks, config.host_path(config.kubelet_root)),
+    ]
     if config.retire:
         retirement = Retirement(keeper, runtime)
-        health.checks["retirement"] = lambda: retirement.problem
-        yield retirement.run()
-    if config.startup_taint:
-        yield remove_startup_taint(
-            client, config.node_name, config.startup_taint, health.is_ready, keeper.notify
+        parts.check("retirement", lambda: retirement.problem)
+        parts.loops.append(retirement.run)
+    if key := config.startup_taint:
+        parts.loops.append(
+            partial(remove_startup_taint, client, config.node_name, key, is_ready, keeper.notify)
         )
+    return parts
 
 
 async def _become_the_only_driver(files: LedgerFiles, kubelet_root: Path) -> None:

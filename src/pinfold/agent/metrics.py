@@ -11,8 +11,11 @@ from prometheus_client import (
     Histogram,
     ProcessCollector,
     disable_created_metrics,
+    generate_latest,
 )
 
+from pinfold.agent.keeper import Keeper
+from pinfold.model.memory import resource_name
 from pinfold.node.state import NodeState
 
 _RESULTS = ("success", "error", "unknown")
@@ -49,6 +52,19 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = self.registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        self.keeper: Keeper | None = None
+        self._memory = Gauge(
+            "pinfold_memory_claimed_bytes",
+            "Memory and hugepages that prepared claims hold.",
+            ["numa_node", "resource"],
+            registry=registry,
+        )
+        self.grown = Gauge(
+            "pinfold_hugepages_grown_bytes",
+            "Hugepages that were made on demand.",
+            ["numa_node", "resource"],
+            registry=registry,
+        )
         self._state = {
             name: Gauge(name, text, registry=registry) for name, (text, _) in _STATE_GAUGES.items()
         }
@@ -89,11 +105,17 @@ class Metrics:
             registry=registry,
         )
 
-    def refresh(self, state: NodeState | None, problems: Mapping[str, str | None]) -> None:
+    def scrape(self, problems: Mapping[str, str | None]) -> bytes:
+        state = self.keeper.state if self.keeper else None
+        self._memory.clear()
+        for grant in state.memory.values() if state else ():
+            for share in grant.shares:
+                self._memory.labels(share.pool.node, resource_name(share.pool.page_size)).inc(share.size)
         for name, (_, measure) in _STATE_GAUGES.items():
             self._state[name].set(measure(state) if state else 0)
         for check, gauge in self._checks.items():
             gauge.set(check in problems and problems[check] is None)
+        return generate_latest(self.registry)
 
     def observe_hook(self, hook: str, seconds: float) -> None:
         self._hook_seconds.labels(hook).observe(seconds)

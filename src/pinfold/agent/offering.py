@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from pinfold.agent.signal import Signal
+from pinfold.daemon.signal import Signal
 from pinfold.model.device import Device
 from pinfold.slices.features import ServerFeatures
 

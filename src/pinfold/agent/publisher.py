@@ -112,7 +112,7 @@ class Publisher:
             last_attempt = loop.time()
 
     def _must_ask_again(self) -> bool:
-        """A server restarted with a gate off keeps stored taints, counters and conditions, which do nothing."""
+        """A server restarted with a gate off keeps its stored fields, which then do nothing."""
         guarded = any(
             device.taints or device.consumes or device.binding for device in self._offering.wanted()
         )

@@ -15,9 +15,12 @@ class Retirement:
 
     @property
     def problem(self) -> str | None:
-        if grants := list(self._keeper.state.ledger.grants.values()):
-            names = ", ".join(str(grant.claim) for grant in grants[:_CLAIMS_NAMED])
-            return f"{len(grants)} claim(s) still hold CPUs ({names}); delete their pods before uninstalling"
+        state = self._keeper.state
+        for what, grants in (("CPUs", state.ledger.grants), ("memory", state.memory)):
+            if claims := [str(grant.claim) for grant in grants.values()]:
+                names = ", ".join(claims[:_CLAIMS_NAMED])
+                remedy = "delete their pods before uninstalling"
+                return f"{len(claims)} claim(s) still hold {what} ({names}); {remedy}"
         return "the runtime has yet to hear that all CPUs are shared" if self._runtime_is_behind() else None
 
     async def run(self) -> None:

@@ -11,6 +11,7 @@ from pinfold.agent.auditor import Auditor
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.metrics import Metrics
 from pinfold.cpu.delivery import ENV_PREFIXES
+from pinfold.memory.delivery import PROOF_PREFIX as MEMORY_PROOF_PREFIX
 from pinfold.model.container import Adjustment, Container, CpuResources, Runtime, Sandbox, Update
 from pinfold.model.device import CPU_DRIVER
 from pinfold.node import events
@@ -37,7 +38,7 @@ class RuntimeLink:
             self,
             name=CPU_DRIVER,
             index="00",
-            env_prefixes=ENV_PREFIXES,
+            env_prefixes=(*ENV_PREFIXES, MEMORY_PROOF_PREFIX),
             observe=metrics.observe_hook,
         )
         self._deadline: asyncio.Timeout | None = None
@@ -115,7 +116,8 @@ class RuntimeLink:
     def create_container(self, container: Container) -> tuple[Adjustment, Sequence[Update]]:
         effects = self._keeper.feed(events.Create(container))
         adjustment = next(effect for effect in effects if isinstance(effect, Adjustment))
-        if self._keeper.state.containers[container.id].held:
+        tracked = self._keeper.state.containers[container.id]
+        if tracked.held or tracked.memory:
             self._auditor.soon()  # The pod's quota would throttle the runtime's work of starting it, too.
             pod = container.sandbox
             log.info(
@@ -123,6 +125,7 @@ class RuntimeLink:
                 pod=f"{pod.namespace}/{pod.name}",
                 container=container.name,
                 cpus=str(adjustment.cpus),
+                mems=str(adjustment.memory.mems),
             )
         return adjustment, [effect for effect in effects if isinstance(effect, Update)]
 

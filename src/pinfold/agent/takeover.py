@@ -2,7 +2,7 @@
 
 import asyncio
 
-from pinfold.agent.claims import ClaimService
+from pinfold.agent.cpu_desk import CpuDesk
 from pinfold.agent.keeper import Keeper
 from pinfold.kube.claims import fetch_named_claim
 from pinfold.kube.client import ApiError, Client
@@ -15,7 +15,7 @@ _LONGEST_RETRY_SECONDS = 30.0
 
 
 class Takeover:
-    def __init__(self, keeper: Keeper, client: Client, claims: ClaimService) -> None:
+    def __init__(self, keeper: Keeper, client: Client, claims: CpuDesk) -> None:
         self._keeper = keeper
         self._client = client
         self._claims = claims

@@ -1,8 +1,7 @@
 """`pinfold agent`."""
 
-import ipaddress
 import os
-import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -10,36 +9,32 @@ from cyclopts import Parameter
 
 from pinfold.cli.flags import (
     DEFAULT_CPU_FLAGS,
+    DEFAULT_MEMORY_FLAGS,
     CpuFlags,
     HostnameOverride,
     HostRoot,
+    MemoryFlags,
     host_root_path,
     node_name,
 )
+from pinfold.cli.serving import BindAddress, Kubeconfig, Verbosity, check_verbosity, parse_bind_address
 from pinfold.model.config import AgentConfig
 from pinfold.model.errors import InputError
-from pinfold.settings.keys import boolean, text_of
-
-_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[-A-Za-z0-9_.]*)):(?P<port>[0-9]{1,5})")
-_MAX_PORT = 65535
+from pinfold.settings.keys import boolean, memory_config, text_of
 
 
 def agent(
     *,
     cpu: CpuFlags = DEFAULT_CPU_FLAGS,
+    memory: MemoryFlags = DEFAULT_MEMORY_FLAGS,
     hostname_override: HostnameOverride = None,
-    kubeconfig: Annotated[
-        str | None, Parameter(metavar="FILE", help="Default: the pod's service account.")
-    ] = None,
-    bind_address: Annotated[
-        str,
-        Parameter(metavar="ADDRESS", help="Where to serve health checks and metrics, such as [::1]:8080."),
-    ] = ":8080",
+    kubeconfig: Kubeconfig = None,
+    bind_address: BindAddress = ":8080",
     kubelet_root_dir: Annotated[
         str, Parameter(metavar="DIR", help="The kubelet's --root-dir, as the host names it.")
     ] = "/var/lib/kubelet",
     host_root: HostRoot = "/",
-    verbosity: Annotated[int, Parameter(name="--v", metavar="LEVEL", help="How much to log, from 0.")] = 2,
+    verbosity: Verbosity = 2,
     startup_taint: Annotated[
         str | None, Parameter(metavar="KEY", help="A taint to remove from the node once the agent is ready.")
     ] = None,
@@ -53,10 +48,10 @@ def agent(
         raise InputError(
             f"--kubelet-root-dir {kubelet_root_dir!r} is not absolute; write a path such as /var/lib/kubelet"
         )
-    if verbosity < 0:
-        raise InputError(f"--v {verbosity} is negative; write 0 or more")
-    bind_host, bind_port = _parse_bind_address(bind_address)
+    check_verbosity(verbosity)
+    bind_host, bind_port = parse_bind_address(bind_address)
     chosen = cpu.choose(
+        **asdict(memory),
         hostname_override=hostname_override,
         kubeconfig=kubeconfig,
         startup_taint=startup_taint,
@@ -66,6 +61,8 @@ def agent(
     config = AgentConfig(
         node_name=node_name(text_of(chosen.settings, "hostnameOverride")),
         cpu=chosen.cpu,
+        # dra-driver-cpu's install has neither the classes nor the mounts for memory.
+        memory=memory_config(chosen.settings, offered_by_default=not sysfs_only),
         host_root=host_root_path(host_root),
         kubelet_root=Path(kubelet_root_dir),
         kubeconfig=Path(kubeconfig) if kubeconfig else None,
@@ -89,20 +86,3 @@ def _retire_in_environment() -> bool | None:
         return boolean(text) if text else None
     except InputError as error:
         raise InputError(f"PINFOLD_RETIRE: {error}") from error
-
-
-def _parse_bind_address(text: str) -> tuple[str, int]:
-    match = _ADDRESS.fullmatch(text)
-    if match is None or int(match["port"]) > _MAX_PORT or (match["ipv6"] and not _is_ipv6(match["ipv6"])):
-        raise InputError(
-            f"--bind-address {text[:80]!r} is not an address; write :8080, 127.0.0.1:8080 or [::1]:8080"
-        )
-    return match["ipv6"] or match["host"], int(match["port"])
-
-
-def _is_ipv6(text: str) -> bool:
-    try:
-        ipaddress.IPv6Address(text)
-    except ValueError:
-        return False
-    return True

@@ -81,7 +81,7 @@ class CpuFlags:
     ] = None
     expose_pcie_roots: Annotated[bool, Parameter(help="Publish the PCIe roots near each device.")] = False
     publish_node_allocatable_resource_mapping: Annotated[
-        bool | None, Parameter(help="Count claimed CPUs against the node's allocatable cpu.")
+        bool | None, Parameter(help="Count claims against the node's allocatable resources.")
     ] = None
     sysfs_overlay: Annotated[
         str | None, Parameter(metavar="FILE", help="YAML that replaces the content of files under /sys.")
@@ -95,7 +95,28 @@ class CpuFlags:
         return Chosen(settings, cpu_config(settings, self.expose_pcie_roots), overlay)
 
 
+@Parameter(name="*", group="Memory options")
+@dataclass(frozen=True, kw_only=True)
+class MemoryFlags:
+    offer_memory: Annotated[
+        bool | None, Parameter(help="Serve memory and hugepages, as dra.memory. Default: true.")
+    ] = None
+    reserved_memory: Annotated[
+        str | None,
+        Parameter(
+            metavar="AMOUNTS", help="Not offered, such as 1Gi or 0:memory=2Gi,hugepages-2Mi=64Mi;1:1Gi."
+        ),
+    ] = None
+    hugepages_on_demand: Annotated[
+        str | None,
+        Parameter(
+            metavar="AMOUNTS", help="How far each NUMA node's pool may grow, such as hugepages-2Mi=4Gi."
+        ),
+    ] = None
+
+
 DEFAULT_CPU_FLAGS = CpuFlags()
+DEFAULT_MEMORY_FLAGS = MemoryFlags()
 
 
 def cpu_list(flag: str, text: str) -> CpuSet:

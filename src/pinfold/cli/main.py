@@ -11,8 +11,9 @@ from pinfold.model.errors import PinfoldError
 
 # Each is imported only when it runs, so that the agent carries neither the others nor rich.
 _COMMANDS = {
-    "agent": "Serve CPU claims on this node.",
+    "agent": "Serve claims on this node.",
     "check": "Check config files and sysfs overlays.",
+    "controller": "Do what needs the whole cluster.",
     "gatherinfo": "Report this node's CPUs and the running agent's settings.",
     "introspect": "Describe the agent's metrics, as JSON.",
     "place": "Show the CPUs that a claim would get.",

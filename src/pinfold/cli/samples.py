@@ -6,6 +6,7 @@ from typing import Literal
 
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.machine import CoreType, Cpu, Machine
+from pinfold.model.memory import MemoryNode
 
 SampleName = Literal["intel-2s", "intel-snc", "amd-2s", "amd-512", "hybrid-laptop", "arm-2s", "realtime"]
 
@@ -49,3 +50,12 @@ SAMPLES: Mapping[SampleName, Callable[[], Machine]] = {
     "arm-2s": lambda: _server(sockets=2, cores=64, cores_per_node=32, cores_per_l3=32, threads=1),
     "realtime": _realtime,
 }
+
+
+def sample_memory(machine: Machine) -> tuple[MemoryNode, ...]:
+    """2 GiB for each CPU. A server has some of it in hugepages."""
+    hugepages = {2 << 20: 1024, 1 << 30: 4} if len(machine.sockets) > 1 else {2 << 20: 0, 1 << 30: 0}
+    return tuple(
+        MemoryNode(node, len(cpus) * (2 << 30), hugepages, nearest=node)
+        for node, cpus in machine.numa_nodes.items()
+    )

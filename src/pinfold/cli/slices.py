@@ -2,17 +2,26 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from pinfold.cli.flags import DEFAULT_CPU_FLAGS, CpuFlags, HostnameOverride, node_name
+from pinfold.cli.flags import (
+    DEFAULT_CPU_FLAGS,
+    DEFAULT_MEMORY_FLAGS,
+    CpuFlags,
+    HostnameOverride,
+    MemoryFlags,
+    node_name,
+)
 from pinfold.cli.output import Output, counted, print_document, print_facts, print_table
 from pinfold.cli.source import THIS_HOST, Source
 from pinfold.cpu.offer import offer
-from pinfold.model.device import CPU_DRIVER, CpuOffer
+from pinfold.memory.offer import check_config, memory_devices, supplies
+from pinfold.model.device import CPU_DRIVER, MEMORY_DRIVER, CpuOffer, Device
 from pinfold.model.errors import InputError
-from pinfold.settings.keys import text_of
+from pinfold.settings.keys import memory_config, text_of
 from pinfold.slices.features import (
     API_VERSION,
     KIND,
@@ -26,12 +35,18 @@ from pinfold.slices.plan import slice_name
 
 _Gate = Literal[
     "DRAConsumableCapacity",
+    "DRADeviceBindingConditions",
     "DRADeviceTaints",
     "DRAListTypeAttributes",
     "DRANodeAllocatableResources",
     "DRAPartitionableDevices",
 ]
-_ON_UNLESS_TOLD: set[_Gate] = {"DRAConsumableCapacity", "DRADeviceTaints", "DRAPartitionableDevices"}
+_ON_UNLESS_TOLD: set[_Gate] = {
+    "DRAConsumableCapacity",
+    "DRADeviceBindingConditions",
+    "DRADeviceTaints",
+    "DRAPartitionableDevices",
+}
 _COLUMNS = {
     "SOCKET": "dra.cpu/socketID",
     "NUMA": "dra.cpu/numaNodeID",
@@ -44,6 +59,7 @@ def slices(
     *,
     source: Source = THIS_HOST,
     cpu: CpuFlags = DEFAULT_CPU_FLAGS,
+    memory: MemoryFlags = DEFAULT_MEMORY_FLAGS,
     hostname_override: HostnameOverride = None,
     kubernetes_version: Annotated[str, Parameter(metavar="VERSION", help="The cluster's version.")] = "1.36",
     without_gate: Annotated[
@@ -59,25 +75,35 @@ def slices(
     output: Output = "text",
 ) -> None:
     features = _features(_version(kubernetes_version), {*_ON_UNLESS_TOLD, *with_gate} - {*without_gate})
-    chosen = cpu.choose(hostname_override=hostname_override)
+    chosen = cpu.choose(hostname_override=hostname_override, **asdict(memory))
     node = _node_name(text_of(chosen.settings, "hostnameOverride"), source)
-    offered = offer(source.read(chosen.overlay), chosen.cpu)
-    specs = slice_specs(CPU_DRIVER, node, offered.devices, features)
-    for sentence in features_off(offered.devices, features):
+    machine = source.read(chosen.overlay)
+    offered = offer(machine, chosen.cpu)
+    devices: dict[str, Sequence[Device]] = {CPU_DRIVER: offered.devices}
+    if (wanted := memory_config(chosen.settings)).offered and (
+        nodes := source.read_memory(machine, chosen.overlay)
+    ):
+        check_config(nodes, wanted)
+        devices[MEMORY_DRIVER] = memory_devices(machine, supplies(nodes, wanted), wanted, {})
+    specs = {driver: slice_specs(driver, node, own, features) for driver, own in devices.items()}
+    for sentence in features_off([device for own in devices.values() for device in own], features):
         print("pinfold:", sentence, file=sys.stderr)
     if not offered.devices:
         print("pinfold: no devices, since every online CPU is reserved or always shared", file=sys.stderr)
     if output == "text":
-        _print_text(node, specs, offered)
+        _print_text(node, specs.pop(CPU_DRIVER), offered)
+        for driver, own in specs.items():
+            _print_capacities(driver, node, own)
         return
     items = [
         {
             "apiVersion": API_VERSION,
             "kind": KIND,
-            "metadata": {"name": slice_name(index, CPU_DRIVER, node)},
+            "metadata": {"name": slice_name(index, driver, node)},
             "spec": spec,
         }
-        for index, spec in enumerate(specs)
+        for driver, own in specs.items()
+        for index, spec in enumerate(own)
     ]
     print_document({"apiVersion": "v1", "kind": "List", "items": items}, output)
 
@@ -89,6 +115,7 @@ def _features(version: tuple[int, int], gates: set[_Gate]) -> ServerFeatures:
         consumable_capacity="DRAConsumableCapacity" in gates,
         partitionable_devices="DRAPartitionableDevices" in gates,
         device_taints="DRADeviceTaints" in gates,
+        binding_conditions="DRADeviceBindingConditions" in gates,
         list_attributes="DRAListTypeAttributes" in gates and version >= (1, 36),
         node_allocatable_mappings=mapped and version == (1, 36),
         node_allocatable_resources=mapped and version >= (1, 37),
@@ -128,3 +155,14 @@ def _print_text(node: str, specs: Sequence[dict[str, Any]], offered: CpuOffer) -
         print_table(("SLICE", "DEVICE", "SIZE", "CLAIMS", *_COLUMNS, "CPUS"), rows)
         print()
     print_facts({"Always shared": offered.shared, "Reserved": offered.reserved})
+
+
+def _print_capacities(driver: str, node: str, specs: Sequence[dict[str, Any]]) -> None:
+    rows = [
+        (index, device["name"], ", ".join(f"{name} {c['value']}" for name, c in device["capacity"].items()))
+        for index, spec in enumerate(specs)
+        for device in spec["devices"]
+    ]
+    print(f"\n{driver} on {node}: {counted(len(rows), 'device')} in {counted(len(specs), 'slice')}\n")
+    if rows:
+        print_table(("SLICE", "DEVICE", "CAPACITY"), rows)

@@ -7,10 +7,12 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from pinfold.cli.flags import HostRoot, host_root_path
-from pinfold.cli.samples import SAMPLES, SampleName
+from pinfold.cli.samples import SAMPLES, SampleName, sample_memory
+from pinfold.host.memory import MemoryReader
 from pinfold.host.topology import NoSysfsError, read_machine
 from pinfold.model.errors import InputError
 from pinfold.model.machine import Machine
+from pinfold.model.memory import MemoryNode
 
 
 @Parameter(name="*", group="Machine")
@@ -30,6 +32,11 @@ class Source:
             return read_machine(host_root_path(self.host_root), overlay)
         except NoSysfsError as error:
             raise InputError(f"{error}, or try a made-up one with --machine {'|'.join(SAMPLES)}") from error
+
+    def read_memory(self, machine: Machine, overlay: Mapping[str, str]) -> tuple[MemoryNode, ...]:
+        if self.machine is not None:
+            return sample_memory(machine)
+        return MemoryReader(host_root_path(self.host_root), machine, overlay).nodes()
 
 
 THIS_HOST = Source()

@@ -3,12 +3,13 @@
 import contextlib
 from dataclasses import replace
 
-from pinfold.cpu.grant import amount, named, token
+from pinfold.cpu.grant import amount, named
 from pinfold.model.claim import Claim
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CpuOffer
 from pinfold.model.errors import ClaimError
 from pinfold.model.grant import Grant, Share
+from pinfold.model.tokens import token
 
 
 def adopt(grant: Grant, claim: Claim, offer: CpuOffer, secret: str) -> Grant:

@@ -1,6 +1,5 @@
 """From what the scheduler allocated to concrete CPUs."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -10,28 +9,19 @@ from pinfold.cpu.deliverable import stand_in
 from pinfold.cpu.place import TooFewCoresError
 from pinfold.cpu.together import common_ground, in_order, place_wish
 from pinfold.cpu.wishes import Wish, wishes_of
+from pinfold.model.allocation import allocated_device, consumed
 from pinfold.model.claim import AllocationResult, Claim
 from pinfold.model.cpuset import NO_CPUS, CpuSet
-from pinfold.model.device import CPU_CAPACITY, CpuOffer, Device
-from pinfold.model.errors import ClaimError, InputError
+from pinfold.model.device import CPU_CAPACITY, CpuOffer
+from pinfold.model.errors import ClaimError, HeldError
 from pinfold.model.grant import Grant, Share
 from pinfold.model.machine import Machine
-from pinfold.model.quantity import parse_quantity
-
-_HOLDERS_NAMED = 5
+from pinfold.model.tokens import token
 
 
-class CpusTakenError(ClaimError):
-    """Other claims hold CPUs that the scheduler took for free."""
-
+class CpusTakenError(HeldError):
     def __init__(self, problem: str, holders: Sequence[Grant]) -> None:
-        names = ", ".join(f"{grant.claim} (CPUs {grant.cpus})" for grant in holders[:_HOLDERS_NAMED])
-        more = ", ..." if len(holders) > _HOLDERS_NAMED else ""
-        super().__init__(
-            f"{problem}; the rest is held by {names}{more}. "
-            "The pod starts when they are released; recreate it to try another node"
-        )
-        self.holder_uids = [grant.claim.uid for grant in holders]
+        super().__init__(problem, {g.claim.uid: f"{g.claim} (CPUs {g.cpus})" for g in holders})
 
 
 def grant_claim(
@@ -44,7 +34,7 @@ def grant_claim(
     counts = []
     amounts: dict[str, Counter[str]] = {}
     for result in claim.results:
-        device = _device(devices, node_name, result)
+        device = allocated_device(devices, node_name, result)
         counts.append(0 if result.admin_access else amount(result, device.cpus))
         if counts[-1]:
             amounts.setdefault(result.request, Counter())[device.name] += counts[-1]
@@ -122,35 +112,9 @@ def still_allocated(grant: Grant, claim: Claim) -> bool:
     return held == [(result.request, result.pool, result.device) for result in claim.results]
 
 
-def _device(devices: dict[str, Device], node_name: str, result: AllocationResult) -> Device:
-    if result.pool != node_name:
-        raise ClaimError(
-            f"request {result.request!r} is allocated from pool {result.pool!r}, but this node is "
-            f"{node_name!r}; let the scheduler place the pod, or correct the agent's --hostname-override"
-        )
-    if result.device not in devices:
-        raise ClaimError(
-            f"request {result.request!r} is allocated device {result.device!r}, which this node does not "
-            "offer under the agent's present flags; recreate the pod and its claim"
-        )
-    return devices[result.device]
-
-
 def amount(result: AllocationResult, whole: CpuSet) -> int:
     """How many CPUs the scheduler charged, on a device that has the CPUs `whole`."""
-    text = result.consumed.get(CPU_CAPACITY, result.consumed.get("cpu"))
-    if text is None and result.share_id is None:
-        return len(whole)  # Not a share: the scheduler booked the whole device.
-    try:
-        value = None if text is None else parse_quantity(text)
-    except InputError:
-        value = None
-    if value is None or value <= 0 or value.denominator != 1:
-        raise ClaimError(
-            f"request {result.request!r} consumes {text or 'no amount'} of {CPU_CAPACITY}; "
-            "ask for a whole number of CPUs, 1 or more"
-        )
-    return int(value)
+    return consumed(result, CPU_CAPACITY, len(whole), advice="a whole number of CPUs, 1 or more")
 
 
 def _shortage(wish: Wish, free: CpuSet, others: Collection[Grant], displaced: CpuSet) -> ClaimError:
@@ -166,7 +130,3 @@ def _shortage(wish: Wish, free: CpuSet, others: Collection[Grant], displaced: Cp
     if holders:
         return CpusTakenError(problem, holders)
     return ClaimError(f"{problem}; ask for fewer, and give each request CPUs of its own")
-
-
-def token(secret: str, index: int) -> str:
-    return hashlib.sha256(f"{secret}/{index}".encode()).hexdigest()[:32]

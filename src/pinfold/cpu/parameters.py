@@ -1,17 +1,16 @@
 """A claim's opaque parameters for `dra.cpu`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import TypeVar
 
 from pinfold.cpu.place import Placement
+from pinfold.model.allocation import hint, narrowness, section
 from pinfold.model.claim import Claim, OpaqueConfig
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ClaimError, InputError
 
-_FORM = "write {apiVersion: v1alpha1, cpuConfig: {placement: packed}}"
-_TOP_KEYS = ("apiVersion", "cpuConfig")
 _OWN_KEYS = ("placement", "wholeCores", "sharedPool")  # Those that dra-driver-cpu lacks.
 _KEYS = ("cpuset", *_OWN_KEYS)
 
@@ -30,15 +29,15 @@ class Parameters:
 class _Config:
     values: Mapping[str, object]
     from_claim: bool
-    narrowness: int  # 0: for every request. 1: for this one. 2: for this subrequest.
+    narrowness: int
 
 
 def parameters_for(claim: Claim, request: str) -> Parameters:
     """What holds for a request (`parent` or `parent/sub`). Raises ClaimError."""
     configs = [
-        _Config(_values(config), not config.from_class, narrowness)
+        _Config(_values(config), not config.from_class, rank)
         for config in claim.configs
-        if (narrowness := _narrowness(config, request)) is not None
+        if (rank := narrowness(config, request)) is not None
     ]
     cpuset = _named_cpus(configs)
     # A claim that names its CPUs overrides its class's placement.
@@ -56,47 +55,20 @@ def parameters_for(claim: Claim, request: str) -> Parameters:
     return Parameters(placement or Placement.PACKED, bool(whole_cores), bool(shared_pool), cpuset)
 
 
-def _narrowness(config: OpaqueConfig, request: str) -> int | None:
-    if not config.requests:
-        return 0
-    if "/" in request and request in config.requests:
-        return 2
-    return 1 if request.partition("/")[0] in config.requests else None
-
-
 def _values(config: OpaqueConfig) -> Mapping[str, object]:
     parameters = config.parameters
-    whose = "the DeviceClass's" if config.from_class else "the claim's"
-    if not isinstance(parameters, dict):
-        raise ClaimError(f"{whose} opaque parameters are not an object; {_FORM}")
-    if (version := parameters.get("apiVersion")) != "v1alpha1":
-        raise ClaimError(f"{whose} opaque parameters have apiVersion {version!r:.80}; {_FORM}")
-    values = {} if parameters.get("cpuConfig") is None else parameters["cpuConfig"]
-    if not isinstance(values, dict):
-        raise ClaimError(f"{whose} cpuConfig is not an object; {_FORM}")
+    values = parameters.get("cpuConfig") if isinstance(parameters, dict) else None
     # dra-driver-cpu ignores unknown keys, so a config that was written for it may have some.
-    if values.get("cpuset") is None or any(map(_resembles_own_key, (*values, *parameters))):
-        for key in parameters:
-            if key not in _TOP_KEYS:
-                known = {**{name: name for name in _TOP_KEYS}, **{k: f"cpuConfig.{k}" for k in _KEYS}}
-                raise ClaimError(f"{whose} parameters have the unknown key {key!r:.80}; {_hint(key, known)}")
-        for key in values:
-            if key not in _KEYS:
-                hint = _hint(key, {name: name for name in _KEYS})
-                raise ClaimError(f"{whose} cpuConfig has the unknown key {key!r:.80}; {hint}")
-    return {key: value for key, value in values.items() if value is not None}
+    if isinstance(parameters, dict) and isinstance(values, dict) and values.get("cpuset") is not None:
+        unknown = (values.keys() - {"cpuset"}) | parameters.keys()
+        if not any(map(_resembles_own_key, unknown)):
+            theirs = {"apiVersion": parameters.get("apiVersion"), "cpuConfig": {"cpuset": values["cpuset"]}}
+            config = replace(config, parameters=theirs)
+    return section(config, "cpuConfig", _KEYS, "placement: packed")
 
 
 def _resembles_own_key(key: object) -> bool:
     return bool(get_close_matches(str(key)[:80].lower(), [own.lower() for own in _OWN_KEYS], cutoff=0.8))
-
-
-def _hint(word: object, known: Mapping[str, str]) -> str:
-    """`known` gives each valid word's spelling in the message."""
-    lowered = {name.lower(): shown for name, shown in known.items()}
-    if close := get_close_matches(str(word)[:80].lower(), lowered, n=1):
-        return f"did you mean {lowered[close[0]]}?"
-    return f"choose from {', '.join(known.values())}"
 
 
 def _setting(configs: Iterable[_Config], key: str, read: Callable[[str, object], _Value]) -> _Value | None:
@@ -118,7 +90,7 @@ def _setting(configs: Iterable[_Config], key: str, read: Callable[[str, object],
 def _placement(key: str, value: object) -> Placement:
     names = {placement.value: placement.value for placement in Placement}
     if not isinstance(value, str) or value not in names:
-        raise ClaimError(f"cpuConfig.{key} cannot be {value!r:.80}; {_hint(value, names)}")
+        raise ClaimError(f"cpuConfig.{key} cannot be {value!r:.80}; {hint(value, names)}")
     return Placement(value)
 
 

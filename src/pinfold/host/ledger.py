@@ -5,12 +5,12 @@ Nothing is synced. The files must outlive the agent, not the boot.
 
 import fcntl
 import os
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pinfold.host.cdi import CdiSpecs
 from pinfold.host.files import remove_file, remove_temporaries, replace_file
+from pinfold.host.grant_files import CLAIM_UID, LEDGER_FOLDER
 from pinfold.host.metadata import MetadataFiles
 from pinfold.host.records import decode_record, encode_record
 from pinfold.model.claim import ClaimRef
@@ -18,7 +18,6 @@ from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import ClaimError, InputError
 from pinfold.model.grant import Grant
 
-_UID = re.compile(r"[0-9A-Za-z-]{1,128}")
 _PREFIX = f"{CPU_DRIVER}_"
 
 
@@ -36,7 +35,7 @@ class Recovery:
 class LedgerFiles:
     def __init__(self, cdi_directory: Path, boot_id: str, metadata: MetadataFiles) -> None:
         self._metadata = metadata
-        self.directory = cdi_directory / ".pinfold"
+        self.directory = cdi_directory / LEDGER_FOLDER
         self._specs = CdiSpecs(cdi_directory)
         self._boot_id = boot_id
 
@@ -59,7 +58,7 @@ class LedgerFiles:
         self._metadata.write(grant, overwrite=not grant.adopted)
 
     def erase(self, claim: ClaimRef) -> None:
-        if _UID.fullmatch(claim.uid):  # Nothing was ever stored under any other.
+        if CLAIM_UID.fullmatch(claim.uid):  # Nothing was ever stored under any other.
             self._metadata.remove(claim)
             self._specs.remove(claim.uid)
             remove_file(self._record(claim.uid))
@@ -77,7 +76,7 @@ class LedgerFiles:
             recovery.problems.append(
                 f"cannot read {self._specs.combined} ({error}); recreate the pods with older claims"
             )
-        for uid in sorted(filter(_UID.fullmatch, uids)):
+        for uid in sorted(filter(CLAIM_UID.fullmatch, uids)):
             try:
                 self._recover(uid, uid in recorded, recovery)
             except (OSError, ClaimError) as error:
@@ -116,7 +115,7 @@ class LedgerFiles:
                 self._specs.drop_from_combined(uid)
 
     def _record(self, uid: str) -> Path:
-        if not _UID.fullmatch(uid):
+        if not CLAIM_UID.fullmatch(uid):
             raise ClaimError(f"{uid[:80]!r} is not a claim UID; recreate the claim")
         return self.directory / f"{_PREFIX}{uid}.json"
 

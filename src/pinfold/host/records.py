@@ -1,4 +1,6 @@
-"""The format of a ledger record."""
+"""The format of a ledger record for CPUs, and what those of all drivers have in common."""
+
+from typing import TypeVar
 
 import msgspec
 
@@ -9,8 +11,10 @@ from pinfold.model.grant import Grant, Share
 
 VERSION = 1
 
+_Whole = TypeVar("_Whole", bound="Header")
 
-class _Header(msgspec.Struct, rename="camel"):
+
+class Header(msgspec.Struct, rename="camel"):
     version: int
     boot_id: str
 
@@ -25,7 +29,7 @@ class _Share(msgspec.Struct, rename="camel"):
     shared_pool: bool = False
 
 
-class _Record(_Header, rename="camel"):
+class _Record(Header, rename="camel"):
     namespace: str
     name: str
     uid: str
@@ -46,17 +50,22 @@ def encode_record(grant: Grant, boot_id: str) -> bytes:
     return msgspec.json.encode(record)
 
 
-def decode_record(content: bytes, boot_id: str) -> Grant | None:
-    """The grant, or None if it ended with an earlier boot. Raises InputError."""
+def decode_current(content: bytes, boot_id: str, kind: type[_Whole]) -> _Whole | None:
+    """The record, or None if it ended with an earlier boot. Raises InputError."""
     try:
-        header = msgspec.json.decode(content, type=_Header)
+        header = msgspec.json.decode(content, type=Header)
         if header.boot_id != boot_id:
             return None
         if header.version != VERSION:
             raise InputError(f"it has format version {header.version}, and this release reads {VERSION}")
-        record = msgspec.json.decode(content, type=_Record)
+        return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(str(error)) from None
+
+
+def decode_record(content: bytes, boot_id: str) -> Grant | None:
+    if (record := decode_current(content, boot_id, _Record)) is None:
+        return None
     shares = tuple(
         Share(CpuSet.parse(s.cpus), s.token, s.request, s.pool, s.device, s.share_id, s.shared_pool)
         for s in record.shares

@@ -5,6 +5,7 @@ from urllib.parse import quote
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.model.claim import AllocationResult, Claim, ClaimRef, OpaqueConfig
 
+CLAIMS = "/apis/resource.k8s.io/v1/resourceclaims"
 _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
 
 
@@ -19,15 +20,23 @@ async def fetch_claim(client: Client, ref: ClaimRef, driver: str) -> Claim | Non
 
 async def fetch_named_claim(client: Client, namespace: str, name: str, driver: str) -> Claim | None:
     """Whichever claim has the name now."""
-    parts = quote(namespace, safe=""), quote(name, safe="")
-    path = "/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims/{}".format(*parts)
     try:
-        claim = await client.get(path)
+        claim = await client.get(claim_path(namespace, name))
     except ApiError as error:
         if error.status == 404:
             return None
         raise
     return _read_claim(claim, ClaimRef(namespace, name, claim["metadata"]["uid"]), driver)
+
+
+def claim_path(namespace: str, name: str) -> str:
+    parts = quote(namespace, safe=""), quote(name, safe="")
+    return "/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims/{}".format(*parts)
+
+
+def read_claim(claim: Object, driver: str) -> Claim:
+    metadata = claim["metadata"]
+    return _read_claim(claim, ClaimRef(metadata["namespace"], metadata["name"], metadata["uid"]), driver)
 
 
 def _read_claim(claim: Object, ref: ClaimRef, driver: str) -> Claim:

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import aclosing
 
 import structlog
@@ -21,7 +21,15 @@ log = structlog.get_logger()
 
 
 class Mirror:
-    def __init__(self, client: Client, path: str, params: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        params: Mapping[str, str] | None = None,
+        *,
+        page_size: int | None = None,
+    ) -> None:
+        """Give `page_size` for a collection that grows with the cluster."""
         self.objects: dict[str, Object] = {}  # By name, or by namespace/name.
         self.synced = asyncio.Event()  # Set after the first list.
         self.changed = asyncio.Event()  # Set on each change or list. The consumer clears it.
@@ -31,6 +39,20 @@ class Mirror:
         self._path = path
         self._params = dict(params or {})
         self._version: str | None = None  # None: list first.
+        self._paging = {"limit": str(page_size)} if page_size else {}
+        self._listeners: list[Callable[[str], None]] = []
+
+    def listen(self, listener: Callable[[str], None]) -> None:
+        """Have the key of each object told to `listener`: now, and whenever it comes, changes or goes."""
+        self._listeners.append(listener)
+        for key in self.objects:
+            listener(key)
+
+    def _tell(self, keys: Iterable[str]) -> None:
+        self.changed.set()
+        for key in keys:
+            for listener in self._listeners:
+                listener(key)
 
     async def run(self) -> None:
         """Follow the server until cancelled. While it is away, `objects` keeps the last known state."""
@@ -60,15 +82,22 @@ class Mirror:
             self.problem = str(error)
 
     async def _list(self) -> None:
-        listing = await self._client.get(self._path, self._params)
-        objects = {_key(item): item for item in listing.get("items") or ()}
+        objects: dict[str, Object] = {}
+        params = self._params | self._paging
+        while True:
+            listing = await self._client.get(self._path, params)
+            objects.update((_key(item), _trimmed(item)) for item in listing.get("items") or ())
+            if not (rest := listing["metadata"].get("continue")):
+                break
+            params["continue"] = rest
         self._version = listing["metadata"]["resourceVersion"]
+        keys = self.objects.keys() | objects.keys()
         self.objects.clear()
         self.objects.update(objects)
         self.lists += 1
         self.problem = None
         self.synced.set()
-        self.changed.set()
+        self._tell(keys)
 
     async def _watch(self) -> None:
         params = self._params | {
@@ -85,12 +114,18 @@ class Mirror:
         if kind == "ERROR":
             raise ApiError(item.get("code", 0), f"watching {self._path}: {item.get('message', item)}")
         if kind in ("ADDED", "MODIFIED"):
-            self.objects[_key(item)] = item
-            self.changed.set()
+            self.objects[_key(item)] = _trimmed(item)
+            self._tell([_key(item)])
         elif kind == "DELETED":
             self.objects.pop(_key(item), None)
-            self.changed.set()
+            self._tell([_key(item)])
         self._version = item["metadata"]["resourceVersion"]
+
+
+def _trimmed(item: Object) -> Object:
+    """Half of a typical object, and an update without them leaves them as they are."""
+    item["metadata"].pop("managedFields", None)
+    return item
 
 
 def _key(item: Object) -> str:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.memory import MemoryConfig
 
 
 class DeviceMode(StrEnum):
@@ -46,6 +47,7 @@ class CpuConfig:
 class AgentConfig:
     node_name: str
     cpu: CpuConfig = field(default_factory=CpuConfig)
+    memory: MemoryConfig = field(default_factory=MemoryConfig)
     host_root: Path = Path("/")
     kubelet_root: Path = Path("/var/lib/kubelet")  # As the host names it.
     kubeconfig: Path | None = None  # None: the pod's service account.
@@ -62,3 +64,12 @@ class AgentConfig:
         if self.sysfs_only and not Path(path).is_relative_to("/sys"):
             return Path(path)
         return self.host_root / Path(path).relative_to("/")
+
+
+@dataclass(frozen=True, slots=True)
+class ControllerConfig:
+    namespace: str  # Of its lease.
+    kubeconfig: Path | None = None  # None: the pod's service account.
+    bind_host: str = ""
+    bind_port: int = 8081
+    verbosity: int = 2

@@ -27,6 +27,17 @@ class CpuResources:
 
 
 @dataclass(frozen=True, slots=True)
+class MemoryResources:
+    mems: CpuSet = NO_CPUS  # NUMA nodes. Empty: not set.
+    limit: int = 0  # In bytes. Zero: not set.
+    # Limits in bytes, by page size. Empty: not set, as where the runtime leaves the hugetlb controller alone.
+    hugepages: Mapping[int, int] = field(default_factory=dict)
+
+
+NO_MEMORY = MemoryResources()
+
+
+@dataclass(frozen=True, slots=True)
 class Container:
     id: str
     name: str
@@ -35,6 +46,7 @@ class Container:
     resources: CpuResources = field(default_factory=CpuResources)
     # Only the variables that concern claims: the rest may be large, or secret.
     env: Mapping[str, str] = field(default_factory=dict)
+    memory: MemoryResources = NO_MEMORY
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +56,7 @@ class Adjustment:
     cpus: CpuSet
     lift_quota: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
+    memory: MemoryResources = NO_MEMORY
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +66,7 @@ class Update:
     container_id: str
     cpus: CpuSet
     lift_quota: bool = False
+    memory: MemoryResources = NO_MEMORY
 
 
 @dataclass(frozen=True, slots=True)

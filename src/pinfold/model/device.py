@@ -30,6 +30,7 @@ class Policy:
     least: int | None = None  # None: one step.
     default: int | None = None  # For a request that names no amount. None: all.
     fixed: bool = False  # Every share takes the default.
+    in_bytes: bool = False
 
     @property
     def minimum(self) -> int:

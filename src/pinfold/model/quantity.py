@@ -21,3 +21,11 @@ def parse_quantity(text: str) -> Fraction:
     if suffix in _BINARY_EXPONENTS:
         return number * (1 << _BINARY_EXPONENTS[suffix])
     return number * Fraction(10) ** (_DECIMAL_EXPONENTS[suffix] if suffix else int(exponent or 0))
+
+
+def format_bytes(size: int) -> str:
+    """In the largest binary unit that divides it, such as `1536Mi`."""
+    for suffix, exponent in reversed(_BINARY_EXPONENTS.items()):
+        if size and not size % (1 << exponent):
+            return f"{size >> exponent}{suffix}"
+    return str(size)

@@ -39,7 +39,7 @@ def erased(state: NodeState, uid: str) -> NodeState:
         if uid in tracked.held:
             held = {other: cpus for other, cpus in tracked.held.items() if other != uid}
             containers[container_id] = replace(tracked, held=held)
-    users = {other: user for other, user in state.users.items() if other != uid}
+    users = {other: user for other, user in state.users.items() if other != uid or uid in state.memory}
     never_used = state.never_used - {uid}
     return replace(
         state, ledger=state.ledger.without(uid), containers=containers, users=users, never_used=never_used

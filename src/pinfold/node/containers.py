@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from pinfold.cpu.delivery import CPUSET_PREFIX
-from pinfold.model.container import Adjustment, Container, CpuResources, Sandbox, Update
+from pinfold.memory.confine import adjusted
+from pinfold.model.container import NO_MEMORY, Adjustment, Container, CpuResources, Sandbox, Update
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.errors import ContainerRefusedError
 from pinfold.node.effects import Effect, Notice, Outcome
 from pinfold.node.entitlement import entitlement
-from pinfold.node.state import Ledger, NodeState, Phase, Tracked
+from pinfold.node.memory import memory_rights, memory_update
+from pinfold.node.state import NodeState, Phase, Tracked
 from pinfold.node.takeover import follow_containers, is_pinned_as_announced
 
 
@@ -27,10 +29,10 @@ def synchronize(state: NodeState, containers: Sequence[Container], audited: bool
         if cpus & claimed and not cpus <= claimed:  # Its claim may give it the pool too.
             rights = entitlement(container, state.ledger, {})
             return not (rights.pooled and all(own <= cpus for own in rights.held.values()))
-        return not cpus & claimed
+        return not cpus & claimed and not container.memory.mems
 
     for container in sorted(containers, key=unpinned):
-        tracked[container.id], notices = _found(container, Phase.RUNNING, state.ledger, users)
+        tracked[container.id], notices = _found(container, Phase.RUNNING, state, users)
         effects += notices
     state = _used(replace(state, containers=tracked, stopped=frozenset()), users)
     return catch_up(state if audited else untold(state, tracked), effects)
@@ -38,14 +40,24 @@ def synchronize(state: NodeState, containers: Sequence[Container], audited: bool
 
 def create(state: NodeState, container: Container) -> Outcome:
     rights = entitlement(container, state.ledger, state.users)
-    if rights.conflict:
-        raise ContainerRefusedError(rights.conflict)
+    memory = memory_rights(container, state.memory, state.users)
+    if conflict := rights.conflict or memory.conflict:
+        raise ContainerRefusedError(conflict)
     if rights.undecided:
         raise ContainerRefusedError(
             f"claim {rights.undecided[0].claim} is being taken over from dra-driver-cpu, and its pod is not "
             "known yet; if this lasts, see the agent's log"
         )
-    tracked = Tracked(container, Phase.STARTING, rights.held, pooled=rights.pooled)
+    used, limits = [*rights.held], NO_MEMORY
+    if memory.hold:
+        used += memory.hold.claim_uids
+        own = container.memory
+        limits = adjusted(own, memory.hold, hugetlb_is_memory=state.hugetlb_is_memory)
+        hugepages = {**own.hugepages, **limits.hugepages}
+        container = replace(
+            container, memory=replace(limits, limit=limits.limit or own.limit, hugepages=hugepages)
+        )
+    tracked = Tracked(container, Phase.STARTING, rights.held, pooled=rights.pooled, memory=memory.hold)
     tracked = replace(tracked, told=state.wanted(tracked))
     # CDI gives the whole claim's CPUs, also to a container that names one request.
     env = {
@@ -59,8 +71,9 @@ def create(state: NodeState, container: Container) -> Outcome:
         if not (other.phase is Phase.STARTING and _same_slot(other.container, container))
     }
     containers[container.id] = tracked
-    users = {**state.users, **dict.fromkeys(rights.held, container.sandbox)} if rights.held else state.users
-    effects: list[Effect] = [Adjustment(tracked.told, tracked.sheds_quota, env), *rights.notices]
+    users = {**state.users, **dict.fromkeys(used, container.sandbox)} if used else state.users
+    effects: list[Effect] = [Adjustment(tracked.told, tracked.sheds_quota, env, limits)]
+    effects += rights.notices + memory.notices
     return catch_up(_used(replace(state, containers=containers), users), effects)
 
 
@@ -69,7 +82,7 @@ def seen(state: NodeState, container: Container) -> Outcome:
     if container.id in state.containers or container.id in state.stopped:
         return state, []
     users = dict(state.users)
-    tracked, notices = _found(container, Phase.STARTING, state.ledger, users)
+    tracked, notices = _found(container, Phase.STARTING, state, users)
     return _with(_used(state, users), replace(tracked, told=NO_CPUS)), notices
 
 
@@ -87,6 +100,8 @@ def resize(state: NodeState, container: Container, requested: CpuResources) -> O
     state, effects = seen(state, container)
     if (tracked := state.containers.get(container.id)) is None:
         return state, effects
+    if tracked.memory:  # Once it has a limit, ours must not come between it and the kubelet.
+        tracked = replace(tracked, container=replace(tracked.container, memory=container.memory))
     if requested.quota:
         resources = replace(tracked.container.resources, quota=requested.quota, period=requested.period)
         tracked = replace(tracked, container=replace(tracked.container, resources=resources))
@@ -124,7 +139,7 @@ def reassess(state: NodeState, uid: str) -> Outcome:
     # Those that run on it go first, so that they keep it.
     for old in sorted(state.containers.values(), key=lambda tracked: uid not in tracked.held):
         if CPUSET_PREFIX + uid in old.container.env:
-            new, notices = _found(old.container, old.phase, state.ledger, users)
+            new, notices = _found(old.container, old.phase, state, users)
             told = old.told if new.sheds_quota == old.sheds_quota else NO_CPUS
             containers[old.container.id] = replace(new, told=told)
             effects += notices
@@ -139,7 +154,8 @@ def catch_up(state: NodeState, effects: list[Effect], *, running_only: bool = Fa
         running = tracked.phase is Phase.RUNNING
         if tracked.told.mask != wanted.mask and (running or not running_only):
             container = tracked.container
-            effects.append(Update(container.id, wanted, tracked.sheds_quota))
+            memory = memory_update(state, tracked, tracked.memory) if tracked.memory else NO_MEMORY
+            effects.append(Update(container.id, wanted, tracked.sheds_quota, memory))
             # Until a container runs, the runtime may drop an update and report success.
             told[container.id] = tracked.telling(wanted if running else NO_CPUS)
     return (replace(state, containers={**state.containers, **told}) if told else state), effects
@@ -153,20 +169,32 @@ def untold(state: NodeState, container_ids: Iterable[str]) -> NodeState:
 
 
 def _found(
-    container: Container, phase: Phase, ledger: Ledger, users: dict[str, Sandbox]
+    container: Container, phase: Phase, state: NodeState, users: dict[str, Sandbox]
 ) -> tuple[Tracked, list[Effect]]:
     """Track a container that exists already, and so cannot be refused. Adds it to `users`."""
-    rights = entitlement(container, ledger, users)
+    rights = entitlement(container, state.ledger, users)
     users.update(dict.fromkeys(rights.held, container.sandbox))
     notices: list[Effect] = [*rights.notices]
     if rights.conflict:
         message = f"container {container.name} runs without its claim's CPUs: {rights.conflict}"
         notices.append(Notice("ClaimInUse", message, container.sandbox))
-    tracked = Tracked(container, phase, rights.held, pooled=rights.pooled)
+    memory = memory_rights(container, state.memory, users)
+    notices += memory.notices
+    if memory.conflict:
+        message = f"container {container.name} runs without its claim's memory: {memory.conflict}"
+        notices.append(Notice("ClaimInUse", message, container.sandbox))
+    tracked = Tracked(container, phase, rights.held, pooled=rights.pooled, memory=memory.hold)
+    is_behind = False
+    if memory.hold:
+        users.update(dict.fromkeys(memory.hold.claim_uids, container.sandbox))
+        due = memory_update(state, tracked, memory.hold)
+        is_behind = due.limit > 0 or due.mems != container.memory.mems
     if rights.undecided and is_pinned_as_announced(container):
         kept = {g.claim.uid: g.cpus for g in rights.undecided if g.cpus <= container.resources.cpus}
         tracked = replace(tracked, held=rights.held | kept, provisional=True)
-    return (tracked if tracked.sheds_quota else replace(tracked, told=container.resources.cpus)), notices
+    if not is_behind and not tracked.sheds_quota:
+        tracked = replace(tracked, told=container.resources.cpus)
+    return tracked, notices
 
 
 def _used(state: NodeState, users: Mapping[str, Sandbox]) -> NodeState:

@@ -1,6 +1,5 @@
 """Which claimed CPUs a container has a right to."""
 
-import hmac
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -8,6 +7,7 @@ from pinfold.cpu.delivery import Proof, announced_cpus, proofs
 from pinfold.model.container import Container, Sandbox
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.grant import Grant
+from pinfold.model.tokens import is_token
 from pinfold.node.effects import Notice
 from pinfold.node.state import Ledger
 
@@ -64,6 +64,4 @@ def _proves(proof: Proof, grant: Grant, pod: Sandbox) -> bool:
     ):
         return False
     share = grant.shares[proof.share_index]
-    return bool(share.cpus and share.token) and hmac.compare_digest(
-        proof.token.encode(errors="replace"), share.token.encode()
-    )
+    return bool(share.cpus) and is_token(proof.token, share.token)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pinfold.model.cgroup import ContainerReading, PodQuota
 from pinfold.model.claim import Claim, ClaimRef
 from pinfold.model.container import Container, CpuResources, Sandbox
+from pinfold.model.memory import MemoryGrant
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,16 @@ class Unprepare:
 class Erased:
     """The claim's record and CDI spec are gone. Only now are its CPUs free."""
 
+    claim_uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryBooked:
+    grant: MemoryGrant
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryErased:
     claim_uid: str
 
 
@@ -93,6 +104,8 @@ Event = (
     Prepare
     | Unprepare
     | Erased
+    | MemoryBooked
+    | MemoryErased
     | Synchronize
     | Create
     | Seen

@@ -11,6 +11,7 @@ from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CpuOffer
 from pinfold.model.grant import Grant
 from pinfold.model.machine import Machine
+from pinfold.model.memory import MemoryGrant, MemoryHold
 
 
 class Phase(Enum):
@@ -28,10 +29,13 @@ class Tracked:
     # Left where dra-driver-cpu put it, until the API server has said whose claim that is.
     provisional: bool = False
     pooled: frozenset[str] = frozenset()  # The claims that give it the shared pool too.
+    memory: MemoryHold | None = None
 
     def telling(self, told: CpuSet) -> "Tracked":
         # Several times faster than `replace`, and done for every container in one reply.
-        return Tracked(self.container, self.phase, self.held, told, self.provisional, self.pooled)
+        return Tracked(
+            self.container, self.phase, self.held, told, self.provisional, self.pooled, self.memory
+        )
 
     @property
     def own(self) -> CpuSet:
@@ -89,6 +93,8 @@ class NodeState:
     stopped: frozenset[str] = frozenset()
     # Claims that this process granted and that no container has presented.
     never_used: frozenset[str] = frozenset()
+    memory: Mapping[str, MemoryGrant] = field(default_factory=dict)  # By claim UID.
+    hugetlb_is_memory: bool = False  # Whether the kernel charges hugepages to the memory limit too.
 
     @cached_property
     def pool(self) -> CpuSet:

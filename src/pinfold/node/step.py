@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from pinfold.node import claims, containers, events, repair
+from pinfold.node import claims, containers, events, memory, repair
 from pinfold.node.effects import Erase, Outcome
 from pinfold.node.state import NodeState
 
@@ -38,5 +38,9 @@ def step(state: NodeState, event: events.Event) -> Outcome:
             return state, [Erase(claim_ref)]
         case events.Erased(uid):
             return claims.erased(state, uid), []
+        case events.MemoryBooked(grant):
+            return memory.booked(state, grant), []
+        case events.MemoryErased(uid):
+            return memory.erased(state, uid), []
         case _:
             assert_never(event)

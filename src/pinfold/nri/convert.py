@@ -6,7 +6,17 @@ from functools import lru_cache
 import structlog
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
-from pinfold.model.container import DEFAULT_PERIOD, Adjustment, Container, CpuResources, Sandbox, Update
+from pinfold.model.cgroup import page_size_name, parse_page_size
+from pinfold.model.container import (
+    DEFAULT_PERIOD,
+    NO_MEMORY,
+    Adjustment,
+    Container,
+    CpuResources,
+    MemoryResources,
+    Sandbox,
+    Update,
+)
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import InputError
 from pinfold.nri import api_pb2 as api
@@ -18,6 +28,7 @@ log = structlog.get_logger()
 # Most containers of a node share one set.
 _parse_cpus = lru_cache(maxsize=64)(CpuSet.parse)
 _format_cpus = lru_cache(maxsize=64)(CpuSet.__str__)
+_parse_page_size = lru_cache(maxsize=16)(parse_page_size)
 
 
 def read_sandbox(pod: api.PodSandbox) -> Sandbox:
@@ -27,25 +38,41 @@ def read_sandbox(pod: api.PodSandbox) -> Sandbox:
 def read_container(
     container: api.Container, pod: Sandbox | None, env_prefixes: tuple[bytes, ...]
 ) -> Container:
+    resources = container.linux.resources
     variables = (entry.partition(b"=") for entry in container.env if entry.startswith(env_prefixes))
+    env = {name.decode(errors="replace"): value.decode(errors="replace") for name, _, value in variables}
     return Container(
         id=container.id,
         name=container.name,
         sandbox=pod or _sandbox_from_labels(container),
         cgroups_path=container.linux.cgroups_path,
-        resources=read_resources(container.linux.resources, container.id),
-        env={name.decode(errors="replace"): value.decode(errors="replace") for name, _, value in variables},
+        resources=read_resources(resources, container.id),
+        env=env,
+        memory=_read_memory(resources, container.id),
     )
 
 
 def read_resources(resources: api.LinuxResources, container_id: str) -> CpuResources:
     cpu = resources.cpu
+    return CpuResources(
+        _read_set(cpu.cpus, container_id), cpu.quota.value, cpu.period.value or DEFAULT_PERIOD
+    )
+
+
+def _read_memory(resources: api.LinuxResources, container_id: str) -> MemoryResources:
+    mems, limit, hugepages = resources.cpu.mems, resources.memory.limit.value, resources.hugepage_limits
+    if not (mems or limit or hugepages):
+        return NO_MEMORY
+    by_size = {size: each.limit for each in hugepages if (size := _parse_page_size(each.page_size))}
+    return MemoryResources(_read_set(mems, container_id), max(limit, 0), by_size)
+
+
+def _read_set(text: str, container_id: str) -> CpuSet:
     try:
-        cpus = _parse_cpus(cpu.cpus)
+        return _parse_cpus(text)
     except InputError as error:
         log.warning("treating an unreadable cpuset as not set", container=container_id, reason=str(error))
-        cpus = NO_CPUS
-    return CpuResources(cpus, cpu.quota.value, cpu.period.value or DEFAULT_PERIOD)
+        return NO_CPUS
 
 
 def _sandbox_from_labels(container: api.Container) -> Sandbox:
@@ -57,7 +84,7 @@ def _sandbox_from_labels(container: api.Container) -> Sandbox:
 
 
 def write_adjustment(target: api.ContainerAdjustment, adjustment: Adjustment) -> None:
-    _write_cpu(target.linux.resources.cpu, adjustment)
+    _write_resources(target.linux.resources, adjustment)
     for name, value in adjustment.env.items():
         target.env.add(key=name, value=value)
 
@@ -68,7 +95,8 @@ def merge_updates(updates: Iterable[Update]) -> dict[str, Update]:
     for update in updates:
         key = update.container_id
         if earlier := merged.get(key):
-            merged[key] = Update(key, update.cpus or earlier.cpus, update.lift_quota or earlier.lift_quota)
+            cpus, lift_quota = update.cpus or earlier.cpus, update.lift_quota or earlier.lift_quota
+            merged[key] = Update(key, cpus, lift_quota, update.memory)
         elif update.cpus or update.lift_quota:
             merged[key] = update
     return merged
@@ -82,11 +110,17 @@ def write_updates(
 ) -> None:
     for update in updates:
         message = target.add(container_id=update.container_id, ignore_failure=ignore_failure)
-        _write_cpu(message.linux.resources.cpu, update)
+        _write_resources(message.linux.resources, update)
 
 
-def _write_cpu(target: api.LinuxCpu, change: Adjustment | Update) -> None:
+def _write_resources(target: api.LinuxResources, change: Adjustment | Update) -> None:
     if change.cpus:
-        target.cpus = _format_cpus(change.cpus)
+        target.cpu.cpus = _format_cpus(change.cpus)
     if change.lift_quota:
-        target.quota.value = _NO_LIMIT
+        target.cpu.quota.value = _NO_LIMIT
+    if (memory := change.memory) is not NO_MEMORY:
+        target.cpu.mems = _format_cpus(memory.mems)
+        if memory.limit:
+            target.memory.limit.value = memory.limit
+        for size, limit in memory.hugepages.items():
+            target.hugepage_limits.add(page_size=page_size_name(size), limit=limit)

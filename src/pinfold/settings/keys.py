@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from pinfold.memory.amounts import parse_amounts, parse_growth
 from pinfold.model.config import Allocator, CpuConfig, DeviceMode, GroupBy
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError
+from pinfold.model.memory import MemoryConfig
 
 Value = str | bool
 Settings = Mapping[str, Value]  # Checked values, by config key. What is not set is absent.
@@ -42,6 +44,14 @@ def _choice(choices: type[StrEnum]) -> Callable[[str], str]:
 
 def _cpu_list(text: str) -> str:
     return str(CpuSet.parse(text))
+
+
+def _checked_by(parse: Callable[[str], object]) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        parse(text)
+        return text.strip()
+
+    return check
 
 
 def _node_name(text: str) -> str:
@@ -83,6 +93,9 @@ KEYS = {
     "fullPhysicalCPUsOnly": Key("full-physical-cpus-only", boolean),
     "separateCoreTypes": Key("separate-core-types", boolean),
     "separateIsolatedCPUs": Key("separate-isolated-cpus", boolean),
+    "offerMemory": Key("offer-memory", boolean),
+    "reservedMemory": Key("reserved-memory", _checked_by(parse_amounts)),
+    "hugepagesOnDemand": Key("hugepages-on-demand", _checked_by(parse_growth)),
     "sysfsOverlay": Key("sysfs-overlay", _path),
     "hostnameOverride": Key("hostname-override", _node_name),
     "kubeconfig": Key("kubeconfig", _path),
@@ -129,4 +142,13 @@ def cpu_config(settings: Settings, expose_pcie_roots: bool = False) -> CpuConfig
         whole_cores_only=bool(settings.get("fullPhysicalCPUsOnly")),
         separate_core_types=bool(settings.get("separateCoreTypes")),
         separate_isolated=bool(settings.get("separateIsolatedCPUs")),
+    )
+
+
+def memory_config(settings: Settings, *, offered_by_default: bool = True) -> MemoryConfig:
+    return MemoryConfig(
+        offered=bool(settings.get("offerMemory", offered_by_default)),
+        reserved=parse_amounts(text_of(settings, "reservedMemory")),
+        on_demand=parse_growth(text_of(settings, "hugepagesOnDemand")),
+        node_allocatable=bool(settings.get("publishNodeAllocatableResourceMapping")),
     )

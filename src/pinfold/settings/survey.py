@@ -13,7 +13,14 @@ from pinfold.settings.overlay_file import read_overlay
 from pinfold.settings.problems import FileError, Problem
 
 # Other programs' files have the rest too.
-_TELLING_KEYS = KEYS.keys() - {"kubeconfig", "hostnameOverride", "allocator", "groupBy", "retire"}
+_TELLING_KEYS = KEYS.keys() - {
+    "kubeconfig",
+    "hostnameOverride",
+    "allocator",
+    "groupBy",
+    "retire",
+    "reservedMemory",
+}
 _TELLING_LINE = re.compile(rf"""(?m)^["']?(/sys/|({"|".join(sorted(_TELLING_KEYS))})\b)""")
 _OUR_NAME = re.compile(r"pinfold|dracpu|dra-driver-cpu")
 _MISTYPED = 0.85

@@ -35,6 +35,11 @@ class ServerFeatures:
     device_taints: bool = True
     binding_conditions: bool = True
 
+    @property
+    def maps_without_limits(self) -> bool:
+        """Whether claims count against the node, while the kubelet leaves them out of a pod's limits."""
+        return self.node_allocatable_mappings and not self.node_allocatable_resources
+
 
 def probe_slice(driver: str, node_name: str) -> dict[str, Any]:
     """A slice that uses consumable capacity. Create it as a dry run only."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from pinfold.model.device import AttributeValue, Device, Mapped, Policy
 from pinfold.model.errors import InputError
+from pinfold.model.quantity import format_bytes
 from pinfold.slices import counters, limits
 from pinfold.slices.features import COUNTERS_APART_SINCE, MAPPINGS_FIELD, RESOURCES_FIELD, ServerFeatures
 
@@ -88,7 +89,7 @@ def _device(device: Device, features: ServerFeatures, sets: counters.CounterSets
         body["attributes"] = {name: _attribute(device.attributes[name]) for name in names}
     if device.capacity:
         body["capacity"] = {
-            name: {"value": str(value)}
+            name: {"value": _spelt(value, device.policy(name))}
             | ({"requestPolicy": _policy(value, device.policy(name))} if shareable else {})
             for name, value in device.capacity.items()
         }
@@ -127,15 +128,22 @@ def _attribute(value: AttributeValue) -> dict[str, Any]:
     return {"int" if isinstance(value, int) else "string": value}
 
 
+def _spelt(value: int, policy: Policy) -> str:
+    return format_bytes(value) if policy.in_bytes else str(value)
+
+
 def _policy(value: int, policy: Policy) -> dict[str, Any]:
     """With no policy the scheduler allocates fractions, zero and negative amounts."""
     least, step = policy.minimum, policy.step
     # Older grants can leave a capacity between two steps, where the server takes no default.
     most = value - (value - least) % step
-    default = str(most if policy.default is None else min(policy.default, most))
+    default = _spelt(most if policy.default is None else min(policy.default, most), policy)
     if not policy.fixed:
         if value >= least + step:
-            return {"default": default, "validRange": {"min": str(least), "step": str(step)}}
+            return {
+                "default": default,
+                "validRange": {"min": _spelt(least, policy), "step": _spelt(step, policy)},
+            }
         # The server refuses a step that leads past the capacity.
         if step == 1:
             return {"default": default, "validRange": {"min": str(least)}}

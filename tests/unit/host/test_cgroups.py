@@ -2,7 +2,8 @@ from fractions import Fraction
 
 import pytest
 
-from pinfold.host.cgroups import Cgroups, cgroup_directory
+from pinfold.host.cgroupfs import cgroup_directory
+from pinfold.host.cgroups import Cgroups
 from pinfold.model.cgroup import ContainerReading, PodQuota
 from tests.support.values import cpus
 

@@ -20,7 +20,24 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 
 {{/* The driver names that an agent may publish slices for. */}}
 {{- define "pinfold.drivers" -}}
-["dra.cpu"]
+["dra.cpu", "dra.memory"]
+{{- end }}
+
+{{/* Not empty if any pool grows hugepages on demand. */}}
+{{- define "pinfold.grows" -}}
+{{- range include "pinfold.pools" . | fromJson }}{{ if .config.hugepagesOnDemand }}yes{{ end }}{{ end }}
+{{- end }}
+
+{{/* Not empty if a feature needs the controller. */}}
+{{- define "pinfold.needsController" -}}
+{{ include "pinfold.grows" . }}
+{{- end }}
+
+{{- define "pinfold.apiServerEnv" -}}
+{{- with .Values.apiServer.host -}}
+- {name: KUBERNETES_SERVICE_HOST, value: {{ quote . }}}
+- {name: KUBERNETES_SERVICE_PORT, value: {{ quote $.Values.apiServer.port }}}
+{{- end }}
 {{- end }}
 
 {{/*

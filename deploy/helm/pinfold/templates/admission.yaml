@@ -15,6 +15,10 @@ spec:
         apiVersions: [v1]
         resources: [resourceslices]
         operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        resources: [resourceclaims/status]
+        operations: [UPDATE]
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [nodes]
@@ -60,6 +64,16 @@ spec:
               variables.after.metadata[?field] == variables.before.metadata[?field])))
       reason: Forbidden
       messageExpression: '"the agent of " + variables.node + " may only remove the start-up taint from that node"'
+    - expression: >-
+        variables.resource != "resourceclaims" || (
+          variables.after.status.?allocation == variables.before.status.?allocation &&
+          variables.after.status.?reservedFor == variables.before.status.?reservedFor &&
+          variables.after.status.?devices.orValue([]).filter(device,
+            device.pool != variables.node || !(device.driver in {{ include "pinfold.drivers" . }})) ==
+          variables.before.status.?devices.orValue([]).filter(device,
+            device.pool != variables.node || !(device.driver in {{ include "pinfold.drivers" . }})))
+      reason: Forbidden
+      messageExpression: '"the agent of " + variables.node + " may report only on Pinfold''s devices of that node"'
     - expression: >-
         variables.resource != "events" || (
           variables.after.?source.?host.orValue("") == variables.node &&

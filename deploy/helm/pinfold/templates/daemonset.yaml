@@ -131,9 +131,8 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
-            {{- with $values.apiServer.host }}
-            - {name: KUBERNETES_SERVICE_HOST, value: {{ quote . }}}
-            - {name: KUBERNETES_SERVICE_PORT, value: {{ quote $values.apiServer.port }}}
+            {{- with include "pinfold.apiServerEnv" $ }}
+            {{- . | nindent 12 }}
             {{- end }}
           ports:
             - {name: http, containerPort: {{ $pool.port }}}
@@ -163,6 +162,10 @@ spec:
             seccompProfile: {type: RuntimeDefault}
             # SELinux keeps the ordinary container type from the host's sockets and cgroups.
             seLinuxOptions: {type: spc_t}
+            {{- if $pool.config.hugepagesOnDemand }}
+            # The default profile forbids writes to /sys outside the cgroups.
+            appArmorProfile: {type: Unconfined}
+            {{- end }}
           volumeMounts:
             # Storage drivers mount volumes below this, and their unmounts must reach us.
             - {name: plugins, mountPath: {{ printf "%s/plugins" $kubelet | quote }}, mountPropagation: HostToContainer}
@@ -171,6 +174,9 @@ spec:
             - {name: nri, mountPath: /var/run/nri}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
+            {{- if $pool.config.hugepagesOnDemand }}
+            - {name: numa, mountPath: /sys/devices/system/node}
+            {{- end }}
             {{- if $pool.config }}
             - {name: config, mountPath: /etc/pinfold, readOnly: true}
             {{- end }}
@@ -189,6 +195,10 @@ spec:
           hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
+        {{- if $pool.config.hugepagesOnDemand }}
+        - name: numa
+          hostPath: {path: /sys/devices/system/node, type: Directory}
+        {{- end }}
         {{- if $pool.setupRuntime.enabled }}
         - name: host
           hostPath: {path: /, type: Directory}

@@ -31,4 +31,21 @@ spec:
     - cel:
         expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"]{{ $test }}
 {{- end }}
+{{- range $name, $test := dict
+  "dra.memory" `.?hugeTLB.orValue(true) == false`
+  "dra.hugepages-2m" `.?pageSize.orValue("") == "2Mi"`
+  "dra.hugepages-1g" `.?pageSize.orValue("") == "1Gi"`
+}}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "pinfold.labels" $ | nindent 4 }}
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.memory" && device.attributes["resource.kubernetes.io"]{{ $test }}
+{{- end }}
 {{- end }}

@@ -10,7 +10,6 @@ spec:
   selector:
     matchLabels:
       {{- include "pinfold.selector" . | nindent 6 }}
-      app.kubernetes.io/component: agent
   podMetricsEndpoints:
     - port: http
       path: /metrics

@@ -22,7 +22,16 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [get]
+    verbs: [get{{ if include "pinfold.grows" . }}, list, watch{{ end }}]
+  {{- if include "pinfold.grows" . }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    resourceNames: {{ include "pinfold.drivers" . }}
+    verbs: ["associated-node:patch"]
+  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -1,15 +1,12 @@
-"""The agent's HTTP endpoints."""
+"""Health checks and metrics over HTTP."""
 
 import asyncio
 import errno
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 
 import structlog
 from aiohttp import web
-from prometheus_client import generate_latest
 
-from pinfold.agent.keeper import Keeper
-from pinfold.agent.metrics import Metrics
 from pinfold.model.errors import InputError
 
 log = structlog.get_logger()
@@ -17,15 +14,14 @@ log = structlog.get_logger()
 Check = Callable[[], str | None]  # Gives the problem, if there is one.
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
-# Without these the node cannot pin. `/readyz` also asks for all other checks.
-_HEALTH_CHECKS = ("start-up", "nri", "registration")
 
 
 class HealthServer:
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics = metrics
+    def __init__(self, vital: Collection[str], scrape: Callable[[Mapping[str, str | None]], bytes]) -> None:
+        """`/healthz` asks the `vital` checks, and `/readyz` all. `scrape` is told each check's problem."""
+        self._vital = vital
+        self._metrics = scrape
         self.checks: dict[str, Check] = {}
-        self.keeper: Keeper | None = None
 
     def is_ready(self) -> bool:
         return not any(check() for check in self.checks.values())
@@ -46,16 +42,13 @@ class HealthServer:
 
     async def _scrape(self, _: web.Request) -> web.Response:
         problems = {name: check() for name, check in self.checks.items()}
-        self._metrics.refresh(self.keeper.state if self.keeper else None, problems)
-        return web.Response(
-            body=generate_latest(self._metrics.registry), headers={"Content-Type": _TEXT_FORMAT}
-        )
+        return web.Response(body=self._metrics(problems), headers={"Content-Type": _TEXT_FORMAT})
 
     async def _livez(self, _: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def _healthz(self, _: web.Request) -> web.Response:
-        return _report({name: check for name, check in self.checks.items() if name in _HEALTH_CHECKS})
+        return _report({name: check for name, check in self.checks.items() if name in self._vital})
 
     async def _readyz(self, _: web.Request) -> web.Response:
         return _report(self.checks)
@@ -68,7 +61,7 @@ def _report(checks: dict[str, Check]) -> web.Response:
 
 
 async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
-    """A port in use is waited for: the agent that we replace holds it until it has gone."""
+    """A port in use is waited for: the process that we replace holds it until it has gone."""
     warned = False
     while True:
         site = web.TCPSite(runner, host or None, port)

@@ -1,0 +1,77 @@
+{{- if include "pinfold.needsController" . }}
+{{- $name := printf "%s-controller" (include "pinfold.name" .) }}
+{{- $own := .Values.controller -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "pinfold.labels" . | nindent 4 }}
+spec:
+  replicas: {{ $own.replicas }}
+  {{- if $own.hostNetwork }}
+  # A second pod could not have the port.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "pinfold.selector" . | nindent 6 }}
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        {{- merge (include "pinfold.labels" . | fromYaml) (dict "app.kubernetes.io/component" "controller") .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      hostNetwork: {{ $own.hostNetwork }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 5
+      {{- with pick $own "priorityClassName" "nodeSelector" "tolerations" }}
+      {{- toYaml . | nindent 6 }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: controller
+          image: {{ include "pinfold.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - controller
+            - --namespace={{ .Release.Namespace }}
+            - --bind-address=:{{ $own.port }}
+            - --v={{ .Values.logLevel }}
+          {{- with include "pinfold.apiServerEnv" . }}
+          env:
+            {{- . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: {{ $own.port }}}
+          livenessProbe:
+            httpGet: {path: /livez, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          resources:
+            {{- toYaml $own.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65534
+            runAsGroup: 65534
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+{{- end }}

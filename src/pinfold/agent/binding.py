@@ -1,0 +1,149 @@
+"""Answers the claims whose pods wait for hugepages. The controller's label says which those are."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+import structlog
+
+from pinfold.agent.growth import Growth, Pages
+from pinfold.agent.keeper import Keeper
+from pinfold.agent.memory_stock import MemoryStock
+from pinfold.daemon.signal import wait_or_timeout
+from pinfold.kube.claim_status import Condition, DeviceStatus, condition_holds, report_status
+from pinfold.kube.claims import CLAIMS, read_claim
+from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.watch import Mirror
+from pinfold.memory.grant import pages_to_grow, read_shares
+from pinfold.memory.offer import GROWTH, is_on_demand
+from pinfold.memory.waiting import NODE_LABEL, node_label
+from pinfold.model.claim import AllocationResult, Claim
+from pinfold.model.device import MEMORY_DRIVER
+from pinfold.model.errors import ClaimError
+from pinfold.node.effects import Notice
+
+log = structlog.get_logger()
+
+_RETRY_SECONDS = 1.0
+_ROUND_SECONDS = 30.0  # Someone may shrink a pool, and nothing announces that.
+
+
+class Binder:
+    def __init__(
+        self,
+        keeper: Keeper,
+        client: Client,
+        stock: MemoryStock,
+        growth: Growth,
+        is_published: Callable[[], bool],
+        *,
+        watches: bool,
+    ) -> None:
+        """Without `watches` it only gives back the pages of an earlier agent, as their claims end."""
+        self._keeper = keeper
+        self._client = client
+        self._stock = stock
+        self._growth = growth
+        self._is_published = is_published
+        self._watches = watches
+        selector = f"{NODE_LABEL}={node_label(keeper.state.name)}"
+        self._mirror = Mirror(client, CLAIMS, {"labelSelector": selector})
+        self._refused: dict[Claim, str] = {}  # Until the claim's status says so.
+
+    @property
+    def problem(self) -> str | None:
+        return self._mirror.problem if self._watches else None
+
+    async def run(self) -> None:
+        changed = self._keeper.memory_changed.connect(self._mirror.changed)
+        async with asyncio.TaskGroup() as tasks:
+            if self._watches:
+                tasks.create_task(self._mirror.run())
+                await self._mirror.synced.wait()
+            while True:
+                changed.clear()
+                await wait_or_timeout(changed, _ROUND_SECONDS if await self._round() else _RETRY_SECONDS)
+
+    async def _round(self) -> bool:
+        """False if something is left to do."""
+        claims = self._claims()
+        self._refused = {
+            claim: cause for claim, cause in self._refused.items() if claim in [c for c, _ in claims]
+        }
+        needs = self._needs()
+        # What was promised comes first, and may be gone after a reboot.
+        promised = {claim.ref.uid for claim, raw in claims if self._holds(claim, raw, GROWTH.ready)}
+        done = await self._trim()
+        for uid in needs.keys() & promised.union(self._keeper.state.memory):
+            with contextlib.suppress(ClaimError):  # A prepare call tries again, and tells the pod.
+                await self._growth.provide(uid, needs[uid])
+        for claim, raw in claims:
+            if claim.ref.uid not in promised:
+                done &= await self._answer(claim, raw)
+        return await self._trim() and done
+
+    async def _trim(self) -> bool:
+        try:
+            await self._growth.trim(self._needs)
+        except ClaimError as error:
+            self._keeper.notify(Notice("HugepagesFailed", f"cannot give hugepages back: {error}"))
+            return False
+        return True
+
+    async def _answer(self, claim: Claim, raw: Object) -> bool:
+        try:
+            condition = await self._decide(claim)
+            # The scheduler must see the smaller capacity first, or it chooses this device again.
+            if condition.type == GROWTH.failed and not self._is_published():
+                return False
+            statuses = [DeviceStatus(MEMORY_DRIVER, result, condition) for result in self._waiting(claim)]
+            await report_status(self._client, raw, statuses)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                message = f"cannot report on the claim's hugepages, so its pod waits: {error}"
+                self._keeper.notify(Notice("HugepagesFailed", message, claim.ref))
+            return False
+        return True
+
+    async def _decide(self, claim: Claim) -> Condition:
+        supplies = self._stock.supplies
+        if claim not in self._refused and (
+            gone := {r.device for r in self._waiting(claim)} - supplies.keys()
+        ):
+            self._refused[claim] = f"this node no longer offers {', '.join(sorted(gone))}"
+        if claim not in self._refused:
+            try:
+                needs = pages_to_grow(read_shares(supplies, self._keeper.state.name, claim))
+            except ClaimError as error:
+                # Every node would say the same, so a failure would send the pod round in a loop.
+                self._keeper.notify(Notice("HugepagesFailed", str(error), claim.ref))
+                return Condition(GROWTH.ready, False, "InvalidClaim", str(error))
+            try:
+                await self._growth.provide(claim.ref.uid, needs)
+                return Condition(GROWTH.ready, True, "Grown")
+            except ClaimError as error:
+                self._refused[claim] = str(error)
+        message = f"node {self._keeper.state.name}: {self._refused[claim]}"
+        self._keeper.notify(Notice("HugepagesFailed", message, claim.ref))
+        return Condition(GROWTH.failed, True, "NotSupplied", message)
+
+    def _claims(self) -> list[tuple[Claim, Object]]:
+        """Anyone may set the label, so only the allocation counts."""
+        claims = ((read_claim(raw, MEMORY_DRIVER), raw) for raw in self._mirror.objects.values())
+        return [(c, raw) for c, raw in claims if self._waiting(c) and not self._holds(c, raw, GROWTH.failed)]
+
+    def _waiting(self, claim: Claim) -> list[AllocationResult]:
+        return [r for r in claim.results if r.pool == self._keeper.state.name and is_on_demand(r.device)]
+
+    def _holds(self, claim: Claim, raw: Object, condition: str) -> bool:
+        return all(condition_holds(raw, MEMORY_DRIVER, result, condition) for result in self._waiting(claim))
+
+    def _needs(self) -> dict[str, Pages]:
+        state = self._keeper.state
+        needs = {uid: pages_to_grow(grant.shares) for uid, grant in state.memory.items()}
+        for claim, _ in self._claims():
+            with contextlib.suppress(ClaimError):
+                if claim not in self._refused:
+                    allocated = pages_to_grow(read_shares(self._stock.supplies, state.name, claim))
+                    needs[claim.ref.uid] = needs.get(claim.ref.uid, Pages()) | allocated
+        return {uid: pages for uid, pages in needs.items() if pages}

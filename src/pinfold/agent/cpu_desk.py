@@ -1,0 +1,113 @@
+"""The kubelet's calls for `dra.cpu`."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+
+import structlog
+
+from pinfold.agent.auditor import Auditor
+from pinfold.agent.desk import Desk
+from pinfold.agent.keeper import Keeper
+from pinfold.agent.metrics import Metrics, counted
+from pinfold.cpu.delivery import prepared_devices
+from pinfold.host.ledger import LedgerFiles
+from pinfold.kube.client import Client
+from pinfold.model.claim import Claim, ClaimRef, PreparedDevice
+from pinfold.model.device import CPU_DRIVER, DeviceHealth
+from pinfold.model.errors import ClaimError
+from pinfold.node import events
+from pinfold.node.effects import Effect, Erase, Store
+
+log = structlog.get_logger()
+
+
+class CpuDesk(Desk):
+    driver = CPU_DRIVER
+
+    def __init__(
+        self,
+        keeper: Keeper,
+        files: LedgerFiles,
+        client: Client,
+        auditor: Auditor,
+        runtime_problem: Callable[[], str | None],
+        metrics: Metrics,
+    ) -> None:
+        super().__init__(keeper, client, runtime_problem)
+        self._metrics = metrics
+        self._files = files
+        self._auditor = auditor
+
+    async def prepare(self, claim: ClaimRef) -> Sequence[PreparedDevice]:
+        with counted(self._metrics.prepares, self._metrics.prepare_seconds):
+            return await super().prepare(claim)
+
+    async def unprepare(self, claim: ClaimRef) -> None:
+        with counted(self._metrics.unprepares):
+            await super().unprepare(claim)
+
+    async def watch_health(self) -> AsyncIterator[Sequence[DeviceHealth]]:
+        state = self._keeper.state
+        yield [DeviceHealth(state.name, device.name) for device in state.offer.devices]
+        await asyncio.Event().wait()
+
+    async def adopt(self, claim: Claim) -> None:
+        """Give a nameless grant its claim."""
+        async with self._lock(claim.ref.uid):
+            grant = self._keeper.state.ledger.grants.get(claim.ref.uid)
+            if grant is not None and grant.anonymous:
+                await self._book(claim)
+                log.info("adopted", claim=str(claim.ref), uid=claim.ref.uid, cpus=str(grant.cpus))
+
+    async def release_unowned(self, uid: str) -> None:
+        """Free a nameless grant whose claim no pod of this node names, once nothing runs on it."""
+        async with self._lock(uid):
+            grant = self._keeper.state.ledger.grants.get(uid)
+            if grant is not None and grant.anonymous and self._is_idle(uid):
+                await self._release(grant.claim)
+                log.info("dropped a stale CDI spec", uid=uid, cpus=str(grant.cpus))
+
+    def idle_uids(self) -> Collection[str]:
+        return [grant.claim.uid for grant in self._keeper.state.idle_grants()]
+
+    def _held(self, uid: str) -> ClaimRef | None:
+        grant = self._keeper.state.ledger.grants.get(uid)
+        return None if grant is None or grant.anonymous else grant.claim
+
+    def _prepared(self, uid: str) -> Sequence[PreparedDevice]:
+        grant = self._keeper.state.ledger.grants[uid]
+        log.info("prepared", driver=self.driver, claim=str(grant.claim), uid=uid, cpus=str(grant.cpus))
+        return prepared_devices(grant)
+
+    async def _store_again(self, uid: str) -> None:
+        await self._carry_out(Store(self._keeper.state.ledger.grants[uid]))
+
+    async def _release(self, claim: ClaimRef) -> None:
+        for effect in self._keeper.feed(events.Unprepare(claim)):
+            await self._carry_out(effect)
+
+    async def _book(self, claim: Claim) -> None:
+        uid = claim.ref.uid
+        is_new = uid not in self._keeper.state.ledger.grants
+        effects = self._keeper.feed(events.Prepare(claim, secrets.token_hex()))
+        try:
+            for effect in effects:
+                await self._carry_out(effect)
+        except ClaimError:
+            if is_new:
+                await self._release(claim.ref)
+            raise
+        if (grant := self._keeper.state.ledger.grants.get(uid)) is None:
+            await self._book(claim)  # That only erased the grant of an earlier allocation.
+        elif is_new:
+            self._metrics.claim_cpus.observe(len(grant.cpus))
+
+    async def _carry_out(self, effect: Effect) -> None:
+        match effect:
+            case Store(grant):
+                await self._write(self._files.store, grant)
+            case Erase(claim):
+                await self._write(self._files.erase, claim)
+                self._keeper.feed(events.Erased(claim.uid))
+        self._auditor.soon()

@@ -1,0 +1,137 @@
+"""What each of the agent's drivers does with the kubelet's calls."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+import structlog
+
+from pinfold.agent.keeper import Keeper
+from pinfold.kube.claims import fetch_claim
+from pinfold.kube.client import ApiError, Client
+from pinfold.model.claim import Claim, ClaimRef, PreparedDevice
+from pinfold.model.device import DeviceHealth
+from pinfold.model.errors import ClaimError, HeldError, PinfoldError
+
+log = structlog.get_logger()
+
+# Long enough for a runtime to restart, and well inside the kubelet's 45 s.
+RUNTIME_WAIT_SECONDS = 10.0
+
+_Written = TypeVar("_Written")
+
+
+class Desk(ABC):
+    """Calls for one claim run one at a time. A subclass says how its resource is booked and stored."""
+
+    driver: str
+
+    def __init__(self, keeper: Keeper, client: Client, runtime_problem: Callable[[], str | None]) -> None:
+        self._keeper = keeper
+        self._client = client
+        self._runtime_problem = runtime_problem
+        # One thread keeps writes in order, even those of calls that were cancelled.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @abstractmethod
+    def watch_health(self) -> AsyncIterator[Sequence[DeviceHealth]]: ...
+
+    @abstractmethod
+    def idle_uids(self) -> Collection[str]:
+        """The claims that it holds, and that no container runs on."""
+
+    @abstractmethod
+    def _held(self, uid: str) -> ClaimRef | None:
+        """The claim, if it is booked under its name."""
+
+    @abstractmethod
+    async def _book(self, claim: Claim) -> None:
+        """Book and store, or store again. After ClaimError nothing new stays."""
+
+    @abstractmethod
+    async def _store_again(self, uid: str) -> None: ...
+
+    @abstractmethod
+    async def _release(self, claim: ClaimRef) -> None:
+        """Also succeeds for a claim that is not held."""
+
+    @abstractmethod
+    def _prepared(self, uid: str) -> Sequence[PreparedDevice]: ...
+
+    async def prepare(self, claim: ClaimRef) -> Sequence[PreparedDevice]:
+        # Taken before the claim is read, so that a slow prepare cannot finish after its unprepare.
+        async with self._lock(claim.uid):
+            try:
+                await self._prepare(claim)
+            except PinfoldError as error:
+                log.warning("claim refused", driver=self.driver, claim=str(claim), cause=str(error))
+                raise
+            return self._prepared(claim.uid)
+
+    async def unprepare(self, claim: ClaimRef) -> None:
+        async with self._lock(claim.uid):
+            await self._release(claim)
+        log.info("released", driver=self.driver, claim=str(claim), uid=claim.uid)
+
+    async def release_abandoned(self, uids: Iterable[str]) -> None:
+        """Free those of the grants whose claim is gone: the kubelet can forget to unprepare."""
+        for uid in uids:
+            lock = self._lock(uid)
+            if not lock.locked():
+                try:
+                    async with lock:
+                        await self._release_if_abandoned(uid)
+                except PinfoldError as error:
+                    log.warning("cannot tell whether a claim is abandoned", uid=uid, error=str(error))
+
+    async def _release_if_abandoned(self, uid: str) -> None:
+        if (ref := self._held(uid)) is None or not self._is_idle(uid):
+            return
+        claim = await fetch_claim(self._client, ref, self.driver)
+        # Allocated here anew, it may serve another pod on the old grant, with no new prepare call.
+        is_here = claim is not None and any(r.pool == self._keeper.state.name for r in claim.results)
+        if not is_here and self._is_idle(uid):
+            await self._release(ref)
+            log.info("released an abandoned claim", driver=self.driver, claim=str(ref))
+
+    async def _prepare(self, ref: ClaimRef) -> None:
+        await self._require_runtime()
+        try:
+            claim = await fetch_claim(self._client, ref, self.driver)
+        except ApiError as error:
+            if self._held(ref.uid) is None:
+                raise ClaimError(f"cannot read claim {ref}: {error}; the kubelet will try again") from error
+            await self._store_again(ref.uid)
+            return
+        if claim is None:
+            raise ClaimError(f"claim {ref} was deleted or replaced; recreate the pod")
+        try:
+            await self._book(claim)
+        except HeldError as error:
+            await self.release_abandoned(error.holder_uids)
+            await self._book(claim)
+
+    async def _write(self, write: Callable[[_Written], None], what: _Written) -> None:
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._thread, write, what)
+        except OSError as error:
+            raise ClaimError(
+                f"cannot write the claim's files: {error}; make their directory writable, with room to spare"
+            ) from error
+
+    async def _require_runtime(self) -> None:
+        try:
+            async with asyncio.timeout(RUNTIME_WAIT_SECONDS):
+                await self._keeper.in_sync.wait()
+        except TimeoutError:
+            raise ClaimError(f"this node cannot pin containers: {self._runtime_problem()}") from None
+
+    def _is_idle(self, uid: str) -> bool:
+        return self._keeper.in_sync.is_set() and uid in self.idle_uids()
+
+    def _lock(self, uid: str) -> asyncio.Lock:
+        return self._locks.setdefault(uid, asyncio.Lock())

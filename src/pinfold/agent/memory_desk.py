@@ -1,0 +1,106 @@
+"""The kubelet's calls for `dra.memory`."""
+
+import secrets
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+
+import structlog
+
+from pinfold.agent.desk import Desk
+from pinfold.agent.growth import Growth
+from pinfold.agent.keeper import Keeper
+from pinfold.agent.memory_stock import MemoryStock
+from pinfold.host.grant_files import GrantFiles
+from pinfold.kube.client import Client
+from pinfold.memory.delivery import prepared_memory
+from pinfold.memory.grant import grant_memory, is_current, pages_of, pages_to_grow, require_free_pages
+from pinfold.model.claim import Claim, ClaimRef, PreparedDevice
+from pinfold.model.device import MEMORY_DRIVER, DeviceHealth
+from pinfold.model.errors import ClaimError
+from pinfold.model.memory import MemoryGrant
+from pinfold.model.quantity import format_bytes
+from pinfold.node import events
+from pinfold.node.memory import is_in_use
+
+log = structlog.get_logger()
+
+
+class MemoryDesk(Desk):
+    driver = MEMORY_DRIVER
+
+    def __init__(
+        self,
+        keeper: Keeper,
+        client: Client,
+        runtime_problem: Callable[[], str | None],
+        files: GrantFiles[MemoryGrant],
+        stock: MemoryStock,
+        growth: Growth,
+        is_additive: Callable[[], bool],
+    ) -> None:
+        super().__init__(keeper, client, runtime_problem)
+        self._files = files
+        self._stock = stock
+        self._growth = growth
+        self._is_additive = is_additive
+
+    async def watch_health(self) -> AsyncIterator[Sequence[DeviceHealth]]:
+        async for _ in self._stock.changed.follow():
+            yield [DeviceHealth(self._keeper.state.name, name) for name in self._stock.supplies]
+
+    def idle_uids(self) -> Collection[str]:
+        state = self._keeper.state
+        return [uid for uid in state.memory if not is_in_use(state, uid)]
+
+    def _held(self, uid: str) -> ClaimRef | None:
+        grant = self._keeper.state.memory.get(uid)
+        return grant.claim if grant else None
+
+    def _prepared(self, uid: str) -> Sequence[PreparedDevice]:
+        grant = self._keeper.state.memory[uid]
+        shares = [f"{format_bytes(share.size)} of {share.pool}" for share in grant.shares]
+        log.info("prepared", driver=self.driver, claim=str(grant.claim), uid=uid, shares=shares)
+        return prepared_memory(grant)
+
+    async def _book(self, claim: Claim) -> None:
+        uid = claim.ref.uid
+        if (held := self._keeper.state.memory.get(uid)) is not None:
+            if is_current(held, claim):
+                await self._store_again(uid)
+                return
+            if not self._is_idle(uid):
+                raise ClaimError(
+                    "the claim was allocated anew while a container still uses its memory; "
+                    "the pod starts when that container has ended"
+                )
+            await self._release(claim.ref)
+        state, supplies = self._keeper.state, self._stock.supplies
+        grant = grant_memory(
+            supplies,
+            state.name,
+            state.memory.values(),
+            claim,
+            secrets.token_hex(),
+            additive=self._is_additive(),
+        )
+        self._keeper.feed(events.MemoryBooked(grant))
+        try:
+            # As a rule they are there. A reboot empties the pools of pods that are bound already.
+            if to_grow := pages_to_grow(grant.shares):
+                await self._growth.provide(uid, to_grow, insist=True)
+            if pages := pages_of(grant.shares):
+                require_free_pages(pages, await self._stock.free_pages(pages))
+        except BaseException:  # Also when the kubelet gives up: a repeated call must check again.
+            self._keeper.feed(events.MemoryErased(uid))
+            raise
+        try:
+            await self._store_again(uid)
+        except ClaimError:
+            await self._release(claim.ref)
+            raise
+
+    async def _store_again(self, uid: str) -> None:
+        await self._write(self._files.store, self._keeper.state.memory[uid])
+
+    async def _release(self, claim: ClaimRef) -> None:
+        await self._write(self._files.erase, claim)
+        self._keeper.feed(events.MemoryErased(claim.uid))

@@ -1,0 +1,49 @@
+"""What the agent's drivers share, and how each joins the agent."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+
+from pinfold.agent.desk import Desk
+from pinfold.agent.keeper import Keeper
+from pinfold.agent.metrics import Metrics
+from pinfold.agent.offering import Offering
+from pinfold.agent.publisher import Publisher
+from pinfold.daemon.endpoints import Check
+from pinfold.kube.client import Client
+from pinfold.kubelet.plugin import KubeletPlugin
+from pinfold.model.config import AgentConfig
+
+Loop = Callable[[], Coroutine[None, None, None]]
+
+
+@dataclass
+class Parts:
+    config: AgentConfig
+    keeper: Keeper
+    client: Client
+    metrics: Metrics
+    boot_id: str
+    runtime_problem: Callable[[], str | None]
+    loops: list[Loop] = field(default_factory=list)
+    checks: dict[str, Check] = field(default_factory=dict)
+    desks: list[Desk] = field(default_factory=list)
+
+    def publish(self, offering: Offering) -> Publisher:
+        publisher = Publisher(offering, self.client, self.config.node_name, self.keeper.notify)
+        self.loops.append(publisher.run)
+        self.check("slices", lambda: publisher.problem)
+        return publisher
+
+    def serve(self, desk: Desk) -> None:
+        root = self.config.kubelet_root
+        plugin = KubeletPlugin(
+            desk.driver, desk, kubelet_root=root, local_kubelet_root=self.config.host_path(root)
+        )
+        self.desks.append(desk)
+        self.loops.append(plugin.run)
+        self.check("registration", lambda: plugin.problem)
+
+    def check(self, name: str, check: Check) -> None:
+        """Checks of one name give the first of their problems."""
+        earlier = self.checks.get(name)
+        self.checks[name] = (lambda: earlier() or check()) if earlier else check

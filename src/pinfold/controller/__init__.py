@@ -1,0 +1,1 @@
+"""The controller: what needs the whole cluster, or wide rights."""

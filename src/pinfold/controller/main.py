@@ -1,0 +1,48 @@
+"""Start-up and wiring of the controller."""
+
+import asyncio
+import secrets
+import socket
+from functools import partial
+
+from prometheus_client import generate_latest
+
+from pinfold.controller.lease import Lease
+from pinfold.controller.metrics import ControllerMetrics
+from pinfold.controller.pointing import point_agents
+from pinfold.daemon.endpoints import HealthServer
+from pinfold.daemon.running import run_until_signalled
+from pinfold.kube.claims import CLAIMS
+from pinfold.kube.client import Client
+from pinfold.kube.credentials import load_credentials
+from pinfold.kube.watch import Mirror
+from pinfold.model.config import ControllerConfig
+
+_LEASE = "pinfold-controller"
+_PAGE_SIZE = 500
+
+
+def run(config: ControllerConfig) -> None:
+    run_until_signalled(serve(config), config.verbosity)
+
+
+async def serve(config: ControllerConfig) -> None:
+    metrics = ControllerMetrics()
+    health = HealthServer(("lease",), lambda _: generate_latest(metrics.registry))
+    async with Client(load_credentials(config.kubeconfig)) as client, asyncio.TaskGroup() as tasks:
+        lease = Lease(client, config.namespace, _LEASE, f"{socket.gethostname()}_{secrets.token_hex(4)}")
+        metrics.leading.set_function(lambda: lease.is_held)
+        health.checks["lease"] = lambda: lease.problem
+        tasks.create_task(health.run(config.bind_host, config.bind_port))
+        tasks.create_task(lease.lead(partial(_lead, client, health, metrics)))
+
+
+async def _lead(client: Client, health: HealthServer, metrics: ControllerMetrics) -> None:
+    claims = Mirror(client, CLAIMS, page_size=_PAGE_SIZE)
+    health.checks["watches"] = lambda: claims.problem
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(claims.run())
+            tasks.create_task(point_agents(client, claims, metrics.reconciles))
+    finally:
+        del health.checks["watches"]

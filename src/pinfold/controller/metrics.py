@@ -1,0 +1,16 @@
+"""The controller's Prometheus metrics."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, disable_created_metrics
+
+
+class ControllerMetrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.leading = Gauge(
+            "pinfold_controller_leading", "1 on the replica that acts.", registry=self.registry
+        )
+        self.reconciles = Counter(
+            "pinfold_controller_reconciles", "Objects looked at.", ["duty", "result"], registry=self.registry
+        )

@@ -1,0 +1,1 @@
+"""What the agent and the controller have in common as long-running programs."""

@@ -1,0 +1,106 @@
+"""Grows and shrinks the kernel's hugepage pools, and remembers which pages are ours."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from pinfold.host.files import remove_file, replace_file
+from pinfold.host.memory import NODE_DIR, MemoryReader
+from pinfold.model.memory import MemoryNode, Pool
+
+_VERSION = 1
+
+
+class _Entry(msgspec.Struct, rename="camel"):
+    node: int
+    page_size: int
+    pages: int
+    # Set while the pool is being resized: its size without our pages, and the count that we are going for.
+    base: int | None = None
+    target: int = 0
+
+
+class _Record(msgspec.Struct, rename="camel"):
+    version: int
+    boot_id: str
+    pools: list[_Entry]
+
+
+class HugepagePools:
+    """For one thread. Growing can take seconds, as the kernel compacts memory."""
+
+    def __init__(self, host_root: Path, reader: MemoryReader, ledger_directory: Path, boot_id: str) -> None:
+        self.reader = reader
+        self._root = host_root
+        self._path = ledger_directory / "hugepages.json"
+        self._boot_id = boot_id
+        self._entries: dict[Pool, _Entry] = {}
+
+    @property
+    def writable(self) -> bool:
+        try:
+            return not os.statvfs(self._root / NODE_DIR.lstrip("/")).f_flag & os.ST_RDONLY
+        except OSError:
+            return False
+
+    def recover(self) -> str | None:
+        """Gives the problem, if the record is damaged."""
+        try:
+            record = msgspec.json.decode(self._path.read_bytes(), type=_Record)
+            if record.version != _VERSION:
+                raise ValueError(f"it has format version {record.version}, and this release reads {_VERSION}")
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, RecursionError) as error:
+            return f"cannot read {self._path} ({error}); hugepages grown before now stay in their pools"
+        if record.boot_id == self._boot_id:
+            self._entries = {Pool(entry.node, entry.page_size): entry for entry in record.pools}
+        return None
+
+    def grown(self) -> dict[Pool, int]:
+        """Our pages in each pool."""
+        counts = {pool: self._ours(pool, entry) for pool, entry in self._entries.items()}
+        entries = {pool: _Entry(*pool, pages) for pool, pages in counts.items() if pages}
+        if entries != self._entries:
+            self._store(entries)
+        return {pool: entry.pages for pool, entry in entries.items()}
+
+    def nodes(self) -> tuple[MemoryNode, ...]:
+        """The machine's memory as it would be without our pages."""
+        grown = self.grown()
+        return tuple(
+            replace(
+                node, hugepages={s: n - grown.get(Pool(node.id, s), 0) for s, n in node.hugepages.items()}
+            )
+            for node in self.reader.nodes()
+        )
+
+    def resize(self, pool: Pool, pages: int) -> int:
+        """Try to have this many pages of our own in the pool. Gives how many we have then."""
+        had = self.grown().get(pool, 0)
+        if pages == had:
+            return had
+        base = self.reader.pages(pool) - had
+        # First, so that after a crash the pool's size tells how far the kernel came.
+        self._store(self._entries | {pool: _Entry(*pool, had, base, pages)})
+        path = self._root / self.reader.pool_directory(pool).lstrip("/") / "nr_hugepages"
+        path.write_text(str(base + pages))
+        return self.grown().get(pool, 0)
+
+    def _ours(self, pool: Pool, entry: _Entry) -> int:
+        now = self.reader.pages(pool)
+        if entry.base is None:
+            return min(entry.pages, now)  # Someone else may have shrunk the pool.
+        low, high = sorted((entry.pages, entry.target))
+        return min(max(now - entry.base, low), high, now)
+
+    def _store(self, entries: dict[Pool, _Entry]) -> None:
+        if entries:
+            replace_file(
+                self._path, msgspec.json.encode(_Record(_VERSION, self._boot_id, [*entries.values()]))
+            )
+        else:
+            remove_file(self._path)
+        self._entries = entries

@@ -1,0 +1,1 @@
+"""Memory and hugepages: what is offered, granted and enforced."""

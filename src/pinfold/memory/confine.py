@@ -1,0 +1,39 @@
+"""The NUMA nodes and limits of containers and pods that hold memory."""
+
+from pinfold.model.container import MemoryResources
+from pinfold.model.memory import ORDINARY, MemoryHold
+
+
+def adjusted(own: MemoryResources, hold: MemoryHold, *, hugetlb_is_memory: bool) -> MemoryResources:
+    """What to set in a new container's spec, given what the pod's author set."""
+    hugepages = {
+        size: own.hugepages[size] + claimed if hold.additive else max(own.hugepages[size], claimed)
+        for size, claimed in hold.sizes.items()
+        if size in own.hugepages
+    }
+    return MemoryResources(
+        hold.mems, missing_limit(own, hold, hugetlb_is_memory=hugetlb_is_memory), hugepages
+    )
+
+
+def missing_limit(own: MemoryResources, hold: MemoryHold, *, hugetlb_is_memory: bool) -> int:
+    """Zero for a container that has a limit, or that claims only hugepages."""
+    if own.limit > 0 or ORDINARY not in hold.sizes:
+        return 0
+    return sum(hold.sizes.values()) if hugetlb_is_memory else hold.sizes[ORDINARY]
+
+
+def pod_hugetlb(native: int, claimed: int, *, additive: bool) -> int:
+    """`native` is the limit that the kubelet gave the pod."""
+    return native + claimed if additive else max(native, claimed)
+
+
+def container_hugetlb(in_spec: int | None, held: int, *, native: int, unclaimed: int) -> int:
+    """`native` is the pod's limit without us, and `unclaimed` the part of its limit that is no claim's.
+
+    A runtime that ignores hugetlb puts no limit in the spec. All of a pod's containers then draw on the
+    pod's own limit, and none without a claim may gain by our raising it.
+    """
+    if in_spec is not None:
+        return max(in_spec, held)
+    return held + unclaimed if held else native

@@ -1,0 +1,129 @@
+"""From what the scheduler allocated to a booking on each NUMA node."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from pinfold.memory.offer import SIZE, Supply
+from pinfold.memory.parameters import mount_path
+from pinfold.memory.settle import WOBBLE
+from pinfold.model.allocation import allocated_device, consumed
+from pinfold.model.claim import Claim
+from pinfold.model.errors import ClaimError, HeldError
+from pinfold.model.memory import MemoryGrant, MemoryShare, Pool
+from pinfold.model.quantity import format_bytes
+from pinfold.model.tokens import token
+
+
+def read_shares(
+    offered: Mapping[str, Supply], node_name: str, claim: Claim, secret: str = ""
+) -> tuple[MemoryShare, ...]:
+    """What the claim asks of this node, whether or not there is room. Raises ClaimError."""
+    if not claim.allocated or not claim.results:
+        raise ClaimError("the claim has no dra.memory device allocated; recreate the pod")
+    shares = []
+    for index, result in enumerate(claim.results):
+        supply = allocated_device(offered, node_name, result)
+        advice = f"a multiple of {format_bytes(supply.step)}"
+        size = (
+            0 if result.admin_access else consumed(result, SIZE, supply.size, advice=advice, step=supply.step)
+        )
+        if not size and not result.admin_access:
+            raise ClaimError(
+                f"request {result.request!r} has {supply.pool}, of which none is left; recreate the pod"
+            )
+        path = mount_path(claim, result.request, huge=bool(supply.pool.page_size))
+        shares.append(
+            MemoryShare(
+                result.request,
+                result.device,
+                result.share_id,
+                supply.pool,
+                size,
+                token(secret, index),
+                supply.on_demand,
+                path if size else "",
+                supply.node.movable_only,
+            )
+        )
+    _check_mounts(shares)
+    return tuple(shares)
+
+
+def _check_mounts(shares: Sequence[MemoryShare]) -> None:
+    first: dict[str, MemoryShare] = {}
+    for share in (share for share in shares if share.mount_path):
+        other = first.setdefault(share.mount_path, share)
+        if other.request != share.request:
+            raise ClaimError(
+                f"requests {other.request!r} and {share.request!r} are both mounted at {share.mount_path}; "
+                "give each a config of its own, with `requests`"
+            )
+        if other.pool.page_size != share.pool.page_size:
+            raise ClaimError(f"request {share.request!r} mounts two page sizes at once; select one")
+
+
+def grant_memory(
+    offered: Mapping[str, Supply],
+    node_name: str,
+    others: Collection[MemoryGrant],
+    claim: Claim,
+    secret: str,
+    *,
+    additive: bool = False,
+) -> MemoryGrant:
+    shares = read_shares(offered, node_name, claim, secret)
+    for name, size in _by_device(shares).items():
+        supply = offered[name]
+        held = {grant: taken for grant in others if (taken := _by_device(grant.shares)[name])}
+        free = supply.size - sum(held.values())
+        # A machine comes back from a reboot with a little more or less.
+        if size <= free + (0 if supply.pool.page_size else WOBBLE):
+            continue
+        problem = (
+            f"the claim needs {format_bytes(size)} of {supply.pool}, and {format_bytes(max(free, 0))} of "
+            f"{format_bytes(supply.size)} is free"
+        )
+        if held and size <= supply.size:
+            holders = {g.claim.uid: f"{g.claim} ({format_bytes(amount)})" for g, amount in held.items()}
+            raise HeldError(problem, holders)
+        raise ClaimError(
+            f"{problem}: the supply has shrunk since it was allocated; restore it, or recreate the pod"
+        )
+    return MemoryGrant(claim.ref, node_name, shares, claim.pod_uids, claim.pod_claim_name, additive)
+
+
+def _by_device(shares: Iterable[MemoryShare]) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for share in shares:
+        sizes[share.device] += share.size
+    return +sizes
+
+
+def pages_of(shares: Iterable[MemoryShare]) -> Counter[Pool]:
+    """The hugepages in each pool."""
+    pages: Counter[Pool] = Counter()
+    for share in shares:
+        if share.pool.page_size:
+            pages[share.pool] += share.size // share.pool.page_size
+    return +pages
+
+
+def pages_to_grow(shares: Iterable[MemoryShare]) -> Counter[Pool]:
+    return pages_of(share for share in shares if share.on_demand)
+
+
+def require_free_pages(needed: Mapping[Pool, int], free: Mapping[Pool, int]) -> None:
+    """Processes without a claim take from the same pools."""
+    for pool, pages in needed.items():
+        if (left := free.get(pool, 0)) < pages:
+            raise ClaimError(
+                f"the claim needs {pages} pages of {pool}, and the kernel has {left} free: others use the "
+                "rest, or the pool has shrunk. The pod starts when they are free; recreate it to try another "
+                "node, and keep pages for pods without a claim with --reserved-memory"
+            )
+
+
+def is_current(grant: MemoryGrant, claim: Claim) -> bool:
+    """Whether the grant fits the claim's present allocation: a claim can be allocated anew."""
+    held = [(share.request, grant.node_name, share.device) for share in grant.shares]
+    return held == [(result.request, result.pool, result.device) for result in claim.results]

@@ -1,0 +1,109 @@
+"""Memory grants in the node's state, and which containers and pods they serve."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from pinfold.memory.confine import missing_limit
+from pinfold.memory.delivery import proven_shares
+from pinfold.model.container import Container, MemoryResources, Sandbox
+from pinfold.model.cpuset import CpuSet
+from pinfold.model.memory import ORDINARY, MemoryGrant, MemoryHold, bytes_by_page_size
+from pinfold.node.effects import Notice
+from pinfold.node.state import NodeState, Tracked
+
+
+@dataclass(slots=True)
+class MemoryRights:
+    hold: MemoryHold | None = None
+    notices: list[Notice] = field(default_factory=list)
+    conflict: str | None = None  # Why the container cannot have what it claims.
+
+
+@dataclass(frozen=True, slots=True)
+class PodHugepages:
+    sandbox: Sandbox
+    page_size: int
+    claimed: int
+    additive: bool
+    containers: tuple[Tracked, ...]
+
+
+def memory_rights(
+    container: Container, grants: Mapping[str, MemoryGrant], users: Mapping[str, Sandbox]
+) -> MemoryRights:
+    rights = MemoryRights()
+    pod = container.sandbox
+    held = {}
+    for proven in proven_shares(container.env, pod.namespace, grants):
+        if proven is None:
+            message = (
+                f"container {container.name} presents a memory grant that this node does not hold, and gets "
+                "nothing for it; remove PINFOLD_MEMORY_* from its environment, or recreate the pod"
+            )
+            rights.notices = [Notice("UnknownGrant", message, pod)]
+            continue
+        grant, index = proven
+        if (user := users.get(grant.claim.uid, pod)).uid == pod.uid:
+            held[grant.claim.uid, index] = grant.shares[index]
+        else:
+            rights.conflict = (
+                f"claim {grant.claim} is in use by pod {user.namespace}/{user.name}, and its memory serves "
+                "one pod at a time; give each pod its own claim, with a ResourceClaimTemplate"
+            )
+    if not held:
+        return rights
+    uids = frozenset(uid for uid, _ in held)
+    mems = CpuSet.of(share.pool.node for share in held.values())
+    if all(share.movable_only for share in held.values()):
+        rights.conflict = (
+            f"NUMA node {mems} has only movable memory, which cannot hold a process's kernel buffers; "
+            "give the container a request for some memory of kind dram too"
+        )
+    else:
+        additive = any(grants[uid].additive for uid in uids)
+        rights.hold = MemoryHold(uids, mems, bytes_by_page_size(held.values()), additive)
+    return rights
+
+
+def memory_update(state: NodeState, tracked: Tracked, hold: MemoryHold) -> MemoryResources:
+    """What a container that exists must be told. Runtimes take hugepage limits only at creation."""
+    own = tracked.container.memory
+    return MemoryResources(hold.mems, missing_limit(own, hold, hugetlb_is_memory=state.hugetlb_is_memory))
+
+
+def booked(state: NodeState, grant: MemoryGrant) -> NodeState:
+    return replace(state, memory={**state.memory, grant.claim.uid: grant})
+
+
+def erased(state: NodeState, uid: str) -> NodeState:
+    if uid not in state.memory:
+        return state
+    grants = {other: grant for other, grant in state.memory.items() if other != uid}
+    users = {other: user for other, user in state.users.items() if other != uid or uid in state.ledger.grants}
+    containers = dict(state.containers)
+    for tracked in state.containers.values():
+        if tracked.memory and uid in tracked.memory.claim_uids:
+            hold = memory_rights(tracked.container, grants, users).hold
+            containers[tracked.container.id] = replace(tracked, memory=hold)
+    return replace(state, memory=grants, users=users, containers=containers)
+
+
+def is_in_use(state: NodeState, uid: str) -> bool:
+    return any(t.memory and uid in t.memory.claim_uids for t in state.containers.values())
+
+
+def pods_with_hugepages(state: NodeState) -> Iterator[PodHugepages]:
+    """A pod counts from its first container with a claim, and also between containers."""
+    used: dict[Sandbox, set[str]] = {}
+    for uid in state.memory.keys() & state.users.keys():
+        used.setdefault(state.users[uid], set()).add(uid)
+    members: dict[str, list[Tracked]] = {pod.id: [] for pod in used}
+    for tracked in state.containers.values() if used else ():
+        if tracked.container.sandbox.id in members:
+            members[tracked.container.sandbox.id].append(tracked)
+    for pod, uids in used.items():
+        grants = [grant for uid, grant in state.memory.items() if uid in uids or pod.uid in grant.pod_uids]
+        additive = any(grant.additive for grant in grants)
+        for size, claimed in bytes_by_page_size(share for grant in grants for share in grant.shares).items():
+            if size != ORDINARY:
+                yield PodHugepages(pod, size, claimed, additive, tuple(members[pod.id]))
