@@ -3,12 +3,35 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  name: pinfold-controller
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
   name: pinfold
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: pinfold
     app.kubernetes.io/instance: "pinfold"
     app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pinfold-controller
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -38,6 +61,23 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  name: pinfold-controller
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pinfold-controller
+subjects:
+  - kind: ServiceAccount
+    name: pinfold-controller
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
   name: pinfold
   labels:
     app.kubernetes.io/name: pinfold
@@ -50,6 +90,42 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: pinfold
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pinfold-controller
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [pinfold-controller]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pinfold-controller
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pinfold-controller
+subjects:
+  - kind: ServiceAccount
+    name: pinfold-controller
     namespace: "kube-system"
 ---
 apiVersion: apps/v1
@@ -179,6 +255,72 @@ spec:
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: host
           hostPath: {path: /, type: Directory}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: pinfold-controller
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: pinfold
+      app.kubernetes.io/instance: "pinfold"
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: controller
+        app.kubernetes.io/instance: pinfold
+        app.kubernetes.io/name: pinfold
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: pinfold-controller
+      hostNetwork: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 5
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-cluster-critical
+      tolerations: []
+      containers:
+        - name: controller
+          image: "localhost/pinfold:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - controller
+            - --namespace=kube-system
+            - --bind-address=:8081
+            - --v=2
+          ports:
+            - {name: http, containerPort: 8081}
+          livenessProbe:
+            httpGet: {path: /livez, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          resources:
+            requests:
+              cpu: 50m
+              memory: 96Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65534
+            runAsGroup: 65534
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

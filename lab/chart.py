@@ -76,7 +76,8 @@ def install(cluster: Cluster, values: Values | None = None, wait: bool = True) -
         "maxUnavailable": "100%",
     }
     values = {**lab_values, **(values or {})}
-    values["controller"] = {"hostNetwork": True, **values.get("controller", {})}
+    # Most tests need no controller, and under emulation it takes a minute to start.
+    values["controller"] = {"enabled": False, "hostNetwork": True, **values.get("controller", {})}
     helm(
         *("upgrade", "--install", RELEASE, CHART, "--reset-values", "--force-conflicts", "--history-max=2"),
         "--disable-openapi-validation",

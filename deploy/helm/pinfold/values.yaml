@@ -44,8 +44,9 @@ nodePools:
   # port, setupRuntime and resources.
   pools: {}
 
-# Does what needs the whole cluster. It runs only when a feature that is on needs it.
+# Does what needs the whole cluster. Claims are served without it, except for hugepages on demand.
 controller:
+  enabled: true
   replicas: 1
   # Health checks and metrics.
   port: 8081

@@ -47,7 +47,6 @@ class CpuConfig:
 class AgentConfig:
     node_name: str
     cpu: CpuConfig = field(default_factory=CpuConfig)
-    memory: MemoryConfig = field(default_factory=MemoryConfig)
     host_root: Path = Path("/")
     kubelet_root: Path = Path("/var/lib/kubelet")  # As the host names it.
     kubeconfig: Path | None = None  # None: the pod's service account.
@@ -58,6 +57,7 @@ class AgentConfig:
     startup_taint: str | None = None  # The key of a taint to remove from the node once ready.
     retire: bool = False  # Offer nothing and give all CPUs back.
     sysfs_only: bool = False  # `host_root` holds only the host's /sys, as dra-driver-cpu's HOST_ROOT does.
+    memory: MemoryConfig = field(default_factory=MemoryConfig)
 
     def host_path(self, path: str | Path) -> Path:
         """Where this process finds what the host calls `path`."""

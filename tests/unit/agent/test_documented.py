@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from pinfold.agent.metrics import Metrics
+from pinfold.controller.metrics import ControllerMetrics
 
 ROOT = Path(__file__).parents[3]
 MANUAL = (ROOT / "docs/monitoring.md").read_text()
@@ -16,7 +17,8 @@ def metrics_in(text):
 
 
 def test_metrics():
-    real = {family.name for family in Metrics().registry.collect() if not family.name.startswith("process_")}
+    families = (*Metrics().registry.collect(), *ControllerMetrics().registry.collect())
+    real = {family.name for family in families if not family.name.startswith("process_")}
     assert metrics_in(MANUAL) == real
     assert set() < metrics_in((ROOT / "deploy/alerts.yaml").read_text()) <= real
 

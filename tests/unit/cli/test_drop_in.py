@@ -14,10 +14,11 @@ from pinfold.cli.introspect import descriptors
 from pinfold.cli.main import main, run
 from pinfold.model.config import AgentConfig, Allocator, CpuConfig, DeviceMode, GroupBy
 from pinfold.model.cpuset import CpuSet
+from pinfold.model.memory import MemoryConfig
 from tests.support.machines import regular_machine
 from tests.support.sysfs import sysfs_files, write_files
 
-PLAIN = AgentConfig("n1", verbosity=4, sysfs_only=True)
+PLAIN = AgentConfig("n1", verbosity=4, sysfs_only=True, memory=MemoryConfig(offered=False))
 ONLINE = "/sys/devices/system/cpu/online"
 Capture = pytest.CaptureFixture[str]
 
@@ -87,9 +88,8 @@ def test_a_flag_beats_the_file_even_at_its_default(started: list[AgentConfig]) -
     flags = ["--group-by=numanode", "--reserved-cpus=", "--retire=false", "--config=c.yaml"]
     assert run(["agent", *flags]) == 0
     cpu = CpuConfig(shared=CpuSet.of([1]), allocator=Allocator.EXTERNAL, node_allocatable=True)
-    assert started == [
-        AgentConfig("n2", cpu, kubeconfig=Path("/k"), sysfs_overlay={ONLINE: "0-3"}, startup_taint="a.b/c")
-    ]
+    expected = AgentConfig("n2", cpu, kubeconfig=Path("/k"), sysfs_overlay={ONLINE: "0-3"})
+    assert started == [replace(expected, startup_taint="a.b/c", memory=MemoryConfig(node_allocatable=True))]
 
 
 @pytest.mark.parametrize(("value", "retire"), [("1", True), ("true", True), ("false", False), ("", False)])

@@ -28,11 +28,6 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- range include "pinfold.pools" . | fromJson }}{{ if .config.hugepagesOnDemand }}yes{{ end }}{{ end }}
 {{- end }}
 
-{{/* Not empty if a feature needs the controller. */}}
-{{- define "pinfold.needsController" -}}
-{{ include "pinfold.grows" . }}
-{{- end }}
-
 {{- define "pinfold.apiServerEnv" -}}
 {{- with .Values.apiServer.host -}}
 - {name: KUBERNETES_SERVICE_HOST, value: {{ quote . }}}

@@ -1,4 +1,4 @@
-{{- if include "pinfold.needsController" . }}
+{{- if .Values.controller.enabled }}
 {{- $name := printf "%s-controller" (include "pinfold.name" .) -}}
 apiVersion: v1
 kind: ServiceAccount

@@ -1,4 +1,7 @@
-{{- if include "pinfold.needsController" . }}
+{{- if and (include "pinfold.grows" .) (not .Values.controller.enabled) }}
+{{- fail "hugepagesOnDemand needs the controller, or its pods would never be bound; set controller.enabled=true" }}
+{{- end }}
+{{- if .Values.controller.enabled }}
 {{- $name := printf "%s-controller" (include "pinfold.name" .) }}
 {{- $own := .Values.controller -}}
 apiVersion: apps/v1
