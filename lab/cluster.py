@@ -106,7 +106,7 @@ def start_cluster(options: Options | None = None) -> Iterator[Cluster]:
     else:
         check_host()
     programs = options.programs or packaged_programs()
-    system = guest_system() if options.machines else None
+    systems = [guest_system(machine.cgroup_version) for machine in options.machines]
     with contextlib.ExitStack() as stack:
         workspace = stack.enter_context(open_workspace())
         logs = (options.logs or workspace.folder / "logs").resolve()
@@ -125,8 +125,8 @@ def start_cluster(options: Options | None = None) -> Iterator[Cluster]:
         )
         cluster = Cluster(control_plane, programs, api, kubeconfig, logs)
 
-        if system:
-            fleet = start_virtual_nodes(workspace.folder, control_plane, system, programs, options, logs)
+        if systems:
+            fleet = start_virtual_nodes(workspace.folder, control_plane, systems, programs, options, logs)
             cluster.nodes.extend(stack.enter_context(fleet))
         else:
             say("Starting the node")

@@ -109,10 +109,10 @@ class Node(ABC):
         self.stop(name)
         self.start(name)
 
-    def configure_containerd(self, nri: bool = True, cdi: bool = True) -> None:
-        """Rewrite containerd's configuration, for its next start."""
+    def configure_containerd(self, nri: bool = True, cdi: bool = True, hugetlb: bool = False) -> None:
+        """Rewrite containerd's configuration, for its next start. `hugetlb` has it limit each container."""
         text = node_config.containerd(
-            self._cni_folder, self.cgroup_driver, nri=nri, cdi=cdi, slow=self.kind == "vm"
+            self._cni_folder, self.cgroup_driver, nri=nri, cdi=cdi, hugetlb=hugetlb, slow=self.kind == "vm"
         )
         self.write(node_config.CONTAINERD_CONFIG, text)
 

@@ -16,7 +16,9 @@ KUBELET_HEALTH_PORT = 10248
 CA_FILE = "/etc/kubernetes/ca.pem"
 
 
-def containerd(cni_folder: PurePath, cgroup_driver: CgroupDriver, *, nri: bool, cdi: bool, slow: bool) -> str:
+def containerd(
+    cni_folder: PurePath, cgroup_driver: CgroupDriver, *, nri: bool, cdi: bool, hugetlb: bool, slow: bool
+) -> str:
     # A busy emulated node overruns NRI's limits of 2 and 5 s, and containerd then drops the plugin.
     patience = 'plugin_request_timeout = "20s"\nplugin_registration_timeout = "20s"\n' if slow else ""
     return f"""\
@@ -27,6 +29,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{PAUSE}"
 enable_cdi = {json.dumps(cdi)}
+disable_hugetlb_controller = {json.dumps(not hugetlb)}
 stream_server_port = "{CONTAINERD_STREAM_PORT}"
 # Lowering a score takes CAP_SYS_RESOURCE, which the machine may lack.
 restrict_oom_score_adj = true

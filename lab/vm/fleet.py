@@ -2,7 +2,7 @@
 
 import contextlib
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -20,38 +20,42 @@ from lab.vm.system import System
 
 _KUBELET_PORT = 10250
 _PARCEL_BYTES = 2 << 30
+_CGROUP_V1_WORDS = "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
 
 
 @contextlib.contextmanager
 def start_virtual_nodes(
     folder: Path,
     control_plane: ControlPlane,
-    system: System,
+    systems: Sequence[System],
     programs: Programs,
     options: Options,
     logs: Path,
 ) -> Iterator[list[VirtualNode]]:
     enclosure = control_plane.enclosure
-    initrd, payload, archive = folder / "initrd", folder / "payload.img", folder / "images.tar"
-    write_initrd(programs["busybox"], system.modules, initrd)
+    payload, archive = folder / "payload.img", folder / "images.tar"
+    initrds = [folder / f"initrd-{number}" for number in range(len(systems))]
+    for system, initrd in zip(systems, initrds, strict=True):
+        write_initrd(programs["busybox"], system.modules, initrd)
     write_payload(programs, payload)
     images.write_archive(programs["busybox"], archive)
-    accelerator = qemu.choose_accelerator(enclosure, system.kernel, initrd)
+    accelerator = qemu.choose_accelerator(enclosure, systems[0].kernel, initrds[0])
     # On loopback this makes every node's address local, for QEMU to listen on.
     enclosure.run(["busybox", "ip", "address", "add", f"{GATEWAY}/24", "dev", "lo"])
 
     with contextlib.ExitStack() as stack:
         nodes = []
         for number, machine in enumerate(options.machines):
-            name = f"lab-vm-{number}"
+            name, system, initrd = f"lab-vm-{number}", systems[number], initrds[number]
             address = str(ipaddress.ip_address(GATEWAY) + 100 + number)
             prefix = f"{name}-" if number else ""
             parcel = folder / f"{name}-parcel.img"
             with parcel.open("wb") as disk:
                 disk.truncate(_PARCEL_BYTES)
+            cgroups = _CGROUP_V1_WORDS if machine.cgroup_version == 1 else ""
             words = (
                 f"lab_name={name} lab_address={address} lab_gateway={GATEWAY} "
-                f"lab_driver={machine.cgroup_driver}"
+                f"lab_driver={machine.cgroup_driver} {cgroups}"
             )
             argv = [
                 *qemu.command(accelerator, machine.topology, system.kernel, initrd, words),

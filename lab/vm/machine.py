@@ -46,3 +46,8 @@ class Machine:
     topology: Topology = TWO_SOCKETS
     # With "systemd", that is also process 1.
     cgroup_driver: CgroupDriver = "systemd"
+    cgroup_version: Literal[1, 2] = 2
+
+    def __post_init__(self) -> None:
+        if (self.cgroup_version, self.cgroup_driver) == (1, "cgroupfs"):
+            raise ValueError(f"{self} needs systemd, which mounts the hierarchies of cgroup v1")

@@ -20,7 +20,7 @@ _QEMU = "qemu-system-x86_64"
 # With a thread for each CPU, QEMU 7.2 can run stale code after the kernel patches itself, and that panics.
 _ACCELERATORS = {"kvm": "kvm", "tcg": "tcg,thread=single"}
 # The oldest model with SMT and an L3. Newer ones add vector instructions, which are slow to emulate.
-_CPU = "Nehalem,vendor=GenuineIntel,+rdrand"
+_CPU = "Nehalem,vendor=GenuineIntel,+rdrand,+pdpe1gb"
 _KERNEL_WORDS = (
     "console=ttyS0 quiet reboot=acpi "
     # A panic is final, so that it does not pass for a quick reboot.

@@ -11,6 +11,7 @@ import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from lab.errors import LabError
@@ -23,6 +24,8 @@ PYTHON = "/opt/python/bin/python3"
 PAYLOAD = PurePosixPath("/opt/lab")
 
 _SUITE = "trixie"
+# By cgroup version. Debian 13's kernel has v1's cpuset and memory controllers compiled out.
+_KERNEL_SUITES = {1: "bookworm", 2: _SUITE}
 _KERNEL = "linux-image-cloud-amd64"
 _MODULES = ("virtio_pci", "virtio_blk", "virtio_net", "ext4", "overlay")
 _PACKAGES = ("systemd", "mount", "libseccomp2", "busybox-static")
@@ -81,11 +84,17 @@ class System:
     root: Path
 
 
-def guest_system() -> System:
+def guest_system(cgroup_version: int = 2) -> System:
     """Made on first use."""
-    recipe = (_SUITE, _KERNEL, _MODULES, _PACKAGES, _UNUSED, _FILES, _FOLDERS, _LINKS, _SPARE_MEBIBYTES)
-    folder = cached(f"guest-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}", _fill)
-    return System(folder / "vmlinuz", sorted(folder.glob("*.ko")), folder / "root.img")
+    suite = _KERNEL_SUITES[cgroup_version]
+    kernel = cached(f"kernel-{_digest(suite, _KERNEL, _MODULES)}", partial(_unpack_kernel, suite))
+    recipe = (_SUITE, _PACKAGES, _UNUSED, _FILES, _FOLDERS, _LINKS, _SPARE_MEBIBYTES)
+    disk = cached(f"guest-{_digest(*recipe)}", _fill)
+    return System(kernel / "vmlinuz", sorted(kernel.glob("*.ko")), disk / "root.img")
+
+
+def _digest(*recipe: object) -> str:
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]
 
 
 def _fill(folder: Path) -> None:
@@ -95,12 +104,10 @@ def _fill(folder: Path) -> None:
     archive = debian.Archive(debian.find_mirror(), _SUITE, "amd64")
     packages = archive.with_dependencies(_PACKAGES)
     tree = folder / "tree"
-    say(f"Downloading a kernel and {len(packages)} packages for the virtual node")
+    say(f"Downloading {len(packages)} packages for the virtual node")
     with ThreadPoolExecutor(4) as pool:
-        kernel = pool.submit(_unpack_kernel, archive, folder)
         for tar in pool.map(archive.open, packages):
             _unpack(tar, tree)
-        kernel.result()
     prefix = tree / "opt/python"
     prefix.mkdir(parents=True)
     conda.install([f"python={_PYTHON_VERSION}"], prefix, final=Path("/opt/python"))
@@ -158,7 +165,9 @@ def _furnish(tree: Path) -> None:
             link.symlink_to("busybox")
 
 
-def _unpack_kernel(archive: debian.Archive, folder: Path) -> None:
+def _unpack_kernel(suite: str, folder: Path) -> None:
+    archive = debian.Archive(debian.find_mirror(), suite, "amd64")
+    say(f"Downloading Debian {suite}'s kernel for the virtual node")
     packed: dict[str, bytes] = {}
     built_in: set[str] = set()
     with archive.open(archive.dependencies(_KERNEL)[0]) as tar:
@@ -166,7 +175,7 @@ def _unpack_kernel(archive: debian.Archive, folder: Path) -> None:
             name = PurePosixPath(member.name).name
             if name.startswith("vmlinuz"):
                 (folder / "vmlinuz").write_bytes(_content(tar, member))
-            elif name.endswith(".ko.xz"):
+            elif name.endswith((".ko", ".ko.xz")):
                 packed[_module_name(name)] = _content(tar, member)
             elif name == "modules.builtin":
                 built_in.update(map(_module_name, _content(tar, member).decode().split()))
@@ -177,7 +186,7 @@ def _unpack_kernel(archive: debian.Archive, folder: Path) -> None:
             return
         if name not in packed:
             raise LabError(f"Debian's {_KERNEL} has no module {name}")
-        code = lzma.decompress(packed[name])
+        code = packed[name] if packed[name].startswith(b"\x7fELF") else lzma.decompress(packed[name])
         for listed in re.findall(rb"\0depends=([\w,-]+)\0", code):
             for needed in listed.decode().split(","):
                 add(_module_name(needed))

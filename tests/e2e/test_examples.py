@@ -1,4 +1,4 @@
-"""Every file in examples/ runs."""
+"""Every file in examples/ runs. Those in its folders run with the tests of their feature."""
 
 import json
 
@@ -53,7 +53,7 @@ def apply(workloads, name):
 
 
 def test_no_example_is_left_out():
-    assert {path.name for path in EXAMPLES.iterdir()} == {f"{case.id}.yaml" for case in CASES}
+    assert {path.name for path in EXAMPLES.glob("*.yaml")} == {f"{case.id}.yaml" for case in CASES}
 
 
 @pytest.mark.parametrize(("name", "counts", "config"), CASES)

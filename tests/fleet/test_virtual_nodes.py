@@ -1,32 +1,17 @@
-"""Two virtual nodes on one control plane. `make test-vm` runs these."""
+"""What the lab promises of virtual nodes."""
 
-import os
 import signal
-from dataclasses import replace
 
 import pytest
 
-from lab import host, images
-from lab.cluster import start_cluster
+from lab import images
 from lab.errors import CommandError, LabError
-from lab.versions import options_from_environment
-from lab.vm.machine import CPULESS_NODE, Machine, Topology
 from lab.waiting import wait_for
 
-pytestmark = [
-    pytest.mark.emulated,
-    pytest.mark.skipif(os.environ.get(host.NODE) != "vm", reason="make test-vm runs this"),
-]
+pytestmark = pytest.mark.emulated
 
 PODS = "/api/v1/namespaces/default/pods"
 SYSTEM = "/sys/devices/system"
-MACHINES = (Machine(CPULESS_NODE, "cgroupfs"), Machine(Topology(1, 2, 1, node_mebibytes=1024), "systemd"))
-
-
-@pytest.fixture(scope="module")
-def lab():
-    with start_cluster(replace(options_from_environment(), machines=MACHINES)) as cluster:
-        yield cluster
 
 
 def test_each_node_runs_a_pod_under_its_cgroup_driver(lab):
@@ -34,13 +19,13 @@ def test_each_node_runs_a_pod_under_its_cgroup_driver(lab):
         container = {"name": "main", "image": images.BUSYBOX, "command": ["sh", "-c", "hostname; sleep 600"]}
         spec = {"hostNetwork": True, "nodeName": node.name, "containers": [container]}
         lab.api.create(PODS, {"metadata": {"name": node.name}, "spec": spec})
-    for node, cgroup in zip(lab.nodes, ("0::/kubepods/", "0::/kubepods.slice/"), strict=True):
+    for node, cgroup in zip(lab.nodes, ("0::/kubepods/", ":cpuset:/kubepods.slice/"), strict=True):
         path = f"{PODS}/{node.name}"
         wait_for(path, lambda path=path: lab.api.get(path)["status"]["phase"] == "Running", timeout=150)
         assert lab.kubectl("exec", "-i", node.name, "--", "rev", stdin="abc\n") == "cba\n"
         assert lab.kubectl("logs", node.name) == f"{node.name}\n"
         pid = node.container_pid(lab.api.get(path)["status"]["containerStatuses"][0]["containerID"])
-        assert node.read(f"/proc/{pid}/cgroup").startswith(cgroup)
+        assert cgroup in node.read(f"/proc/{pid}/cgroup")
 
 
 def test_the_api_address_fits_the_certificate(lab):

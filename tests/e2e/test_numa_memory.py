@@ -1,0 +1,102 @@
+"""Memory and hugepages on a node with two NUMA nodes."""
+
+from pathlib import PurePosixPath
+
+import pytest
+
+from lab.waiting import wait_for
+from pinfold.model.cpuset import CpuSet
+from pinfold.model.quantity import parse_quantity
+from tests.e2e.memory import (
+    MIB,
+    MOUNT,
+    REFUSED,
+    aligned_claim,
+    all_pods,
+    allowed_mems,
+    capacity,
+    hugepages,
+    hugetlb_limits,
+    memory,
+    on_node,
+    one_more_page,
+    pages_by_node,
+    toucher,
+)
+from tests.e2e.test_examples import apply
+from tests.e2e.workloads import container, request
+
+pytestmark = [pytest.mark.emulated, pytest.mark.needs(node="vm", cpus=8, gate="DRAConsumableCapacity")]
+
+
+@pytest.fixture(scope="module")
+def pools(cluster, node, agent):
+    """32 MiB on each NUMA node, which the agent finds as it runs and the kubelet as it starts."""
+    agent.ensure()
+    before = parse_quantity(capacity(cluster, node, "memory-numa001"))
+    for number in (0, 1):
+        node.set_hugepages(number, 16)
+    node.restart("kubelet")
+    wait_for("the new pages", lambda: capacity(cluster, node, "hugepages-2m-numa001") == "32Mi", timeout=90)
+    assert parse_quantity(capacity(cluster, node, "memory-numa001")) == before - 32 * MIB
+    agent.wait_until_serving()
+    yield
+    for number in (0, 1):
+        node.set_hugepages(number, 0)
+
+
+def test_pages_lie_beside_the_cpus_and_one_too_many_is_refused(cluster, node, pools, workloads):
+    native = toucher(cluster, anonymous=2)
+    native["resources"]["limits"] = {"hugepages-2Mi": "4Mi", "memory": "64Mi"}
+    neighbour = workloads.pod("native", native)
+    aligned_claim(
+        workloads, "db", request(2), memory("128Mi", where=on_node(1)), hugepages("10Mi"), mount=MOUNT
+    )
+    db = workloads.pod(
+        "db", toucher(cluster, anonymous=2, in_file=3, claims=["db"]), toucher(cluster, name="side")
+    )
+
+    assert one_more_page(db) == REFUSED
+    assert db.cpus() <= CpuSet.parse(node.read("/sys/devices/system/node/node1/cpulist"))
+    found = pages_by_node(node, db.pid())
+    assert found.pop("anonymous").keys() == {1}
+    assert found == {"file": {1: 512}, "huge anonymous": {1: 2}, "huge file": {1: 3}}
+
+    # The pod's higher limit is no gift to a container without the claim.
+    assert one_more_page(db, "side") == REFUSED
+    assert allowed_mems(node, db.pid("side")) == "0-1"
+    cgroup = db.cgroup("hugetlb")
+    assert (
+        hugetlb_limits(node, cgroup) == hugetlb_limits(node, str(PurePosixPath(cgroup).parent)) == {10 * MIB}
+    )
+    assert hugetlb_limits(node, all_pods(cgroup)) == {74 * MIB}
+
+    assert one_more_page(neighbour) == REFUSED
+    assert pages_by_node(node, neighbour.pid())["huge anonymous"].total() == 2
+
+    db.delete()
+    wait_for("the limit to go down", lambda: hugetlb_limits(node, all_pods(cgroup)) == {64 * MIB})
+
+
+def test_a_claim_that_fits_no_single_numa_node_waits_for_room(node, pools, workloads):
+    holders = []
+    for number in (0, 1):
+        aligned_claim(workloads, f"holder-{number}", memory("1200Mi", where=on_node(number)))
+        holders.append(workloads.pod(f"holder-{number}", container(claims=[f"holder-{number}"])))
+    for holder in holders:
+        holder.running()
+
+    # Each has about 700 MiB left.
+    aligned_claim(workloads, "late", request(1), memory("1Gi"))
+    late = workloads.pod("late", container(claims=["late"]))
+    late.event("cannot allocate all claims")
+    assert late.get()["status"]["phase"] == "Pending"
+    holders[1].delete()
+    assert allowed_mems(node, late.running().pid()) == "1"
+
+
+def test_the_example(node, pools, workloads):
+    pod = apply(workloads, "memory/aligned").running()
+    number = allowed_mems(node, pod.pid())
+    assert pod.cpus() <= CpuSet.parse(node.read(f"/sys/devices/system/node/node{number}/cpulist"))
+    assert f" {MOUNT} hugetlbfs " in node.read(f"/proc/{pod.pid()}/mounts")

@@ -1,0 +1,1 @@
+"""Two virtual nodes on one control plane. `make test-vm` runs these."""

@@ -1,0 +1,23 @@
+import os
+from dataclasses import replace
+
+import pytest
+
+from lab import host
+from lab.cluster import start_cluster
+from lab.versions import options_from_environment
+from lab.vm.machine import CPULESS_NODE, Machine, Topology
+
+# With the lab of the end-to-end tests, both drivers run on both versions of cgroups.
+MACHINES = (
+    Machine(CPULESS_NODE, "cgroupfs"),
+    Machine(Topology(1, 2, 1, node_mebibytes=1536), "systemd", cgroup_version=1),
+)
+
+
+@pytest.fixture(scope="package")
+def lab():
+    if os.environ.get(host.NODE) != "vm":
+        pytest.skip("make test-vm runs this")
+    with start_cluster(replace(options_from_environment(), machines=MACHINES)) as cluster:
+        yield cluster

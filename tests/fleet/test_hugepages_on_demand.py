@@ -1,0 +1,122 @@
+"""Pools that grow for a claim, with the chart's agents and controller."""
+
+import pytest
+
+from lab import chart
+from lab.waiting import wait_for
+from tests.e2e.memory import (
+    MIB,
+    MOUNT,
+    REFUSED,
+    aligned_claim,
+    all_pods,
+    capacity,
+    hugepages,
+    hugetlb_limits,
+    memory,
+    memory_devices,
+    memory_limit,
+    on_node,
+    one_more_page,
+    pages_by_node,
+    pool_size,
+    toucher,
+)
+from tests.e2e.workloads import Pod, Workloads, container
+
+pytestmark = pytest.mark.emulated
+
+LIMIT = "640Mi"
+ON_DEMAND = "hugepages-2m-numa000-ondemand"
+
+
+@pytest.fixture(scope="module")
+def installed(lab):
+    # One runtime sets containers' hugepage limits, and the other does not.
+    lab.nodes[1].configure_containerd(hugetlb=True)
+    lab.nodes[1].restart("containerd")
+    values = {
+        "config": {"hugepagesOnDemand": f"hugepages-2Mi={LIMIT}"},
+        "controller": {"enabled": True, "nodeSelector": {"kubernetes.io/hostname": lab.nodes[1].name}},
+        "setupRuntime": {"enabled": False},
+    }
+    chart.install(lab, values)
+    yield
+    chart.stop_agents(lab)
+
+
+@pytest.fixture
+def workloads(lab, installed):
+    workloads = Workloads(lab, lab.node)
+    yield workloads
+    workloads.clear()
+
+
+def test_memory_without_cpus_is_offered_and_used(lab, workloads):
+    attributes = memory_devices(lab, lab.node)["memory-numa001"]["attributes"]
+    assert attributes["dra.memory/nearestCPUNode"] == {"int": 0}
+    aligned_claim(workloads, "far", memory("128Mi", where='device.attributes["dra.memory"].kind != "dram"'))
+    pod = workloads.pod("far", toucher(lab, claims=["far"]))
+    assert one_more_page(pod) == REFUSED
+    assert {kind: set(pages) for kind, pages in pages_by_node(lab.node, pod.pid()).items()} == {
+        "anonymous": {1},
+        "file": {1},
+    }
+
+
+def test_the_pool_grows_before_the_pod_is_bound_and_shrinks_after(lab, workloads):
+    node = lab.node
+    aligned_claim(workloads, "db", hugepages("8Mi", on_node(0)), mount=MOUNT)
+    pod = workloads.pod("db", toucher(lab, anonymous=1, in_file=3, claims=["db"]))
+    wait_for("the pod to be bound", lambda: pod.get()["spec"].get("nodeName"), timeout=120)
+    assert pool_size(node, 0) == 4
+
+    assert one_more_page(pod) == REFUSED
+    found = pages_by_node(node, pod.pid())
+    assert (found["huge anonymous"], found["huge file"]) == ({0: 1}, {0: 3})
+    above = all_pods(pod.cgroup("hugetlb"))
+    pod.delete()
+    wait_for("the pages to go back", lambda: pool_size(node, 0) == 0, timeout=90)
+    wait_for("the limit to go down", lambda: hugetlb_limits(node, above) == {0})
+
+
+def test_pages_go_back_if_the_pod_never_comes(lab, workloads):
+    node = lab.node
+    node.stop("kubelet")
+    try:
+        aligned_claim(workloads, "never", hugepages("8Mi", on_node(0)))
+        pod = workloads.pod("never", container(claims=["never"]))
+        wait_for("the pool to grow", lambda: pool_size(node, 0) == 4, timeout=90)
+        lab.api.delete(f"{pod.path}?gracePeriodSeconds=0")
+        wait_for("the pages to go back", lambda: pool_size(node, 0) == 0, timeout=90)
+    finally:
+        node.start("kubelet")
+    chart.wait_ready(lab)
+
+
+def test_a_node_that_cannot_grow_sends_the_pod_to_another(lab, workloads):
+    full, other = lab.nodes
+    # Memory that no claim has booked, and that the kernel can neither drop nor move.
+    fill = "mkdir /fill && mount -t tmpfs -o mpol=bind:0,size=450m fill /fill && fallocate -l 450M /fill/all"
+    full.run(["sh", "-c", fill])
+    try:
+        aligned_claim(workloads, "db", hugepages("600Mi", on_node(0)), memory("64Mi"), mount=MOUNT)
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [full.name]}]}
+        preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}
+        main = toucher(lab, anonymous=298, in_file=2, claims=["db"])
+        pod = workloads.pod("db", main, nodeSelector={}, affinity={"nodeAffinity": preferred})
+        assert "of 300 pages (600Mi) of hugepages-2Mi on NUMA node 0" in pod.event("the kernel supplied")
+        assert wait_for("the pod to be bound", lambda: pod.get()["spec"].get("nodeName"), 180) == other.name
+        assert (pool_size(full, 0), pool_size(other, 0)) == (0, 300)
+        assert capacity(lab, full, ON_DEMAND) != LIMIT
+    finally:
+        full.run(["umount", "/fill"])
+
+    # That one has cgroup v1.
+    workloads.node = other
+    pod = Pod(workloads, "db")
+    assert one_more_page(pod) == REFUSED
+    assert hugetlb_limits(other, pod.cgroup("hugetlb")) == {600 * MIB}
+    assert memory_limit(other, pod) == 64 * MIB
+    pod.delete()
+    wait_for("the pages to go back", lambda: pool_size(other, 0) == 0, timeout=90)
