@@ -9,7 +9,9 @@ from pinfold.model.machine import Machine
 
 SNAPSHOTS = Path(__file__).resolve().parents[3] / "shared/machines/sysfs"
 # Unpacking is most of the time, and these hold nothing about topology.
-_IRRELEVANT = re.compile(r"/(proc|bus|class|power|cpuidle|hotplug|memory\d*)/|_(size|sets|associativity)$")
+_IRRELEVANT = re.compile(
+    r"/proc/(?!driver|meminfo)|/(bus|class|power|cpuidle|hotplug|memory\d*)/|_(size|sets|associativity)$"
+)
 
 
 def read_snapshot(path: Path, root: Path) -> Machine:

@@ -1,0 +1,95 @@
+"""`dra.memory` in the real agent, under faults that the lab cannot stage."""
+
+import contextlib
+
+from pinfold.host.hugepages import HugepagePools
+from pinfold.host.hugetlb import Hugetlb
+from pinfold.host.memory import MemoryReader
+from pinfold.model.claim import ClaimRef
+from pinfold.model.memory import Pool
+from tests.support.agent_rig import NODE_NAME, agent_rig
+from tests.support.fake_kubelet import FakeKubelet
+from tests.support.memory import HUGE, MIB, memory_files, pool_directory
+from tests.support.rig_steps import claim_files
+from tests.support.sysfs import write_files
+from tests.support.values import EIGHT_CPUS
+from tests.support.waiting import until
+
+POOL = f"{pool_directory(1)}/nr_hugepages"
+
+
+@contextlib.asynccontextmanager
+async def memory_rig(*flags):
+    files = memory_files() | {"sys/fs/cgroup/cgroup.controllers": "cpuset cpu hugetlb"}
+    async with (
+        agent_rig(EIGHT_CPUS, *flags, before=lambda root, _: write_files(root, files)) as rig,
+        FakeKubelet(rig.root / "var/lib/kubelet", "dra.memory") as rig.kubelet,
+    ):
+        await rig.kubelet.register()
+        yield rig
+
+
+def allocate(rig, name, sizes):
+    ref = ClaimRef("default", name, f"claim-{name}")
+    common = {"driver": "dra.memory", "request": "r", "pool": NODE_NAME, "shareID": name}
+    results = [
+        common | {"device": device, "consumedCapacity": {"size": size}} for device, size in sizes.items()
+    ]
+    rig.api.put_claim(ref, results, f"uid-{name}")
+    return ref
+
+
+async def error_of(rig, ref):
+    return (await rig.kubelet.prepare(ref))[ref.uid].error
+
+
+async def test_a_claim_that_cannot_be_delivered_leaves_nothing_booked_or_grown():
+    async with memory_rig("--hugepages-on-demand=hugepages-2Mi=8Mi") as rig:
+        # Pods without a claim have taken the pages.
+        write_files(rig.root, {f"{pool_directory(1)}/free_hugepages": "3"})
+        sizes = {
+            "memory-numa001": "6Gi",
+            "hugepages-2m-numa001": "4Mi",
+            "hugepages-2m-numa001-ondemand": "8Mi",
+        }
+        error = await error_of(rig, allocate(rig, "a", sizes))
+        assert "needs 6 pages of hugepages-2Mi on NUMA node 1, and the kernel has 3 free" in error
+        await until(lambda: not claim_files(rig))
+        assert int((rig.root / POOL).read_text()) == 512
+
+        obstacle = rig.root / "var/run/cdi/.dra.k8s.io-memory_claim-claim-b.json.pinfold-tmp"
+        obstacle.symlink_to("/dev/full")
+        assert "No space left" in await error_of(rig, allocate(rig, "b", {"memory-numa001": "6Gi"}))
+        assert claim_files(rig) == []
+        assert await error_of(rig, allocate(rig, "c", {"memory-numa001": "6Gi"})) == ""
+
+
+def test_after_a_crash_in_mid_growth_the_pools_size_tells_what_is_ours(tmp_path):
+    def pools():
+        made = HugepagePools(tmp_path, MemoryReader(tmp_path, EIGHT_CPUS), tmp_path, "boot")
+        assert made.recover() is None
+        return made
+
+    write_files(tmp_path, memory_files())
+    dying = pools()
+    grown = iter([dying.grown])
+    dying.grown = lambda: next(grown)()
+    with contextlib.suppress(StopIteration):
+        dying.resize(Pool(1, HUGE), 10)
+    write_files(tmp_path, {POOL: "519"})
+
+    after = pools()
+    assert after.grown() == {Pool(1, HUGE): 7}
+    assert after.nodes()[1].hugepages[HUGE] == 512
+    after.resize(Pool(1, HUGE), 0)
+    assert int((tmp_path / POOL).read_text()) == 512
+
+
+def test_the_kubelets_limit_is_known_through_restarts_of_either(tmp_path):
+    files = {f"hugetlb/pod/hugetlb.2MB.{kind}limit_in_bytes": str(HUGE) for kind in ("", "rsvd.")}
+    write_files(tmp_path, files)
+    Hugetlb(tmp_path).raise_limit("/pod", HUGE, 8 * MIB)
+    assert {int((tmp_path / name).read_text()) for name in files} == {8 * MIB}
+    assert Hugetlb(tmp_path).native_limit("/pod", HUGE) == HUGE
+    write_files(tmp_path, dict.fromkeys(files, str(4 * MIB)))
+    assert Hugetlb(tmp_path).native_limit("/pod", HUGE) == 4 * MIB
