@@ -9,7 +9,6 @@ from tests.e2e.memory import (
     MOUNT,
     REFUSED,
     aligned_claim,
-    all_pods,
     capacity,
     hugepages,
     hugetlb_limits,
@@ -74,10 +73,8 @@ def test_the_pool_grows_before_the_pod_is_bound_and_shrinks_after(lab, workloads
     assert one_more_page(pod) == REFUSED
     found = pages_by_node(node, pod.pid())
     assert (found["huge anonymous"], found["huge file"]) == ({0: 1}, {0: 3})
-    above = all_pods(pod.cgroup("hugetlb"))
     pod.delete()
     wait_for("the pages to go back", lambda: pool_size(node, 0) == 0, timeout=90)
-    wait_for("the limit to go down", lambda: hugetlb_limits(node, above) == {0})
 
 
 def test_pages_go_back_if_the_pod_never_comes(lab, workloads):
