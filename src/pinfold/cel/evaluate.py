@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Mapping, Sequence
 
+from pinfold.cel.limits import OUT_OF_MEMORY_STATUS
 from pinfold.model.errors import PinfoldError
 from pinfold.model.selection import Subject, Verdict
 
@@ -61,7 +62,9 @@ async def _run_worker(expressions: Sequence[str], devices: bytes) -> list[Verdic
         )
     except OSError as error:
         raise _unavailable(f"could not start: {error}") from error
-    assert child.stdin is not None and child.stdout is not None and child.stderr is not None
+    assert child.stdin is not None
+    assert child.stdout is not None
+    assert child.stderr is not None
     complaint = asyncio.create_task(_last_line(child.stderr))
     try:
         child.stdin.write(json.dumps(list(expressions)).encode() + b"\n" + devices)
@@ -83,19 +86,15 @@ async def _run_worker(expressions: Sequence[str], devices: bytes) -> list[Verdic
         last_words = await complaint
     if len(verdicts) == len(expressions):
         return verdicts
-    if ready and (refusal := _blame(status)):
-        return [*verdicts, Verdict(refusal)]
+    if ready and status == -signal.SIGPROF:
+        return [*verdicts, Verdict("the expression is too costly: it ran out of CPU time; simplify it")]
+    if ready and (status == OUT_OF_MEMORY_STATUS or -status in _CRASHES):
+        # What earlier expressions left behind may be the cause, so only a child's first one is blamed.
+        cause = "ran out of memory" if status > 0 else "ran out of memory or crashed the evaluator"
+        return verdicts or [Verdict(f"the expression is too costly: it {cause}; simplify it")]
+    # Any other end, such as a kill from outside, is not the expression's doing.
     ending = f"signal {-status}" if status < 0 else f"status {status}"
     raise _unavailable(f"ended with {ending}" + (f": {last_words}" if last_words else ""))
-
-
-def _blame(status: int) -> str | None:
-    """The refusal, if the running expression is why the child ended. A kill from outside is not its doing."""
-    if -status == signal.SIGPROF:
-        return "the expression is too costly: it ran out of CPU time; simplify it"
-    if -status in _CRASHES:
-        return "the expression is too costly: it ran out of memory or crashed the evaluator; simplify it"
-    return None
 
 
 def _decode(line: bytes) -> Verdict:

@@ -1,33 +1,97 @@
-"""The child process: reads expressions and devices, and writes one line for each expression."""
+"""The child process.
 
+It reads a line with the expressions and a line for each device, all JSON. It writes `ready`, then a line
+for each expression in turn: a string to refuse it, or a list with the outcome on each device.
+"""
+
+import contextlib
+import gc
 import json
+import os
 import sys
 from typing import Any
 
-from cel_expr_python import cel
+from pinfold.cel import limits
+from pinfold.cel.checker import Checker
+from pinfold.cel.device import device_variable
+from pinfold.cel.failures import EvaluationError, RefusalError
+from pinfold.cel.program import Program, build
+from pinfold.cel.values import TYPE_NAMES, meter
 
+# The variable, or why there is none.
+Device = dict[str, Any] | str
 
-def _variables(device: dict[str, Any]) -> dict[str, Any]:
-    attributes: dict[str, dict[str, Any]] = {}
-    for name, value in (device["attributes"] or {}).items():
-        domain, _, identifier = name.rpartition("/")
-        attributes.setdefault(domain or device["driver"], {})[identifier] = next(iter(value.values()))
-    return {"device": {"driver": device["driver"], "attributes": attributes}}
+_LONGEST_ERROR = 200
 
 
 def main() -> None:
-    expressions = json.loads(sys.stdin.readline())
-    devices = [_variables(json.loads(line)) for line in sys.stdin]
-    environment = cel.NewEnv(variables={"device": cel.Type.DYN})
+    checker = Checker()
+    checker.check("true")
+    # The first C++ exception allocates, and exits with no signal if memory has run out by then.
+    with contextlib.suppress(RefusalError):
+        checker.check("(")
+    seconds = limits.cpu_allowance()
+    expressions = json.loads(sys.stdin.buffer.readline())
+    # The devices hold no cycles and stay to the end, so collections would only walk them again and again.
+    gc.disable()
+    devices = [_read_device(line) for line in sys.stdin.buffer]
+    gc.freeze()
+    gc.enable()
+    limits.confine(len(devices))
     print("ready", flush=True)
     for expression in expressions:
         try:
-            program = environment.compile(expression)
-        except RuntimeError as error:
-            print(json.dumps(f"the expression does not compile: {error}"), flush=True)
-            continue
-        values = [program.eval(data=device).value() for device in devices]
-        print(json.dumps([one if isinstance(one, bool) else str(one) for one in values]), flush=True)
+            answer = json.dumps(_answer(checker, expression, devices, seconds))
+        except MemoryError:
+            # The library may be in any state now, so the other expressions get a new process.
+            os._exit(limits.OUT_OF_MEMORY_STATUS)
+        print(answer, flush=True)
+
+
+def _read_device(line: bytes) -> Device:
+    try:
+        return device_variable(json.loads(line))
+    except EvaluationError as error:
+        return str(error)[:_LONGEST_ERROR]
+
+
+def _answer(checker: Checker, expression: str, devices: list[Device], seconds: float) -> str | list[Any]:
+    try:
+        with limits.cpu_limit(seconds):
+            meter.left = limits.STEPS_ON_ONE_DEVICE
+            program = build(checker.check(expression))
+        with limits.cpu_limit(seconds * limits.steps_in_all(len(devices)) / limits.STEPS_ON_ONE_DEVICE):
+            if not devices:
+                # Shows the expressions that are too costly whatever the device.
+                _outcomes(program, [device_variable({"driver": ""})])
+            return _outcomes(program, devices)
+    except RefusalError as refusal:
+        return str(refusal)
+    except RecursionError:
+        return "the expression is too costly: its values are nested too deeply; simplify it"
+    except MemoryError:
+        raise
+    except Exception as error:
+        # A defect here must not take the other expressions' answers with it.
+        return f"the evaluator failed on the expression ({error!r:.{_LONGEST_ERROR}}); please report it"
+
+
+def _outcomes(program: Program, devices: list[Device]) -> list[bool | str]:
+    outcomes = []
+    left = limits.steps_in_all(len(devices))
+    for device in devices:
+        meter.left = allowed = min(left, limits.STEPS_ON_ONE_DEVICE)
+        outcomes.append(device if isinstance(device, str) else _outcome(program, device))
+        left -= allowed - meter.left
+    return outcomes
+
+
+def _outcome(program: Program, device: dict[str, Any]) -> bool | str:
+    try:
+        result = program({"device": device})
+    except EvaluationError as error:
+        return sys.intern(str(error)[:_LONGEST_ERROR])
+    return result if type(result) is bool else f"the result is of type {TYPE_NAMES[type(result)]}, not bool"
 
 
 if __name__ == "__main__":
