@@ -15,7 +15,10 @@ from aiohttp import web
 from pinfold.model.claim import ClaimRef
 
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
-_COLLECTIONS = ("nodes", "pods", "events", "resourceclaims", "resourceslices")
+_COLLECTIONS = (
+    *("nodes", "pods", "events", "resourceclaims", "resourceslices"),
+    *("resourceslicepatches", "deviceclasses"),
+)
 
 
 @asynccontextmanager
@@ -61,6 +64,7 @@ class StubApi:
         self.objects: dict[str, dict] = {}  # By path.
         self.requests: list[tuple[str, str]] = []  # Method and path.
         self.is_down = False
+        self.refused: dict[str, int] = {}  # The status that each of these paths gets.
         self._version = {"major": "1", "minor": str(minor_version), "gitVersion": f"v1.{minor_version}.2"}
         self._history: list[tuple[str, dict]] = []  # Collection and event. Version n is entry n - 1.
         self._grown = asyncio.Event()
@@ -108,6 +112,8 @@ class StubApi:
         body = await request.json() if request.can_read_body else {}
         if self.is_down:
             return failure(503, "the server is away")
+        if path in self.refused:
+            return failure(self.refused[path], f"{path} is refused")
         if path == "/version":
             return web.json_response(self._version)
         if path.rpartition("/")[2] in _COLLECTIONS:

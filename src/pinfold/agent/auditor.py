@@ -35,7 +35,7 @@ class Auditor:
         # One thread, so that writes land in the order in which they were decided.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cgroups")
         self._blind_rounds = 0
-        self._wake = keeper.memory_changed.connect()
+        self._wake = keeper.offer_changed.connect(keeper.memory_changed.connect())
         self.audited = asyncio.Event()  # Set after each round; its one reader clears it.
 
     @property

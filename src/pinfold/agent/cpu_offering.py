@@ -22,7 +22,7 @@ class CpuOffering:
         await self._start.wait()
 
     def wanted(self) -> Sequence[Device]:
-        return self._keeper.state.offer.devices
+        return self._keeper.state.whole_offer.devices
 
     def devices(self, features: ServerFeatures) -> tuple[Device, ...]:
         state = self._keeper.state

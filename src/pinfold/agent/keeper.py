@@ -20,6 +20,7 @@ class Keeper:
         self.in_sync = asyncio.Event()
         self.ledger_changed = Signal()
         self.memory_changed = Signal()
+        self.offer_changed = Signal()
 
     def feed(self, event: Event) -> list[Effect]:
         """Apply an event. Notices are sent from here; the other effects are the caller's to carry out."""
@@ -29,6 +30,8 @@ class Keeper:
             self.ledger_changed.send()
         if self.state.memory is not before.memory:
             self.memory_changed.send()
+        if self.state.offer is not before.offer:
+            self.offer_changed.send()
         for effect in effects:
             if isinstance(effect, Notice):
                 self.notify(effect)

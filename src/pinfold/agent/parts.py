@@ -7,11 +7,17 @@ from pinfold.agent.desk import Desk
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.metrics import Metrics
 from pinfold.agent.offering import Offering
+from pinfold.agent.patched import Patched, PatchedCpus
+from pinfold.agent.patcher import Patcher
 from pinfold.agent.publisher import Publisher
 from pinfold.daemon.endpoints import Check
+from pinfold.host.carving import CarvingFile
+from pinfold.host.cdi import CDI_DIRECTORY
+from pinfold.host.grant_files import LEDGER_FOLDER
 from pinfold.kube.client import Client
 from pinfold.kubelet.plugin import KubeletPlugin
 from pinfold.model.config import AgentConfig
+from pinfold.model.device import CPU_DRIVER
 
 Loop = Callable[[], Coroutine[None, None, None]]
 
@@ -27,11 +33,23 @@ class Parts:
     loops: list[Loop] = field(default_factory=list)
     checks: dict[str, Check] = field(default_factory=dict)
     desks: list[Desk] = field(default_factory=list)
+    patcher: Patcher = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.patcher = Patcher(self.client, self.config.node_name)
+        self.loops.append(self.patcher.run)
 
     def publish(self, offering: Offering) -> Publisher:
-        publisher = Publisher(offering, self.client, self.config.node_name, self.keeper.notify)
-        self.loops.append(publisher.run)
+        if offering.driver == CPU_DRIVER:
+            file = CarvingFile(self.config.host_path(CDI_DIRECTORY) / LEDGER_FOLDER)
+            patched: Patched = PatchedCpus(offering, self.keeper, file)
+        else:
+            patched = Patched(offering, self.keeper)
+        self.patcher.add(patched)
+        publisher = Publisher(patched, self.client, self.config.node_name, self.keeper.notify)
+        self.loops += [patched.run, publisher.run]
         self.check("slices", lambda: publisher.problem)
+        self.check("slices", lambda: self.patcher.problem)
         return publisher
 
     def serve(self, desk: Desk) -> None:

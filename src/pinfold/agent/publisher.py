@@ -3,18 +3,21 @@
 import asyncio
 import contextlib
 import random
+import time
 from collections.abc import Callable
 from typing import Any
 
 import structlog
 
-from pinfold.agent.offering import Offering
+from pinfold.agent.patched import Patched
 from pinfold.kube.client import ApiError, Client
 from pinfold.kube.watch import Mirror
 from pinfold.model.device import Device
 from pinfold.model.errors import InputError
 from pinfold.node.effects import Notice
+from pinfold.patches.report import Order, Report, dated, encode_report, read_report
 from pinfold.slices.counters import refusal
+from pinfold.slices.dates import Dates, add_dates, dates_in
 from pinfold.slices.features import (
     ServerFeatures,
     features_kept,
@@ -38,10 +41,12 @@ _REMEDIES = {
     404: "the cluster needs Kubernetes 1.34 or later, and --hostname-override must be this node's name",
 }
 
+_Content = tuple[tuple[Device, ...], Report]
+
 
 class Publisher:
     def __init__(
-        self, offering: Offering, client: Client, node_name: str, notify: Callable[[Notice], None]
+        self, offering: Patched, client: Client, node_name: str, notify: Callable[[Notice], None]
     ) -> None:
         self._offering = offering
         self._notify = notify
@@ -52,7 +57,10 @@ class Publisher:
         self._features: ServerFeatures | None = None
         self._learned_at_list = 0
         self._node_uid = ""
-        self._planned: tuple[Device, ...] = ()
+        self._planned: _Content = ((), Report())
+        # Kept here too, since the kubelet can wipe the slices.
+        self._dates: Dates = {}
+        self._orders: tuple[Order, ...] = ()
         self._refusal: str | None = None  # Why the agent must stop, once its devices are withdrawn.
         self._problem: str | None = "not published yet"
 
@@ -69,7 +77,7 @@ class Publisher:
     def is_current(self) -> bool:
         """Whether the server is known to show what is offered now."""
         return self._features is not None and not self._plan(
-            list(self._mirror.objects.values()), self._devices()
+            list(self._mirror.objects.values()), self._content()
         )
 
     async def run(self) -> None:
@@ -84,12 +92,13 @@ class Publisher:
         while True:
             await changed.wait()
             changed.clear()
-            if self._features is not None and self._devices() != self._planned:
+            if self._features is not None and self._content() != self._planned:
                 self._mirror.changed.set()
 
-    def _devices(self) -> tuple[Device, ...]:
+    def _content(self) -> _Content:
         assert self._features is not None
-        return () if self._refusal else self._offering.devices(self._features)
+        devices = () if self._refusal else self._offering.devices(self._features)
+        return devices, self._offering.report(devices, self._features)
 
     async def _follow(self) -> None:
         loop = asyncio.get_running_loop()
@@ -98,7 +107,7 @@ class Publisher:
             self._mirror.changed.clear()
             settled = self._problem is None and not self._must_ask_again()
             if settled and self.is_current:
-                self._planned = self._devices()
+                self._planned = self._content()
                 await self._mirror.changed.wait()
                 continue
             # Back off from a failing server, and from another writer that keeps undoing our work.
@@ -125,12 +134,12 @@ class Publisher:
             # The watch may lag behind our own writes, so what is written follows from a fresh list.
             while True:
                 existing = (await self._client.get(_SLICES, self._selector))["items"]
-                self._planned = self._devices()
+                self._planned = self._content()
                 if await self._write(writes := self._plan(existing, self._planned)):
                     break
             if writes:
                 driver = self._offering.driver
-                log.info("slices published", driver=driver, devices=len(self._planned), writes=len(writes))
+                log.info("slices published", driver=driver, devices=len(self._planned[0]), writes=len(writes))
         except ApiError as error:
             problem = f"cannot publish ResourceSlices: {error}; {_REMEDIES.get(error.status, 'trying again')}"
             if problem != self._problem:
@@ -182,10 +191,16 @@ class Publisher:
                 return False
         return True
 
-    def _plan(self, existing: list[dict[str, Any]], devices: tuple[Device, ...]) -> list[Write]:
+    def _plan(self, existing: list[dict[str, Any]], content: _Content) -> list[Write]:
         assert self._features is not None
+        devices, report = content
         specs = slice_specs(self._offering.driver, self._node_name, devices, self._features)
-        return plan_writes(existing, specs, self._node_name, self._node_uid)
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        add_dates(specs, dates_in(item["spec"] for item in existing) | self._dates, now)
+        stored = [order for item in existing for order in read_report(item).orders]
+        report = dated(report, [*stored, *self._orders], now)
+        self._dates, self._orders = dates_in(specs), report.orders
+        return plan_writes(existing, specs, self._node_name, self._node_uid, encode_report(report))
 
     def _adopt(self, features: ServerFeatures) -> None:
         if features != self._features:

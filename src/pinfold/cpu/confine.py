@@ -16,6 +16,7 @@ def shared_pool(machine: Machine, offer: CpuOffer, claimed: CpuSet) -> CpuSet:
     """The CPUs of every container without a claim. Never empty: a runtime reads that as no change."""
     unclaimed = machine.online - claimed
     if ordinary := unclaimed - offer.isolated:
+        ordinary = (ordinary - offer.carving.vacated) or ordinary
         return (ordinary - offer.reserved) or ordinary
     # Only grants made under other flags can hold all of those. Their CPUs are the last to be intruded on.
     return unclaimed or offer.shared or (offer.reserved & machine.online)

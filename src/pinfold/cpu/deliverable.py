@@ -10,10 +10,15 @@ from pinfold.model.grant import Grant
 
 
 def stand_in(offer: CpuOffer, claimed: CpuSet) -> CpuSet:
-    """An offered CPU to keep unclaimed, while older grants hold all that were meant to be."""
-    if (offer.shared | offer.reserved) - offer.isolated - claimed:
+    """An offered CPU to keep unclaimed, while all that were meant to be are offline or in older grants."""
+    meant = (offer.shared | offer.reserved) - offer.isolated - claimed
+    if meant - offer.carving.vacated:
         return NO_CPUS
     free = offer.offered - claimed
+    if sound := free - offer.isolated - offer.carving.vacated:
+        return CpuSet.of([sound.lowest])
+    if meant:
+        return NO_CPUS
     return CpuSet.of([((free - offer.isolated) or free).lowest]) if free else NO_CPUS
 
 
@@ -40,7 +45,9 @@ def deliverable(offer: CpuOffer, grants: Collection[Grant], *, shareable: bool) 
             if charged[device.name] or not device.cpus & unavailable - counted:
                 devices.append(device)
         elif device.shareable and shareable:
-            if capacity := _free(device, unavailable) + charged[device.name]:
+            # Carved CPUs do not come back with their release, and the scheduler may hear of that first.
+            lost = held_as.get(device.name, NO_CPUS) & offer.carving.cpus - device.cpus
+            if capacity := _free(device, unavailable) + charged[device.name] - len(lost):
                 devices.append(replace(device, capacity={**device.capacity, CPU_CAPACITY: capacity}))
         elif not device.cpus & unavailable - held_as.get(device.name, NO_CPUS):
             devices.append(device)

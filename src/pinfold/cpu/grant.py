@@ -73,7 +73,8 @@ def _choose(
     for index, wish in enumerate(wishes):
         free = wish.within - taken
         if len(free) < wish.count:
-            raise _shortage(wish, free, others, offer.shared if kept & wish.within else NO_CPUS)
+            displaced = offer.shared if kept & wish.within else NO_CPUS
+            raise _shortage(wish, free, others, displaced, offer.carving.cpus - wish.within)
         if wish.within not in grounds:
             grounds[wish.within] = common_ground(machine, free, wish, wishes[index:])
         try:
@@ -117,7 +118,9 @@ def amount(result: AllocationResult, whole: CpuSet) -> int:
     return consumed(result, CPU_CAPACITY, len(whole), advice="a whole number of CPUs, 1 or more")
 
 
-def _shortage(wish: Wish, free: CpuSet, others: Collection[Grant], displaced: CpuSet) -> ClaimError:
+def _shortage(
+    wish: Wish, free: CpuSet, others: Collection[Grant], displaced: CpuSet, carved: CpuSet
+) -> ClaimError:
     problem = (
         f"request {wish.request!r} needs {wish.count} of CPUs {wish.within} on "
         f"{wish.device}, and {len(free)} are free"
@@ -126,7 +129,11 @@ def _shortage(wish: Wish, free: CpuSet, others: Collection[Grant], displaced: Cp
         problem += (
             f" (one is kept for containers without a claim, since claims hold the shared CPUs {displaced})"
         )
+    if carved:
+        problem += f" (CPUs {carved} are offline or set apart by a patch)"
     holders = [grant for grant in others if grant.cpus & (wish.within | displaced)]
     if holders:
         return CpusTakenError(problem, holders)
+    if carved:
+        return ClaimError(f"{problem}; recreate the pod and its claim to be scheduled anew")
     return ClaimError(f"{problem}; ask for fewer, and give each request CPUs of its own")

@@ -16,6 +16,8 @@ FIRST_PAUSE = 0.2
 LONGEST_PAUSE = 10.0
 _WATCH_SECONDS = (300, 600)
 _STEADY_AFTER = 30.0  # An attempt that lasted this long clears the back-off.
+# A server that is starting can refuse what it will serve in a moment.
+ABSENT_AFTER = 60.0
 
 log = structlog.get_logger()
 
@@ -28,13 +30,23 @@ class Mirror:
         params: Mapping[str, str] | None = None,
         *,
         page_size: int | None = None,
+        optional: bool = False,
+        keep: Callable[[Object], Object] | None = None,
     ) -> None:
-        """Give `page_size` for a collection that grows with the cluster."""
+        """Give `page_size` for a collection that grows with the cluster.
+
+        An `optional` one counts as empty while the server lacks or forbids it. `keep` gives the part of an
+        object that matters; a change to the rest is told to nobody.
+        """
+        self.absence: str | None = None  # Why an optional collection counts as empty.
         self.objects: dict[str, Object] = {}  # By name, or by namespace/name.
         self.synced = asyncio.Event()  # Set after the first list.
         self.changed = asyncio.Event()  # Set on each change or list. The consumer clears it.
         self.lists = 0  # Grows when a watch had to start over, as after a restart of the server.
         self.problem: str | None = f"{path} has not been listed yet"
+        self._optional = optional
+        self._refused_since: float | None = None
+        self._keep = keep or _trimmed
         self._client = client
         self._path = path
         self._params = dict(params or {})
@@ -73,6 +85,10 @@ class Mirror:
     def _note_failure(self, error: Exception) -> None:
         # The server may come back with another history, in which our version means nothing.
         self._version = None
+        if self._optional and isinstance(error, ApiError) and error.status in (403, 404):
+            self._note_absence(error)
+            return
+        self._refused_since = None
         if not isinstance(error, ApiError):
             self.problem = f"watching {self._path} failed: {error!r}"
             log.error("a watch failed", path=self._path, exc_info=error)
@@ -81,12 +97,25 @@ class Mirror:
                 log.warning("a watch failed", path=self._path, reason=str(error))
             self.problem = str(error)
 
+    def _note_absence(self, error: ApiError) -> None:
+        self.problem = None
+        if self._refused_since is None:
+            self._refused_since = time.monotonic()
+        if self.absence or (self.objects and time.monotonic() - self._refused_since < ABSENT_AFTER):
+            return
+        log.info("doing without a collection", path=self._path, reason=str(error))
+        self.absence = str(error)
+        keys = list(self.objects)
+        self.objects.clear()
+        self.synced.set()
+        self._tell(keys)
+
     async def _list(self) -> None:
         objects: dict[str, Object] = {}
         params = self._params | self._paging
         while True:
             listing = await self._client.get(self._path, params)
-            objects.update((_key(item), _trimmed(item)) for item in listing.get("items") or ())
+            objects.update((_key(item), self._keep(item)) for item in listing.get("items") or ())
             if not (rest := listing["metadata"].get("continue")):
                 break
             params["continue"] = rest
@@ -95,7 +124,7 @@ class Mirror:
         self.objects.clear()
         self.objects.update(objects)
         self.lists += 1
-        self.problem = None
+        self.problem = self.absence = self._refused_since = None
         self.synced.set()
         self._tell(keys)
 
@@ -114,12 +143,17 @@ class Mirror:
         if kind == "ERROR":
             raise ApiError(item.get("code", 0), f"watching {self._path}: {item.get('message', item)}")
         if kind in ("ADDED", "MODIFIED"):
-            self.objects[_key(item)] = _trimmed(item)
-            self._tell([_key(item)])
+            if (kept := self._keep(item)) != self.objects.get(_key(item)):
+                self.objects[_key(item)] = kept
+                self._tell([_key(item)])
         elif kind == "DELETED":
             self.objects.pop(_key(item), None)
             self._tell([_key(item)])
         self._version = item["metadata"]["resourceVersion"]
+
+
+def only_labels(item: Object) -> Object:
+    return {"metadata": {"labels": item["metadata"].get("labels") or {}}}
 
 
 def _trimmed(item: Object) -> Object:

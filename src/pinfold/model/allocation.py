@@ -20,7 +20,7 @@ def allocated_device(devices: Mapping[str, _Device], node_name: str, result: All
     if result.device not in devices:
         raise ClaimError(
             f"request {result.request!r} is allocated device {result.device!r}, which this node does not "
-            "offer under the agent's present flags; recreate the pod and its claim"
+            "offer under the agent's present flags and patches; recreate the pod and its claim"
         )
     return devices[result.device]
 

@@ -9,7 +9,16 @@ CPU_DRIVER = "dra.cpu"
 CPU_CAPACITY = "dra.cpu/cpu"
 MEMORY_DRIVER = "dra.memory"
 
-AttributeValue = bool | int | str | tuple[str, ...]
+# On the first slice of a pool: what the patches did there.
+REPORT_ANNOTATION = "pinfold.dev/patches"
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    text: str
+
+
+AttributeValue = bool | int | str | Version | tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -86,6 +95,19 @@ class Device:
 
 
 @dataclass(frozen=True, slots=True)
+class Carving:
+    """The CPUs that patches set apart."""
+
+    singles: CpuSet = NO_CPUS  # Each leaves its grouped device, for one of its own.
+    groups: tuple[CpuSet, ...] = ()  # Each leaves its grouped device, for a smaller grouped one.
+    vacated: CpuSet = NO_CPUS  # They leave the shared pool.
+
+    @property
+    def cpus(self) -> CpuSet:
+        return self.singles | CpuSet.union(self.groups)
+
+
+@dataclass(frozen=True, slots=True)
 class CpuOffer:
     """The online CPUs, split three ways: in devices, reserved for the host, or always shared."""
 
@@ -95,6 +117,7 @@ class CpuOffer:
     external_allocator: bool = False  # Each claim must name its CPUs.
     whole_cores_only: bool = False  # No claim gets part of a core.
     isolated: CpuSet = NO_CPUS  # Kept from ordinary claims and from the shared pool.
+    carving: Carving = Carving()  # Already applied to the devices.
 
     @property
     def offered(self) -> CpuSet:

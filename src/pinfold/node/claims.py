@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from pinfold.cpu.adopt import adopt
+from pinfold.cpu.carve import carve
 from pinfold.cpu.grant import grant_claim, named, still_allocated
 from pinfold.model.claim import Claim
 from pinfold.model.cpuset import CpuSet
+from pinfold.model.device import Carving
 from pinfold.model.errors import ClaimError
 from pinfold.model.grant import Grant
 from pinfold.node.containers import reassess
@@ -44,6 +46,13 @@ def erased(state: NodeState, uid: str) -> NodeState:
     return replace(
         state, ledger=state.ledger.without(uid), containers=containers, users=users, never_used=never_used
     )
+
+
+def carved(state: NodeState, carving: Carving) -> NodeState:
+    if carving == state.offer.carving:
+        return state
+    whole = state.whole_offer
+    return replace(state, offer=carve(state.machine, whole, carving), uncarved=whole)
 
 
 def _adopted(state: NodeState, held: Grant, claim: Claim, secret: str) -> Outcome:

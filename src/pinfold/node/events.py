@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pinfold.model.cgroup import ContainerReading, PodQuota
 from pinfold.model.claim import Claim, ClaimRef
 from pinfold.model.container import Container, CpuResources, Sandbox
+from pinfold.model.device import Carving
 from pinfold.model.memory import MemoryGrant
 
 
@@ -35,6 +36,13 @@ class MemoryBooked:
 @dataclass(frozen=True, slots=True)
 class MemoryErased:
     claim_uid: str
+
+
+@dataclass(frozen=True, slots=True)
+class Carve:
+    """Replaces the earlier carving. Grants stay as they are."""
+
+    carving: Carving
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +114,7 @@ Event = (
     | Erased
     | MemoryBooked
     | MemoryErased
+    | Carve
     | Synchronize
     | Create
     | Seen

@@ -95,6 +95,11 @@ class NodeState:
     never_used: frozenset[str] = frozenset()
     memory: Mapping[str, MemoryGrant] = field(default_factory=dict)  # By claim UID.
     hugetlb_is_memory: bool = False  # Whether the kernel charges hugepages to the memory limit too.
+    uncarved: CpuOffer | None = None  # What `offer` was before any carving.
+
+    @property
+    def whole_offer(self) -> CpuOffer:
+        return self.uncarved or self.offer
 
     @cached_property
     def pool(self) -> CpuSet:

@@ -42,5 +42,7 @@ def step(state: NodeState, event: events.Event) -> Outcome:
             return memory.booked(state, grant), []
         case events.MemoryErased(uid):
             return memory.erased(state, uid), []
+        case events.Carve(carving):
+            return claims.carved(state, carving), []
         case _:
             assert_never(event)

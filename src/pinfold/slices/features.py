@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pinfold.model.device import CPU_CAPACITY, Device
+from pinfold.model.device import CPU_CAPACITY, ISOLATED_TAINT, Device
 from pinfold.model.errors import InputError
 from pinfold.slices import limits
 
@@ -140,7 +140,13 @@ def features_off(devices: Sequence[Device], features: ServerFeatures) -> list[st
             "the API server drops binding conditions, so hugepages on demand are not offered; turn on the "
             "DRADeviceBindingConditions gate, or omit --hugepages-on-demand"
         )
-    if not features.device_taints and any(device.taints for device in devices):
+    taints = {taint for device in devices for taint in device.taints}
+    if not features.device_taints and taints - {ISOLATED_TAINT}:
+        sentences.append(
+            "the API server drops device taints, so offline and tainted devices are withdrawn, and no pod "
+            "can tolerate them; turn on the DRADeviceTaints gate"
+        )
+    if not features.device_taints and ISOLATED_TAINT in taints:
         sentences.append(
             "the API server drops device taints, which keep ordinary claims off isolated CPUs, so those CPUs "
             "are not offered; turn on the DRADeviceTaints gate, or omit --separate-isolated-cpus"

@@ -1,12 +1,14 @@
 """Spells devices as the API wants them, and spreads them over the slices of one pool."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from pinfold.model.device import AttributeValue, Device, Mapped, Policy
+from pinfold.model.device import AttributeValue, Device, Mapped, Policy, Version
 from pinfold.model.errors import InputError
 from pinfold.model.quantity import format_bytes
+from pinfold.model.selection import Subject
 from pinfold.slices import counters, limits
 from pinfold.slices.features import COUNTERS_APART_SINCE, MAPPINGS_FIELD, RESOURCES_FIELD, ServerFeatures
 
@@ -25,7 +27,7 @@ def slice_specs(
     """
     if reason := counters.refusal(devices, features):
         raise InputError(reason)
-    contents = _contents([device for device in devices if _is_usable(device, features)], features)
+    contents = _contents([device for device in devices if is_usable(device, features)], features)
     return [
         {
             "driver": driver,
@@ -37,7 +39,12 @@ def slice_specs(
     ]
 
 
-def _is_usable(device: Device, features: ServerFeatures) -> bool:
+def subject_of(driver: str, device: Device) -> Subject:
+    """The device as a selector sees it."""
+    return Subject(driver, _device(replace(device, consumes={}), ServerFeatures(), {}))
+
+
+def is_usable(device: Device, features: ServerFeatures) -> bool:
     # The scheduler would allocate a device that has nothing left to give, or that has lost what guards it.
     has_room = all(value >= device.policy(name).minimum for name, value in device.capacity.items())
     guarded = (features.device_taints or not device.taints) and (
@@ -123,6 +130,8 @@ def _node_allocatable(mapped: Mapped, shareable: bool, features: ServerFeatures)
 def _attribute(value: AttributeValue) -> dict[str, Any]:
     if isinstance(value, tuple):
         return {"strings": list(value)}
+    if isinstance(value, Version):
+        return {"version": value.text}
     if isinstance(value, bool):
         return {"bool": value}
     return {"int" if isinstance(value, int) else "string": value}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, Literal
 
+from pinfold.model.device import REPORT_ANNOTATION
 from pinfold.model.errors import InputError
 from pinfold.model.quantity import parse_quantity
 from pinfold.slices.features import API_VERSION, KIND
@@ -33,7 +34,7 @@ def slice_name(index: int, driver: str, node_name: str) -> str:
 
 
 def plan_writes(
-    existing: Sequence[Json], specs: Sequence[Json], node_name: str, node_uid: str
+    existing: Sequence[Json], specs: Sequence[Json], node_name: str, node_uid: str, report: str = ""
 ) -> list[Write]:
     """Carry the writes out in order, and plan again after any failure. `specs` comes from `slice_specs`."""
     driver, pool_name = specs[0]["driver"], specs[0]["pool"]["name"]
@@ -56,11 +57,20 @@ def plan_writes(
     deletes = [Write("delete", ours[name]) for name in sorted(ours.keys() - kept - leaving)]
     updates, creates = [], []
     for name, spec in wanted.items():
+        stored = pool[name]["metadata"] if name in kept else {"name": name}
+        metadata = _reporting(stored, report if name == names[0] else "")
         if name not in kept:
-            creates.append(Write("create", _body({"name": name}, owner, spec, generation)))
-        elif not _is_current(pool[name], spec, generation, node_uid):
-            updates.append(Write("update", _body(pool[name]["metadata"], owner, spec, generation)))
+            creates.append(Write("create", _body(metadata, owner, spec, generation)))
+        elif metadata != stored or not _is_current(pool[name], spec, generation, node_uid):
+            updates.append(Write("update", _body(metadata, owner, spec, generation)))
     return deletes + updates + creates
+
+
+def _reporting(metadata: Json, report: str) -> Json:
+    annotations = dict(metadata.get("annotations") or {})
+    if annotations.pop(REPORT_ANNOTATION, "") == report:
+        return metadata
+    return {**metadata, "annotations": annotations | ({REPORT_ANNOTATION: report} if report else {})}
 
 
 def _choose_names(reusable: set[str], blocked: set[str], size: int, driver: str, node_name: str) -> list[str]:

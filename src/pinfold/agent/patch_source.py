@@ -1,0 +1,110 @@
+"""The cluster's patches, and what else their filters need to know."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import structlog
+
+from pinfold.daemon.signal import wait_or_timeout
+from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.watch import Mirror, only_labels
+from pinfold.patches.parse import PatchError, parse_patch
+from pinfold.patches.patch import PATCHES, Patch
+from pinfold.slices.features import OLDEST_VERSION, parse_server_version
+
+log = structlog.get_logger()
+
+_CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"
+_RETRY_SECONDS = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    patches: tuple[Patch, ...] = ()
+    # None: the agent may not read them.
+    labels: Mapping[str, str] | None = field(default_factory=dict)
+    classes: Mapping[str, Object] | None = field(default_factory=dict)
+    version: tuple[int, int] = OLDEST_VERSION
+
+
+class PatchSource:
+    """The node and the classes are watched only once a patch needs them."""
+
+    def __init__(self, client: Client, node_name: str, changed: asyncio.Event) -> None:
+        self.snapshot: Snapshot | None = None  # None until all of it is known. An outage leaves it as it is.
+        self._client = client
+        self._node_name = node_name
+        self._changed = changed
+        self._patches = Mirror(client, PATCHES, optional=True, keep=_without_status)
+        own = {"fieldSelector": f"metadata.name={node_name}"}
+        self._node = Mirror(client, "/api/v1/nodes", own, optional=True, keep=only_labels)
+        self._classes = Mirror(client, _CLASSES, optional=True)
+        self._started: list[Mirror] = []
+        self._wake = asyncio.Event()
+        for mirror in (self._patches, self._node, self._classes):
+            mirror.changed = self._wake
+        self._parsed: dict[str, Patch] = {}
+        self._patches.listen(self._parse)
+        self._version, self._version_at_list = OLDEST_VERSION, 0
+
+    @property
+    def problem(self) -> str | None:
+        return next((mirror.problem for mirror in self._started if mirror.problem), None)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._wake.clear()
+                for mirror in self._needed():
+                    if mirror not in self._started:
+                        self._started.append(mirror)
+                        tasks.create_task(mirror.run())
+                knows_version = await self._learn_version()
+                if knows_version and all(mirror.synced.is_set() for mirror in self._needed()):
+                    self._take_snapshot()
+                await wait_or_timeout(self._wake, None if knows_version else _RETRY_SECONDS)
+
+    def _needed(self) -> list[Mirror]:
+        filters = [patch.filter for patch in self._parsed.values()]
+        return [
+            self._patches,
+            *([self._node] if any(one.node_labels for one in filters) else ()),
+            *([self._classes] if any(one.device_class for one in filters) else ()),
+        ]
+
+    async def _learn_version(self) -> bool:
+        """It decides how many taints a device takes."""
+        if self._parsed and self._version_at_list != (lists := self._patches.lists):
+            try:
+                self._version = parse_server_version(await self._client.get("/version"))
+            except ApiError as error:
+                log.debug("cannot read the server's version", error=str(error))
+                return False
+            self._version_at_list = lists
+        return True
+
+    def _parse(self, name: str) -> None:
+        self._parsed.pop(name, None)
+        if (item := self._patches.objects.get(name)) is not None:
+            try:
+                self._parsed[name] = parse_patch(item)
+            except PatchError as error:  # The controller comes to the same end, and writes the status.
+                log.warning("a ResourceSlicePatch is refused", patch=name, reason=str(error))
+
+    def _take_snapshot(self) -> None:
+        node = self._node.objects.get(self._node_name, {"metadata": {}})
+        snapshot = Snapshot(
+            tuple(self._parsed[name] for name in sorted(self._parsed)),
+            None if self._node.absence else node["metadata"].get("labels") or {},
+            None if self._classes.absence else dict(self._classes.objects),
+            self._version,
+        )
+        if snapshot != self.snapshot:
+            self.snapshot = snapshot
+            self._changed.set()
+
+
+def _without_status(item: Object) -> Object:
+    names = ("name", "uid", "generation", "creationTimestamp")
+    return {"metadata": {name: item["metadata"].get(name) for name in names}, "spec": item.get("spec")}

@@ -1,0 +1,126 @@
+"""Holds the cluster's patches and the node's own rules against every driver's devices."""
+
+import asyncio
+from collections.abc import Sequence
+
+import structlog
+
+from pinfold.agent.patch_source import PatchSource, Snapshot
+from pinfold.agent.patched import Patched
+from pinfold.daemon.signal import wait_or_timeout
+from pinfold.kube.client import Client
+from pinfold.model.errors import InputError, PinfoldError
+from pinfold.model.selection import Subject, Verdict
+from pinfold.patches.local import LocalRule
+from pinfold.patches.match import Match, Place, expressions_of, match, reaches
+from pinfold.patches.patch import Patch, max_taints
+from pinfold.slices.layout import subject_of
+
+log = structlog.get_logger()
+
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 60.0
+
+
+class Patcher:
+    def __init__(self, client: Client, node_name: str) -> None:
+        self._node_name = node_name
+        self._wake = asyncio.Event()
+        self._source = PatchSource(client, node_name, self._wake)
+        self._offerings: list[Patched] = []
+        self._local: dict[str, tuple[LocalRule, ...]] = {}
+        self._subjects: list[Subject] = []
+        self._verdicts: dict[str, Verdict] = {}  # On those subjects, by expression.
+        self._problem: str | None = None
+
+    @property
+    def problem(self) -> str | None:
+        return self._source.problem or self._problem
+
+    def add(self, offering: Patched) -> None:
+        self._offerings.append(offering)
+        offering.needs_matching.connect(self._wake)
+        offering.set_local(self._local_rules())
+
+    def set_local(self, owner: str, rules: Sequence[LocalRule]) -> None:
+        """Replace the rules of `owner`. They wait neither for the API server nor for any selector."""
+        self._local[owner] = tuple(rules)
+        for offering in self._offerings:
+            offering.set_local(self._local_rules())
+
+    def _local_rules(self) -> tuple[LocalRule, ...]:
+        return tuple(rule for rules in self._local.values() for rule in rules)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._source.run())
+            pause = _FIRST_RETRY_SECONDS
+            while True:
+                self._wake.clear()
+                try:
+                    if (snapshot := self._source.snapshot) is not None:
+                        await self._match_all(snapshot)
+                except PinfoldError as error:
+                    self._problem = f"cannot apply ResourceSlicePatches: {error}"
+                    log.warning(self._problem)
+                    await wait_or_timeout(self._wake, pause)
+                    pause = min(pause * 2, _LONGEST_RETRY_SECONDS)
+                else:
+                    self._problem, pause = None, _FIRST_RETRY_SECONDS
+                    await self._wake.wait()
+
+    async def _match_all(self, snapshot: Snapshot) -> None:
+        offerings = [(offering, offering.unpatched()) for offering in self._offerings]
+        asked = [self._questions(snapshot, offering.driver) for offering, _ in offerings]
+        expressions = {one for questions in asked for _, own, _ in questions for one in own}
+        if expressions:
+            subjects = await asyncio.to_thread(
+                lambda: [subject_of(one.driver, device) for one, devices in offerings for device in devices]
+            )
+            await self._evaluate(expressions, subjects)
+        else:
+            self._subjects, self._verdicts = [], {}
+        start = 0
+        for (offering, devices), questions in zip(offerings, asked, strict=True):
+            names = list(enumerate((device.name for device in devices), start))
+            matches = await asyncio.to_thread(self._answers, questions, names)
+            offering.set_matches(devices, matches, max_taints(snapshot.version))
+            start += len(devices)
+
+    def _questions(self, snapshot: Snapshot, driver: str) -> list[tuple[Patch, tuple[str, ...], str]]:
+        """Each patch that reaches this node's devices, with its expressions, or why it is refused."""
+        questions: list[tuple[Patch, tuple[str, ...], str]] = []
+        for patch in snapshot.patches:
+            chosen = patch.filter
+            labels = dict(chosen.node_labels) if snapshot.labels is None else snapshot.labels
+            if not reaches(chosen, Place(driver, self._node_name, self._node_name, labels)):
+                continue
+            if chosen.node_labels and snapshot.labels is None:
+                questions.append((patch, (), "the agent may not read its node; let it list and watch nodes"))
+            elif chosen.device_class and snapshot.classes is None:
+                questions.append(
+                    (patch, (), "the agent may not read DeviceClasses; let it list and watch them")
+                )
+            else:
+                try:
+                    questions.append((patch, expressions_of(chosen, snapshot.classes or {}), ""))
+                except InputError as error:
+                    questions.append((patch, (), str(error)))
+        return questions
+
+    def _answers(
+        self, questions: list[tuple[Patch, tuple[str, ...], str]], names: list[tuple[int, str]]
+    ) -> list[Match]:
+        return [
+            Match(patch, refusal=refusal)
+            if refusal
+            else match(patch, names, [self._verdicts[e] for e in own])
+            for patch, own, refusal in questions
+        ]
+
+    async def _evaluate(self, expressions: set[str], subjects: list[Subject]) -> None:
+        from pinfold.cel.evaluate import evaluate
+
+        known = self._verdicts if subjects == self._subjects else {}
+        new = sorted(expressions - known.keys())
+        verdicts = known | dict(zip(new, await evaluate(new, subjects), strict=True))
+        self._subjects, self._verdicts = subjects, {one: verdicts[one] for one in expressions}

@@ -1,0 +1,52 @@
+"""Cuts CPUs out of grouped devices, since a taint or an attribute can only be on a whole device."""
+
+from dataclasses import replace
+
+from pinfold.cpu.attributes import attributes_of
+from pinfold.model.cpuset import CpuSet
+from pinfold.model.device import CPU_CAPACITY, Carving, CpuOffer, Device
+from pinfold.model.machine import Machine
+
+
+def carve(machine: Machine, offer: CpuOffer, carving: Carving) -> CpuOffer:
+    devices = tuple(one for device in offer.devices for one in split(machine, device, carving))
+    return replace(offer, devices=devices, carving=carving)
+
+
+def split(machine: Machine, device: Device, carving: Carving) -> list[Device]:
+    """What is left keeps the device's name, and comes first."""
+    if not device.shareable or not device.cpus & carving.cpus:
+        return [device]
+    singles = [unit for unit in units(device) if unit & carving.singles]
+    rest = device.cpus - CpuSet.union(singles)
+    pieces = []
+    for group in carving.groups:
+        cpus = CpuSet.union(unit for unit in units(device) if unit <= group & rest)
+        if cpus and cpus | CpuSet.union(singles) != device.cpus:
+            pieces.append(piece(machine, device, f"{device.name}-from{cpus.lowest:03d}", cpus))
+            rest -= cpus
+    for cpus in singles:
+        single = piece(machine, device, f"{device.name}-cpu{cpus.lowest:03d}", cpus)
+        pieces.append(replace(single, shareable=False))
+    return [piece(machine, device, device.name, rest), *pieces] if rest else pieces
+
+
+def units(device: Device) -> tuple[CpuSet, ...]:
+    """The smallest parts that a claim can get."""
+    return device.cores or tuple(CpuSet.of([cpu]) for cpu in device.cpus)
+
+
+def piece(machine: Machine, device: Device, name: str, cpus: CpuSet) -> Device:
+    attributes = {**device.attributes, **attributes_of(machine, cpus), "dra.cpu/numCPUs": len(cpus)}
+    if "dra.cpu/cpuIDs" in attributes:
+        attributes["dra.cpu/cpuIDs"] = str(cpus)
+    mapped = device.node_allocatable
+    return replace(
+        device,
+        name=name,
+        cpus=cpus,
+        attributes=attributes,
+        capacity={CPU_CAPACITY: len(cpus)},
+        node_allocatable=mapped and replace(mapped, whole=len(cpus)),
+        cores=tuple(core for core in device.cores if core <= cpus),
+    )

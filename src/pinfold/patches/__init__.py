@@ -1,0 +1,1 @@
+"""Admin control: ResourceSlicePatches, the devices that they match, and what becomes of those."""

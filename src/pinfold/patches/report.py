@@ -1,0 +1,118 @@
+"""What an agent tells the controller, in an annotation on its own slice, so no object has many writers."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from pinfold.model.cpuset import NO_CPUS
+from pinfold.model.device import CPU_DRIVER, REPORT_ANNOTATION, Device, Taint
+from pinfold.model.grant import Grant
+from pinfold.patches.merge import Outcome
+from pinfold.patches.patch import NO_EXECUTE
+
+# An object's annotations hold 256 KiB.
+_MAX_BYTES = 200_000
+_MAX_MESSAGE = 300
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    """One patch on one node's devices of one driver."""
+
+    generation: int
+    devices: int = 0
+    refusal: str = ""
+    error: str = ""
+    claims: tuple[str, ...] = ()  # The UIDs of those that hold CPUs which it taints.
+
+
+class Order(Struct, frozen=True, omit_defaults=True):
+    """A NoExecute taint that Kubernetes cannot see on the device that its users were allocated."""
+
+    device: str
+    key: str
+    value: str = ""
+    claim: str = ""  # A UID. Empty: every claim on the device.
+    request: str = ""
+    cpus: str = ""
+    message: str = ""
+    since: str = ""
+
+    @property
+    def taint(self) -> Taint:
+        return Taint(self.key, self.value, NO_EXECUTE)
+
+
+class Report(Struct, frozen=True, omit_defaults=True):
+    patches: dict[str, Entry] = {}  # By UID.  # noqa: RUF012 - msgspec copies it.
+    orders: tuple[Order, ...] = ()
+
+
+def report_of(
+    driver: str, outcomes: Sequence[Outcome], published: Iterable[Device], grants: Collection[Grant]
+) -> Report:
+    """`grants` are those of `dra.cpu`, and `published` is what the scheduler gets to see."""
+    entries = {
+        one.patch.uid: Entry(
+            one.patch.generation,
+            len(one.devices),
+            one.refusal,
+            one.error,
+            tuple(sorted(grant.claim.uid for grant in grants if grant.cpus & one.cpus)) if one.cpus else (),
+        )
+        for one in outcomes
+        # Whoever names the node waits for its answer, even if that is "nothing".
+        if one.patch.uid
+        and (one.devices or one.cpus or one.refusal or one.error or one.patch.filter.node_name)
+    }
+    visible = {(device.name, taint) for device in published for taint in device.taints}
+    orders = (order for one in outcomes if not one.patch.dry_run for order in _orders(driver, one, grants))
+    unseen = dict.fromkeys(order for order in orders if (order.device, order.taint) not in visible)
+    return Report(entries, tuple(unseen))
+
+
+def _orders(driver: str, outcome: Outcome, grants: Collection[Grant]) -> Iterator[Order]:
+    message = outcome.patch.message[:_MAX_MESSAGE] or f"ResourceSlicePatch {outcome.patch.name}"
+    for taint in outcome.patch.taints:
+        if taint.effect != NO_EXECUTE:
+            continue
+        if driver != CPU_DRIVER:
+            yield from (
+                Order(name, taint.key, taint.value, message=message) for name in sorted(outcome.devices)
+            )
+            continue
+        for grant in sorted(grants, key=lambda grant: grant.claim.uid):
+            for share in grant.shares:
+                if (cpus := share.cpus & outcome.cpus) != NO_CPUS and share.device:
+                    uid = grant.claim.uid
+                    yield Order(share.device, taint.key, taint.value, uid, share.request, str(cpus), message)
+
+
+def dated(report: Report, earlier: Iterable[Order], now: str) -> Report:
+    """An order keeps its first date, from which `tolerationSeconds` count."""
+    dates = {(one.device, one.taint, one.claim): one.since for one in earlier if one.since}
+    orders = (
+        structs.replace(one, since=dates.get((one.device, one.taint, one.claim), now))
+        for one in report.orders
+    )
+    return Report(report.patches, tuple(orders))
+
+
+def encode_report(report: Report) -> str:
+    """Empty if there is nothing to tell. Orders that do not fit follow once the first are carried out."""
+    if not report.patches and not report.orders:
+        return ""
+    while len(text := msgspec.json.encode(report, order="sorted")) > _MAX_BYTES:
+        entries = sorted(report.patches.items())
+        report = Report(dict(entries[: len(entries) * 3 // 4]), report.orders[: len(report.orders) * 3 // 4])
+    return text.decode()
+
+
+def read_report(resource_slice: Mapping[str, Any]) -> Report:
+    """One that cannot be read tells nothing."""
+    text = (resource_slice["metadata"].get("annotations") or {}).get(REPORT_ANNOTATION)
+    try:
+        return msgspec.json.decode(text, type=Report) if text else Report()
+    except (msgspec.DecodeError, RecursionError):
+        return Report()
