@@ -45,7 +45,8 @@ def device_classes() -> str:
 
 
 def plain_manifests() -> str:
-    lines = [line for line in render().splitlines() if line and not line.startswith("# Source: ")]
+    text = helm("template", RELEASE, CHART, "--kube-version=1.34.0", "--include-crds")
+    lines = [line for line in text.splitlines() if line and not line.startswith("# Source: ")]
     return "\n".join(["# Generated from deploy/helm/pinfold by `make manifests`.", *lines, ""])
 
 

@@ -56,6 +56,9 @@ class Patched:
 
     async def ready(self) -> None:
         await self._offering.ready()
+        if self.unpatched() != self._devices:
+            self._loaded.clear()
+            self.needs_matching.send()
         await self._loaded.wait()
 
     def wanted(self) -> Sequence[Device]:
@@ -125,7 +128,7 @@ class PatchedCpus(Patched):
         if not self._merged.outcomes:
             return super().devices(features)
         offer = self._keeper.state.offer
-        # Withdrawn first: a held device that the scheduler cannot see no longer keeps it off those that overlap.
+        # Withdrawn first: a held device that the scheduler cannot see no longer guards those it overlaps.
         usable = {device.name for device in self.wanted() if is_usable(device, features)}
         left = replace(offer, devices=tuple(device for device in offer.devices if device.name in usable))
         found = deliverable(left, self._grants(), shareable=features.consumable_capacity)

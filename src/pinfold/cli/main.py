@@ -14,12 +14,15 @@ _COMMANDS = {
     "agent": "Serve claims on this node.",
     "check": "Check config files and sysfs overlays.",
     "controller": "Do what needs the whole cluster.",
+    "cordon": "Stop new allocations of a node's devices.",
+    "drain": "Take a node's devices offline, and evict the pods on them.",
     "gatherinfo": "Report this node's CPUs and the running agent's settings.",
     "introspect": "Describe the agent's metrics, as JSON.",
     "place": "Show the CPUs that a claim would get.",
     "setup-runtime": "Turn on NRI and CDI in this node's containerd.",
     "slices": "Show the ResourceSlices that the agent would publish.",
     "topology": "Show a machine's sockets, NUMA nodes, L3 caches and cores.",
+    "uncordon": "Undo a cordon or a drain.",
 }
 
 

@@ -1,7 +1,7 @@
 """`pinfold slices`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
@@ -72,6 +72,14 @@ def slices(
             metavar="GATE", show_default=False, help="An alpha feature gate that is on in the cluster."
         ),
     ] = (),
+    patch: Annotated[
+        tuple[str, ...],
+        Parameter(metavar="FILE", show_default=False, help="ResourceSlicePatches to apply, and their classes."),
+    ] = (),
+    node_label: Annotated[
+        tuple[str, ...],
+        Parameter(metavar="KEY=VALUE", show_default=False, help="A label of the node, for patches' filters."),
+    ] = (),
     output: Output = "text",
 ) -> None:
     features = _features(_version(kubernetes_version), {*_ON_UNLESS_TOLD, *with_gate} - {*without_gate})
@@ -85,15 +93,25 @@ def slices(
     ):
         check_config(nodes, wanted)
         devices[MEMORY_DRIVER] = memory_devices(machine, supplies(nodes, wanted), wanted, {})
+    labels, unpatched = _labels(node, node_label), devices
+    if patch:
+        from pinfold.cli.patch_files import patched_devices
+        from pinfold.patches.match import Place
+
+        place = Place("", node, node, labels)
+        offered, devices = patched_devices(patch, machine, offered, devices, place, features.version)
     specs = {driver: slice_specs(driver, node, own, features) for driver, own in devices.items()}
     for sentence in features_off([device for own in devices.values() for device in own], features):
         print("pinfold:", sentence, file=sys.stderr)
     if not offered.devices:
         print("pinfold: no devices, since every online CPU is reserved or always shared", file=sys.stderr)
     if output == "text":
-        _print_text(node, specs.pop(CPU_DRIVER), offered)
+        _print_text(node, specs[CPU_DRIVER], offered)
         for driver, own in specs.items():
-            _print_capacities(driver, node, own)
+            if driver != CPU_DRIVER:
+                _print_capacities(driver, node, own)
+        if patch:
+            _print_changes(unpatched, devices)
         return
     items = [
         {
@@ -132,6 +150,25 @@ def _version(text: str) -> tuple[int, int]:
     return version
 
 
+def _labels(node: str, given: Sequence[str]) -> dict[str, str]:
+    labels = {"kubernetes.io/hostname": node}
+    for text in given:
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise InputError(f"--node-label {text[:80]!r} is not a label; write KEY=VALUE")
+        labels[key] = value
+    return labels
+
+
+def _print_changes(before: Mapping[str, Sequence[Device]], after: Mapping[str, Sequence[Device]]) -> None:
+    from pinfold.patches.edit import changes
+
+    rows = [row for driver in after for row in changes(before[driver], after[driver])]
+    if rows:
+        print()
+        print_table(("PATCHED DEVICE", "CHANGES"), rows)
+
+
 def _node_name(override: str, source: Source) -> str:
     if override:
         return node_name(override)
@@ -154,7 +191,7 @@ def _print_text(node: str, specs: Sequence[dict[str, Any]], offered: CpuOffer) -
     if rows:
         print_table(("SLICE", "DEVICE", "SIZE", "CLAIMS", *_COLUMNS, "CPUS"), rows)
         print()
-    print_facts({"Always shared": offered.shared, "Reserved": offered.reserved})
+    print_facts({"Always shared": offered.shared, "Reserved": offered.reserved, "Vacated": offered.carving.vacated})
 
 
 def _print_capacities(driver: str, node: str, specs: Sequence[dict[str, Any]]) -> None:

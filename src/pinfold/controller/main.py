@@ -7,9 +7,12 @@ from functools import partial
 
 from prometheus_client import generate_latest
 
+from pinfold.controller.evicting import Evicting
 from pinfold.controller.lease import Lease
 from pinfold.controller.metrics import ControllerMetrics
+from pinfold.controller.patching import Patching
 from pinfold.controller.pointing import point_agents
+from pinfold.controller.view import PAGE_SIZE, View
 from pinfold.daemon.endpoints import HealthServer
 from pinfold.daemon.running import run_until_signalled
 from pinfold.kube.claims import CLAIMS
@@ -19,7 +22,6 @@ from pinfold.kube.watch import Mirror
 from pinfold.model.config import ControllerConfig
 
 _LEASE = "pinfold-controller"
-_PAGE_SIZE = 500
 
 
 def run(config: ControllerConfig) -> None:
@@ -38,11 +40,15 @@ async def serve(config: ControllerConfig) -> None:
 
 
 async def _lead(client: Client, health: HealthServer, metrics: ControllerMetrics) -> None:
-    claims = Mirror(client, CLAIMS, page_size=_PAGE_SIZE)
-    health.checks["watches"] = lambda: claims.problem
+    claims = Mirror(client, CLAIMS, page_size=PAGE_SIZE)
+    view = View(client)
+    health.checks["watches"] = lambda: claims.problem or view.problem
     try:
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(claims.run())
+            for mirror in (claims, *view.mirrors):
+                tasks.create_task(mirror.run())
+            tasks.create_task(Patching(client, view, metrics.reconciles).run())
+            tasks.create_task(Evicting(client, view, claims, metrics.reconciles).run())
             tasks.create_task(point_agents(client, claims, metrics.reconciles))
     finally:
         del health.checks["watches"]

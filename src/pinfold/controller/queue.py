@@ -24,12 +24,26 @@ class WorkQueue:
         self._due: set[str] = set()
         self._active: set[str] = set()
         self._pauses: dict[str, float] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
 
     def add(self, key: str) -> None:
         if key not in self._due:
             self._due.add(key)
             if key not in self._active:
                 self._queue.put_nowait(key)
+
+    def add_after(self, key: str, seconds: float) -> None:
+        """Of several times for one key, the earliest counts."""
+        loop = asyncio.get_running_loop()
+        if timer := self._timers.get(key):
+            if timer.when() <= loop.time() + seconds:
+                return
+            timer.cancel()
+        self._timers[key] = loop.call_later(seconds, self._ring, key)
+
+    def _ring(self, key: str) -> None:
+        del self._timers[key]
+        self.add(key)
 
     async def run(self, workers: int = 4) -> None:
         async with asyncio.TaskGroup() as tasks:

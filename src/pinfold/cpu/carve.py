@@ -1,5 +1,6 @@
 """Cuts CPUs out of grouped devices, since a taint or an attribute can only be on a whole device."""
 
+import re
 from dataclasses import replace
 
 from pinfold.cpu.attributes import attributes_of
@@ -29,6 +30,11 @@ def split(machine: Machine, device: Device, carving: Carving) -> list[Device]:
         single = piece(machine, device, f"{device.name}-cpu{cpus.lowest:03d}", cpus)
         pieces.append(replace(single, shareable=False))
     return [piece(machine, device, device.name, rest), *pieces] if rest else pieces
+
+
+def parent_name(name: str) -> str:
+    """Of the device that this one was cut from, or its own."""
+    return re.sub(r"-(cpu|from)[0-9]+$", "", name)
 
 
 def units(device: Device) -> tuple[CpuSet, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pinfold.cpu.carve import parent_name
 from pinfold.model.device import CPU_DRIVER, AttributeValue, Device
 from pinfold.model.grant import Grant, Share
 
@@ -34,7 +35,7 @@ def metadata_files(grant: Grant, devices: Mapping[str, Device]) -> list[Metadata
             "metadata": {"name": claim.name, "namespace": claim.namespace, "uid": claim.uid, "generation": 1},
             **({"podClaimName": grant.pod_claim_name} if grant.pod_claim_name else {}),
             "requests": [
-                {"name": shares[0].request, "devices": [_device(s, devices.get(s.device)) for s in shares]}
+                {"name": shares[0].request, "devices": [_device(s, devices) for s in shares]}
             ],
         }
         path = f"{_CONTAINER_ROOT}/{folder}/{request}/{CPU_DRIVER}-metadata.json"
@@ -42,8 +43,11 @@ def metadata_files(grant: Grant, devices: Mapping[str, Device]) -> list[Metadata
     return files
 
 
-def _device(share: Share, device: Device | None) -> dict[str, Any]:
+def _device(share: Share, devices: Mapping[str, Device]) -> dict[str, Any]:
+    device = devices.get(parent_name(share.device))
     attributes = dict(device.attributes) if device else {}
+    if device and device.name != share.device:  # Only these are not true of a part of it.
+        attributes = {k: v for k, v in attributes.items() if k not in ("dra.cpu/numCPUs", "dra.cpu/cpuIDs")}
     if share.share_id is not None:
         attributes["dra.cpu/allocatedNumCPUs"] = len(share.cpus)
     typed = {name: _typed(value) for name, value in attributes.items()}

@@ -22,6 +22,7 @@ REQUEST_TIMEOUT = 15.0
 # The kubelet gives a prepare 45 s, so longer waits are for the caller's own back-off.
 _THROTTLE_RETRIES = 2
 _LONGEST_THROTTLE = 3
+_PAGE_SIZE = 500
 
 
 class Client:
@@ -46,8 +47,22 @@ class Client:
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> Object:
         return await self._request("GET", path, params)
 
-    async def create(self, path: str, body: Mapping[str, Any], *, dry_run: bool = False) -> Object:
-        return await self._request("POST", path, {"dryRun": "All"} if dry_run else None, body)
+    async def list_all(self, path: str, params: Mapping[str, str] | None = None) -> list[Object]:
+        """A collection's items, fetched in pages."""
+        items: list[Object] = []
+        query = {**(params or {}), "limit": str(_PAGE_SIZE)}
+        while True:
+            listing = await self.get(path, query)
+            items += listing.get("items") or ()
+            if not (rest := listing["metadata"].get("continue")):
+                return items
+            query["continue"] = rest
+
+    async def create(
+        self, path: str, body: Mapping[str, Any], *, dry_run: bool = False, patient: bool = True
+    ) -> Object:
+        """Unless `patient`, a 429 is raised at once: to an eviction it is an answer."""
+        return await self._request("POST", path, {"dryRun": "All"} if dry_run else None, body, patient=patient)
 
     async def update(self, path: str, body: Mapping[str, Any]) -> Object:
         return await self._request("PUT", path, None, body)
@@ -77,12 +92,12 @@ class Client:
                         yield msgspec.json.decode(line, type=Object)
 
     async def _request(
-        self, method: str, path: str, params: Mapping[str, str] | None, body: Mapping[str, Any] | None = None
+        self, method: str, path: str, params: Mapping[str, str] | None, body: Mapping[str, Any] | None = None, *, patient: bool = True
     ) -> Object:
         timeout = aiohttp.ClientTimeout(total=REQUEST_TIMEOUT, sock_connect=CONNECT_TIMEOUT)
         data = None if body is None else msgspec.json.encode(body)
         with self._as_api_error(method, path):
-            async with await self._open(method, path, params, data, timeout) as response:
+            async with await self._open(method, path, params, data, timeout, patient=patient) as response:
                 return msgspec.json.decode(await response.read(), type=Object)
 
     async def _open(
@@ -92,6 +107,8 @@ class Client:
         params: Mapping[str, str] | None,
         data: bytes | None,
         timeout: aiohttp.ClientTimeout,
+        *,
+        patient: bool = True,
     ) -> aiohttp.ClientResponse:
         """A successful response. A 401 or 429 means that nothing was done, so any method may repeat."""
         credentials = self._credentials
@@ -116,7 +133,7 @@ class Client:
                 message = _server_message(await response.read()) or response.reason
             if response.status == 401 and not renewed and credentials.reject(identity):
                 renewed = True
-            elif throttled < _THROTTLE_RETRIES and (delay := _retry_after(response)) is not None:
+            elif patient and throttled < _THROTTLE_RETRIES and (delay := _retry_after(response)) is not None:
                 throttled += 1
                 await asyncio.sleep(delay)
             else:

@@ -1,10 +1,11 @@
 """What the patches together do to one device."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pinfold.model.device import AttributeValue, Device, Taint
+from pinfold.cpu.carve import parent_name
+from pinfold.model.device import AttributeValue, Device, Taint, Version
 from pinfold.model.errors import InputError
 from pinfold.model.quantity import format_bytes
 from pinfold.patches.parse import REASON_DOMAIN
@@ -72,6 +73,23 @@ def edited(device: Device, edit: Edit) -> Device:
         capacity={name: min(has, edit.capacity.get(name, has)) for name, has in device.capacity.items()},
         taints=(*device.taints, *sorted(edit.taints.difference(device.taints))),
     )
+
+
+def changes(before: Sequence[Device], after: Sequence[Device]) -> Iterator[tuple[str, str]]:
+    """Each device that differs, and how."""
+    originals = {device.name: device for device in before}
+    for device in after:
+        was = originals.get(device.name) or originals[parent_name(device.name)]
+        words = [
+            f"{name}={value.text if isinstance(value, Version) else value}"
+            for name, value in device.attributes.items()
+            if was.attributes.get(name) != value
+        ]
+        words += [f"-{name}" for name in was.attributes if name not in device.attributes]
+        words += [f"{name}={value}" for name, value in device.capacity.items() if was.capacity[name] != value]
+        words += [f"{one.key}={one.value}:{one.effect}" for one in device.taints if one not in was.taints]
+        if words:
+            yield device.name, " ".join(words)
 
 
 def _reasons(taints: frozenset[Taint]) -> dict[str, AttributeValue]:

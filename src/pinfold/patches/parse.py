@@ -50,6 +50,7 @@ class PatchError(InputError):
         where = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:100]}" for part in path)
         super().__init__(f"{where[1:]}: {cause}")
         self.path = path
+        self.cause = cause
 
 
 def parse_patch(item: Mapping[str, Any]) -> Patch:

@@ -24,7 +24,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     devices: int = 0
     refusal: str = ""
     error: str = ""
-    claims: tuple[str, ...] = ()  # The UIDs of those that hold CPUs which it taints.
+    cpus: str = ""  # Those that it taints.
+    claims: tuple[str, ...] = ()  # The UIDs of their holders.
 
 
 class Order(Struct, frozen=True, omit_defaults=True):
@@ -45,7 +46,7 @@ class Order(Struct, frozen=True, omit_defaults=True):
 
 
 class Report(Struct, frozen=True, omit_defaults=True):
-    patches: dict[str, Entry] = {}  # By UID.  # noqa: RUF012 - msgspec copies it.
+    patches: dict[str, Entry] = {}  # By UID.
     orders: tuple[Order, ...] = ()
 
 
@@ -59,6 +60,7 @@ def report_of(
             len(one.devices),
             one.refusal,
             one.error,
+            str(one.cpus),
             tuple(sorted(grant.claim.uid for grant in grants if grant.cpus & one.cpus)) if one.cpus else (),
         )
         for one in outcomes
