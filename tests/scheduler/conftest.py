@@ -18,7 +18,7 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="package")
-def api():
+def cluster():
     try:
         check_host()
     except UnfitHostError as error:
@@ -28,7 +28,12 @@ def api():
     with start_cluster(options_from_environment()) as cluster:
         assert "{}.{}".format(*cluster.version) == Versions.from_environment().kubernetes
         install_classes(cluster.api)
-        yield cluster.api
+        yield cluster
+
+
+@pytest.fixture(scope="package")
+def api(cluster):
+    return cluster.api
 
 
 @pytest.fixture

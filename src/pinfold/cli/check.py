@@ -7,11 +7,13 @@ from cyclopts import Parameter
 
 from pinfold.cli.files import read_bytes
 from pinfold.cli.output import Output, print_document
+from pinfold.cli.patch_files import with_patches
 from pinfold.model.errors import InputError
 from pinfold.settings.problems import FileError
 from pinfold.settings.survey import Finding, survey
 
 _TITLES = {"config": "a valid config file", "sysfsOverlay": "a valid sysfs overlay", "other": "passed over"}
+_TITLES["patch"] = "a valid patch"
 
 
 def check(
@@ -34,7 +36,7 @@ def check(
 
 def _findings(file: str) -> list[Finding]:
     try:
-        return survey(read_bytes(file))
+        return with_patches(data := read_bytes(file), survey(data))
     except FileError as error:
         return [Finding("unreadable", problems=error.problems)]
 

@@ -17,7 +17,9 @@ def drain(
     target: Target = ALL_DEVICES,
     reason: Reason = "maintenance",
     dry_run: DryRun = False,
-    timeout: Annotated[float, Parameter(metavar="SECONDS", help="How long to wait for the pods to go.")] = 300,
+    timeout: Annotated[
+        float, Parameter(metavar="SECONDS", help="How long to wait for the pods to go.")
+    ] = 300,
     cluster: Connection = CURRENT_CLUSTER,
 ) -> None:
     if not timeout >= 0:

@@ -36,7 +36,9 @@ async def drain_devices(client: Client, body: Object, *, dry_run: bool, timeout:
         print("Drained" + (f", but for {counted(staying, 'tolerating pod')}." if staying else "."))
 
 
-async def uncordon_devices(client: Client, chosen: Mapping[str, Any], reason: str | None, *, dry_run: bool) -> None:
+async def uncordon_devices(
+    client: Client, chosen: Mapping[str, Any], reason: str | None, *, dry_run: bool
+) -> None:
     node = chosen["nodeName"]
     with _needing_the_crd():
         items = await client.list_all(PATCHES)
@@ -133,7 +135,9 @@ async def _confirmed(client: Client, patch: Patch, scope: Scope) -> tuple[dict[s
     deadline = time.monotonic() + ANSWER_SECONDS
     while True:
         entries = await answers(client, patch)
-        status = (await client.get(f"{PATCHES}/{patch.name}")).get("status") or {} if scope.has_foreign else {}
+        status = (
+            (await client.get(f"{PATCHES}/{patch.name}")).get("status") or {} if scope.has_foreign else {}
+        )
         current = status.get("observedGeneration") == patch.generation
         refusals = [entry.refusal for entry in entries.values() if entry.refusal]
         refusals += [one["message"] for one in status.get("refusals") or () if current]
@@ -179,7 +183,10 @@ async def _is_gone(client: Client, user: User) -> bool:
         if error.status != 404:
             raise
         return True
-    return pod["metadata"]["uid"] != user.uid or (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
+    return pod["metadata"]["uid"] != user.uid or (pod.get("status") or {}).get("phase") in (
+        "Succeeded",
+        "Failed",
+    )
 
 
 async def _delete(client: Client, patch: Patch) -> None:

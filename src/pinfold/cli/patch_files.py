@@ -19,20 +19,32 @@ from pinfold.patches.merge import merge
 from pinfold.patches.patch import KIND, Patch, max_taints
 from pinfold.settings.document import Node, decode, documents
 from pinfold.settings.problems import FileError, Problem
+from pinfold.settings.survey import Finding
 from pinfold.slices.layout import subject_of
 
 _BY_DRIVER = ("dra.cpu", "dra.cache")  # The chart's classes that are all of a driver's devices.
 
 
-def check_patches(data: bytes) -> list[Found]:
-    """Each patch in a file, with its selectors compiled. A file that is not YAML has none."""
+def with_patches(data: bytes, findings: list[Finding]) -> list[Finding]:
+    """`findings` on a file, with a verdict on each patch that they passed over."""
     try:
-        return _compiled(patches_in(documents(decode(data))))
+        found = _compiled(patches_in(documents(decode(data))))
     except FileError:
-        return []
+        return findings  # They say so already.
+    checked = [
+        Finding(
+            "patch",
+            f"{one.node.text('kind')} {one.name}".strip(),
+            _summary(one.patch) if one.patch else {},
+            one.problems,
+        )
+        for one in found
+    ]
+    sources = {one.source for one in checked}
+    return [one for one in findings if one.source not in sources] + checked
 
 
-def summary(patch: Patch) -> dict[str, str]:
+def _summary(patch: Patch) -> dict[str, str]:
     """What was understood, by field."""
     chosen = patch.filter
     facts = {
@@ -74,7 +86,9 @@ def patched_devices(
             if one.devices or one.cpus or one.refusal:
                 useful.add(one.patch.name)
             if one.refusal or one.error:
-                problem = f"is refused for {driver}: {one.refusal}" if one.refusal else f"on {driver}: {one.error}"
+                problem = (
+                    f"is refused for {driver}: {one.refusal}" if one.refusal else f"on {driver}: {one.error}"
+                )
                 print(f"pinfold: patch {one.patch.name} {problem}", file=sys.stderr)
         if driver == CPU_DRIVER:
             offer = carve(machine, offer, merged.carving)
@@ -83,7 +97,9 @@ def patched_devices(
     for patch in patches:
         if patch.name not in useful:
             advice = "; give the node's labels with --node-label" if patch.filter.node_labels else ""
-            print(f"pinfold: patch {patch.name} matches no device of {place.node_name}{advice}", file=sys.stderr)
+            print(
+                f"pinfold: patch {patch.name} matches no device of {place.node_name}{advice}", file=sys.stderr
+            )
     return offer, patched
 
 
@@ -134,7 +150,10 @@ def _compiled(found: list[Found]) -> list[Found]:
     checked = []
     for one in found:
         problems = tuple(
-            Problem(one.line_of(("spec", "devices", "filter", "selectors", index)), f"the selector is refused: {why}")
+            Problem(
+                one.line_of(("spec", "devices", "filter", "selectors", index)),
+                f"the selector is refused: {why}",
+            )
             for index, text in enumerate(one.patch.filter.selectors if one.patch else ())
             if (why := verdicts[text].refusal)
         )

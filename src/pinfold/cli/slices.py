@@ -74,7 +74,9 @@ def slices(
     ] = (),
     patch: Annotated[
         tuple[str, ...],
-        Parameter(metavar="FILE", show_default=False, help="ResourceSlicePatches to apply, and their classes."),
+        Parameter(
+            metavar="FILE", show_default=False, help="ResourceSlicePatches to apply, and their classes."
+        ),
     ] = (),
     node_label: Annotated[
         tuple[str, ...],
@@ -191,7 +193,9 @@ def _print_text(node: str, specs: Sequence[dict[str, Any]], offered: CpuOffer) -
     if rows:
         print_table(("SLICE", "DEVICE", "SIZE", "CLAIMS", *_COLUMNS, "CPUS"), rows)
         print()
-    print_facts({"Always shared": offered.shared, "Reserved": offered.reserved, "Vacated": offered.carving.vacated})
+    print_facts(
+        {"Always shared": offered.shared, "Reserved": offered.reserved, "Vacated": offered.carving.vacated}
+    )
 
 
 def _print_capacities(driver: str, node: str, specs: Sequence[dict[str, Any]]) -> None:

@@ -33,9 +33,13 @@ _FLAGS = {
 class Target:
     driver: Annotated[str | None, Parameter(metavar="NAME", help="Such as dra.cpu.")] = None
     device: Annotated[str | None, Parameter(metavar="NAME", help="Such as cpudevnuma001.")] = None
-    device_class: Annotated[str | None, Parameter(name="--class", metavar="NAME", help="A DeviceClass.")] = None
+    device_class: Annotated[str | None, Parameter(name="--class", metavar="NAME", help="A DeviceClass.")] = (
+        None
+    )
     selector: Annotated[str | None, Parameter(metavar="CEL", help="A device selector.")] = None
-    cpus: Annotated[str | None, Parameter(metavar="LIST", help="Only these CPUs, such as 17 or 0-3,8.")] = None
+    cpus: Annotated[str | None, Parameter(metavar="LIST", help="Only these CPUs, such as 17 or 0-3,8.")] = (
+        None
+    )
 
     def patch(self, node: str, reason: str, effect: str) -> dict[str, Any]:
         """The same devices and reason give the same name, whatever the effect. Raises InputError."""

@@ -57,7 +57,9 @@ class Evicting:
         rule = self._view.served_rules().get(key)
         if rule and rule["spec"]["taint"]["effect"] == NO_EXECUTE:
             (driver, pool, device), _ = read_rule(rule)
-            self._set_orders(f"rule/{key}", ((driver, pool), ((), (native_order(device, rule["spec"]["taint"]),))))
+            self._set_orders(
+                f"rule/{key}", ((driver, pool), ((), (native_order(device, rule["spec"]["taint"]),)))
+            )
         else:
             self._set_orders(f"rule/{key}", None)
 
@@ -112,7 +114,9 @@ class Evicting:
             if (uid, "DeviceEviction") in done:
                 continue
             if not due:
-                message = f"{found[0].cause}; the pod is evicted when its toleration ends, in {later[0]:.0f} s"
+                message = (
+                    f"{found[0].cause}; the pod is evicted when its toleration ends, in {later[0]:.0f} s"
+                )
                 await self._tell(done, pod, "DeviceEvictionPending", message)
             elif any(one.native for one in due) or await self._evict(key, done, pod, causes):
                 await self._tell(done, pod, "DeviceEviction", f"evicted, since {causes}")
@@ -126,14 +130,18 @@ class Evicting:
             "deleteOptions": {"preconditions": {"uid": pod["uid"]}},
         }
         try:
-            await self._client.create(f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", body, patient=False)
+            await self._client.create(
+                f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", body, patient=False
+            )
         except ApiError as error:
             if error.status == 404:
                 return False
             if error.status != 429:
                 raise
             self._queue.add_after(key, _BUDGET_RETRY_SECONDS)
-            await self._tell(done, pod, "DeviceEvictionBlocked", f"{causes}, but the pod must stay for now: {error}")
+            await self._tell(
+                done, pod, "DeviceEvictionBlocked", f"{causes}, but the pod must stay for now: {error}"
+            )
             return False
         log.info("evicted", pod=f"{pod['namespace']}/{pod['name']}", cause=causes)
         return True

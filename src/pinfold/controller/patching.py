@@ -121,7 +121,9 @@ class Patching:
         owns = filter(None, map(self._view.own_slice, self._reporters.get(patch.uid, ())))
         # By pool: while an agent renames its slices, two can carry its report.
         found = {
-            (own.driver, own.pool): Finding(own.node_name, own.driver, entry.devices, entry.refusal, entry.error)
+            (own.driver, own.pool): Finding(
+                own.node_name, own.driver, entry.devices, entry.refusal, entry.error
+            )
             for own in owns
             if (entry := own.report.patches[patch.uid]).generation == patch.generation
         }
@@ -131,7 +133,9 @@ class Patching:
         """Other drivers' devices that it is to taint. Raises InputError if the patch is of no use anywhere."""
         expressions = expressions_of(patch.filter, self._view.classes.objects)
         labels = {name: node["metadata"]["labels"] for name, node in self._view.nodes.objects.items()}
-        found = [] if patch.filter.driver in OWN_DRIVERS else foreign.candidates(patch.filter, devices, labels)
+        found = (
+            [] if patch.filter.driver in OWN_DRIVERS else foreign.candidates(patch.filter, devices, labels)
+        )
         verdicts = await self._evaluate(patch.name, expressions, [one.subject for one in found])
         if refusal := match(patch, (), verdicts).refusal:
             if not found:
@@ -151,7 +155,9 @@ class Patching:
             findings.append(Finding(node_name, driver, 0 if refusal else count, refusal))
         return [one.id for one in matched], findings
 
-    async def _evaluate(self, name: str, expressions: Sequence[str], subjects: list[Subject]) -> list[Verdict]:
+    async def _evaluate(
+        self, name: str, expressions: Sequence[str], subjects: list[Subject]
+    ) -> list[Verdict]:
         last = self._evaluated.get(name)
         if last is None or last[:2] != (expressions, subjects):
             last = self._evaluated[name] = expressions, subjects, await evaluate(expressions, subjects)
@@ -162,7 +168,9 @@ class Patching:
     ) -> None:
         if (path := self._view.rules_path) is None:
             return
-        existing = {key: rule for key, rule in self._view.served_rules().items() if foreign.owner_of(rule) == name}
+        existing = {
+            key: rule for key, rule in self._view.served_rules().items() if foreign.owner_of(rule) == name
+        }
         missing, obsolete = foreign.plan_rules(patch, matched, present, existing)
         kind = {"apiVersion": path.removeprefix("/apis/").rpartition("/")[0], "kind": "DeviceTaintRule"}
         # New ones first, so that a device which stays tainted is never free in between.

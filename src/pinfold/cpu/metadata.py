@@ -34,9 +34,7 @@ def metadata_files(grant: Grant, devices: Mapping[str, Device]) -> list[Metadata
             "kind": "DeviceMetadata",
             "metadata": {"name": claim.name, "namespace": claim.namespace, "uid": claim.uid, "generation": 1},
             **({"podClaimName": grant.pod_claim_name} if grant.pod_claim_name else {}),
-            "requests": [
-                {"name": shares[0].request, "devices": [_device(s, devices) for s in shares]}
-            ],
+            "requests": [{"name": shares[0].request, "devices": [_device(s, devices) for s in shares]}],
         }
         path = f"{_CONTAINER_ROOT}/{folder}/{request}/{CPU_DRIVER}-metadata.json"
         files.append(MetadataFile(request, path, tuple({"apiVersion": v, **document} for v in _VERSIONS)))

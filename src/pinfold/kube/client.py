@@ -62,7 +62,9 @@ class Client:
         self, path: str, body: Mapping[str, Any], *, dry_run: bool = False, patient: bool = True
     ) -> Object:
         """Unless `patient`, a 429 is raised at once: to an eviction it is an answer."""
-        return await self._request("POST", path, {"dryRun": "All"} if dry_run else None, body, patient=patient)
+        return await self._request(
+            "POST", path, {"dryRun": "All"} if dry_run else None, body, patient=patient
+        )
 
     async def update(self, path: str, body: Mapping[str, Any]) -> Object:
         return await self._request("PUT", path, None, body)
@@ -92,7 +94,13 @@ class Client:
                         yield msgspec.json.decode(line, type=Object)
 
     async def _request(
-        self, method: str, path: str, params: Mapping[str, str] | None, body: Mapping[str, Any] | None = None, *, patient: bool = True
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, str] | None,
+        body: Mapping[str, Any] | None = None,
+        *,
+        patient: bool = True,
     ) -> Object:
         timeout = aiohttp.ClientTimeout(total=REQUEST_TIMEOUT, sock_connect=CONNECT_TIMEOUT)
         data = None if body is None else msgspec.json.encode(body)

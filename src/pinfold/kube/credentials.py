@@ -7,12 +7,12 @@ import os
 import ssl
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pinfold.kube.exec_plugin import run_exec_plugin
-from pinfold.kube.kubeconfig import Cluster, User, read_kubeconfig
+from pinfold.kube.kubeconfig import Cluster, User, read_kubeconfig, read_kubeconfigs
 from pinfold.model.errors import InputError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -67,6 +67,14 @@ def load_credentials(kubeconfig: Path | None) -> Credentials:
         return _Source(*read_kubeconfig(kubeconfig), kubeconfig.absolute().parent).credentials()
     except InputError as error:
         raise InputError(f"kubeconfig {kubeconfig}: {error}") from error
+
+
+def user_credentials(kubeconfigs: Sequence[Path], context: str | None) -> Credentials:
+    """For a person's command. Without `context`, the current one."""
+    try:
+        return _Source(*read_kubeconfigs(kubeconfigs, context), Path()).credentials()
+    except InputError as error:
+        raise InputError(f"kubeconfig {', '.join(map(str, kubeconfigs))}: {error}") from error
 
 
 def _in_cluster() -> Credentials:

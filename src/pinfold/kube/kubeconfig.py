@@ -1,5 +1,6 @@
 """Reading a kubeconfig file down to its current cluster and user."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,39 @@ class User(Struct, rename="kebab"):
 _UNSUPPORTED = ("auth-provider", "username", "password", "as", "as-uid", "as-groups")
 
 
+_FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
+
 def read_kubeconfig(path: Path) -> tuple[Cluster, User]:
+    return _choose(_load(path), None)
+
+
+def read_kubeconfigs(paths: Sequence[Path], context: str | None) -> tuple[Cluster, User]:
+    """Merged as kubectl does it: the first file to give a name, or the current context, wins."""
+    merged: dict[str, Any] = {"contexts": [], "clusters": [], "users": []}
+    for path in paths:
+        document = _load(path)
+        merged["current-context"] = merged.get("current-context") or document.get("current-context")
+        for kind in ("context", "cluster", "user"):
+            entries = document.get(f"{kind}s")
+            for entry in entries if isinstance(entries, list) else ():
+                if isinstance(entry, dict) and isinstance(entry.get(kind), dict):
+                    _anchor(entry[kind], path.absolute().parent)
+                merged[f"{kind}s"].append(entry)
+    return _choose(merged, context)
+
+
+def _anchor(fields: dict[str, Any], directory: Path) -> None:
+    """A relative path starts at the file that holds it."""
+    for name in _FILE_FIELDS:
+        if fields.get(name) and isinstance(fields[name], str):
+            fields[name] = str(directory / fields[name])
+    plugin = fields.get("exec")
+    if isinstance(plugin, dict) and isinstance(plugin.get("command"), str) and "/" in plugin["command"]:
+        plugin["command"] = str(directory / plugin["command"])
+
+
+def _load(path: Path) -> dict[str, Any]:
     try:
         document = YAML(typ="safe", pure=True).load(path.read_bytes())
     except OSError as error:
@@ -57,9 +90,13 @@ def read_kubeconfig(path: Path) -> tuple[Cluster, User]:
         # The parser's own message quotes the line, which may hold a secret.
         mark = error.problem_mark if isinstance(error, MarkedYAMLError) else None
         raise InputError("it is not valid YAML" + (f"; see line {mark.line + 1}" if mark else "")) from None
-    if not isinstance(document, dict) or not document.get("current-context"):
+    return document if isinstance(document, dict) else {}
+
+
+def _choose(document: dict[str, Any], name: str | None) -> tuple[Cluster, User]:
+    if not (name := name or document.get("current-context")):
         raise InputError("it has no current-context; set one with `kubectl config use-context`")
-    context = _find(document, "context", document["current-context"])
+    context = _find(document, "context", name)
     cluster = _find(document, "cluster", context.get("cluster"))
     user = _find(document, "user", context["user"]) if context.get("user") else {}
     for key in _UNSUPPORTED:

@@ -31,7 +31,9 @@ def results_of(claim: Json) -> list[Json]:
 def pods_of(claim: Json) -> list[tuple[str, str]]:
     """Name and UID of each."""
     users = (claim.get("status") or {}).get("reservedFor") or ()
-    return [(one["name"], one["uid"]) for one in users if one["resource"] == "pods" and not one.get("apiGroup")]
+    return [
+        (one["name"], one["uid"]) for one in users if one["resource"] == "pods" and not one.get("apiGroup")
+    ]
 
 
 def evictions(claim: Json, result: Json, orders: Iterable[Order], *, native: bool) -> Iterator[Eviction]:

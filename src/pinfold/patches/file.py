@@ -52,7 +52,9 @@ def classes_in(roots: Sequence[Node]) -> dict[str, object]:
             items = selectors.items if isinstance(selectors, Items) else ()
             texts = [one for item in items if isinstance(one := _below(item, "cel", "expression"), Scalar)]
             if not isinstance(name, Scalar) or len(texts) < len(items):
-                raise FileError(Problem(node.line, "this DeviceClass lacks its name or an expression; add it"))
+                raise FileError(
+                    Problem(node.line, "this DeviceClass lacks its name or an expression; add it")
+                )
             classes[name.text] = {"spec": {"selectors": [{"cel": {"expression": one.text}} for one in texts]}}
     return classes
 
@@ -65,9 +67,7 @@ def _below(node: Node | None, *names: str) -> Node | None:
 
 def _objects(roots: Sequence[Node]) -> Iterator[Fields]:
     for root in roots:
-        if isinstance(root, Items):
-            yield from _objects(root.items)
-        elif isinstance(root, Fields):
+        if isinstance(root, Fields):
             items = root.get("items")
             yield from _objects(items.items) if isinstance(items, Items) else (root,)
 

@@ -107,7 +107,9 @@ def plan_rules(
     """The rules to create and the names of those to delete. `existing` are the patch's, by name."""
     if patch is None or patch.dry_run or patch.attributes or patch.capacity:
         return [], sorted(existing)
-    wanted = {rule_name(patch, device, taint): (device, taint) for device in matched for taint in patch.taints}
+    wanted = {
+        rule_name(patch, device, taint): (device, taint) for device in matched for taint in patch.taints
+    }
     seen, sound = set(present), set()
     for name, rule in existing.items():
         device, taint = read_rule(rule)

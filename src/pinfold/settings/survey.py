@@ -28,7 +28,7 @@ _MISTYPED = 0.85
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    kind: Literal["config", "sysfsOverlay", "other", "unreadable"]
+    kind: Literal["config", "sysfsOverlay", "patch", "other", "unreadable"]
     source: str = ""  # The Kubernetes object, where there is one.
     values: Mapping[str, Value] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
