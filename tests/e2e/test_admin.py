@@ -1,4 +1,4 @@
-"""Patches, `pinfold drain` and evictions, with the real agent, controller, scheduler and controller manager."""
+"""Patches, `pinfold drain` and evictions, with every component real."""
 
 import subprocess
 import sys

@@ -18,7 +18,7 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="package")
-def cluster():
+def control_plane():
     try:
         check_host()
     except UnfitHostError as error:
@@ -32,8 +32,8 @@ def cluster():
 
 
 @pytest.fixture(scope="package")
-def api(cluster):
-    return cluster.api
+def api(control_plane):
+    return control_plane.api
 
 
 @pytest.fixture

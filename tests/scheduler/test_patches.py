@@ -74,10 +74,10 @@ def test_a_native_rule_evicts_from_our_devices(api, bench):
 
 
 @pytest.fixture
-def controller(cluster, tmp_path):
-    cluster.kubectl("apply", "--filename", CHART / "crds")
-    cluster.kubectl("wait", "--for=condition=Established", "crd/resourceslicepatches.pinfold.dev")
-    words = ["controller", f"--kubeconfig={cluster.kubeconfig}", "--bind-address=127.0.0.1:0"]
+def controller(control_plane, tmp_path):
+    control_plane.kubectl("apply", "--filename", CHART / "crds")
+    control_plane.kubectl("wait", "--for=condition=Established", "crd/resourceslicepatches.pinfold.dev")
+    words = ["controller", f"--kubeconfig={control_plane.kubeconfig}", "--bind-address=127.0.0.1:0"]
     with (tmp_path / "log").open("w") as log:
         process = subprocess.Popen([sys.executable, "-m", "pinfold", *words], stdout=log, stderr=log)
     yield

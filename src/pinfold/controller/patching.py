@@ -130,7 +130,7 @@ class Patching:
         return list(found.values())
 
     async def _match(self, patch: Patch, devices: list[Listed]) -> tuple[list[DeviceId], list[Finding]]:
-        """Other drivers' devices that it is to taint. Raises InputError if the patch is of no use anywhere."""
+        """Other drivers' devices that it is to taint. Raises InputError if it is of no use anywhere."""
         expressions = expressions_of(patch.filter, self._view.classes.objects)
         labels = {name: node["metadata"]["labels"] for name, node in self._view.nodes.objects.items()}
         found = (

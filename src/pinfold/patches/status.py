@@ -22,13 +22,10 @@ def status_of(generation: int, findings: Iterable[Finding]) -> dict[str, Any]:
     devices = sum(one.devices for one in findings)
     refusals = _grouped((one.refusal, one) for one in findings if one.refusal)
     errors = _grouped((one.error, one) for one in findings if one.error)
-    if refusals:
-        state = "PartlyRefused" if devices else "Refused"
-    else:
-        state = "Applied" if devices else "NoMatch"
+    some, none = ("PartlyRefused", "Refused") if refusals else ("Applied", "NoMatch")
     return {
         "observedGeneration": generation,
-        "state": state,
+        "state": some if devices else none,
         "matchedDevices": devices,
         "matchedNodes": len({one.node_name for one in findings if one.devices and one.node_name}),
         "message": next((one["message"] for one in (*refusals, *errors)), ""),
