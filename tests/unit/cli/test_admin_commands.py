@@ -1,0 +1,102 @@
+"""Patches in files, and how the cluster commands fail."""
+
+import asyncio
+import json
+from pathlib import Path
+
+import pytest
+
+from pinfold.cli.main import run
+from pinfold.kube.kubeconfig import read_kubeconfigs
+from pinfold.patches.patch import PATCHES
+from tests.support.counters import devices_of
+from tests.support.stub_api import SLICES, StubApi, write_kubeconfig
+
+EXAMPLES = Path(__file__).parents[3] / "examples/admin"
+MACHINE = ("--machine=intel-2s", "--hostname-override=worker-1")
+HEAD = "apiVersion: pinfold.dev/v1alpha1\nkind: ResourceSlicePatch\nmetadata: {name: p}\nspec:\n  devices:\n"
+
+
+def test_the_examples_do_what_they_say(capsys):
+    files = [f"--patch={EXAMPLES / name}.yaml" for name in ("gold-tier", "socket-1-last", "failing-cpu")]
+    assert run(["slices", *MACHINE, *files, "-o", "json"]) == 0
+    out, err = capsys.readouterr()
+    devices = devices_of(item["spec"] for item in json.loads(out)["items"])
+    assert err == ""
+    assert devices["cpudevnuma000"]["attributes"]["admin.example.com/tier"] == {"string": "gold"}
+    assert devices["cpudevnuma001"]["attributes"]["kubernetes.io/priority"] == {"int": -1}
+    assert [name[-7:] for name, one in devices.items() if one.get("taints")] == ["-cpu017"]
+
+
+def test_slices_shows_changes_and_names_what_it_left_out(capsys, tmp_path):
+    (file := tmp_path / "p.yaml").write_text(HEAD + "    capacity: {dra.cpu/cpu: {value: 99}}\n")
+    assert run(["slices", *MACHINE, f"--patch={file}", f"--patch={EXAMPLES}/failing-cpu.yaml"]) == 0
+    out, err = capsys.readouterr()
+    assert "kubernetes.io/offline=failing:NoExecute" in out
+    assert "patch p is refused for dra.cpu: cpudevnuma000 has only 30" in err
+
+
+def test_check_says_what_it_understood(capsys):
+    assert run(["check", str(EXAMPLES / "failing-cpu.yaml")]) == 0
+    assert capsys.readouterr().out.splitlines()[1:] == [
+        "  filter.cpus: 17",
+        "  filter.nodeName: worker-1",
+        "  taints: kubernetes.io/offline=failing:NoExecute",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (HEAD + "    priority: 010\n    attributes: {a.b/c: {int: 1}}\n", ":6: spec.devices.priority"),
+        (HEAD + "    attributes:\n      a.b/c: {null: {}}\n", ":7: kubectl takes only text as a key"),
+        (HEAD + "    taints: []\n    taints: []\n", ":7: 'taints' is set twice"),
+        (HEAD.replace("Patch", "Override"), ":2: kind: write `kind: ResourceSlicePatch`"),
+        (
+            HEAD
+            + "    attributes: {a.b/c: {int: 1}}\n    filter:\n      selectors:\n      - cel: {expression: '1'}\n",
+            ":9: the selector is refused",
+        ),
+    ],
+)
+def test_check_gives_the_line(capsys, tmp_path, text, complaint):
+    (file := tmp_path / "p.yaml").write_text(text)
+    assert run(["check", str(file)]) == 1
+    assert f"{file}{complaint}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "refused", "complaint"),
+    [
+        (["drain", "n", "--cpus=3-1"], {}, "--cpus: the CPU range 3-1 runs backwards"),
+        (["cordon", "n", "--reason=too hot"], {}, "--reason: 'too hot' is not valid"),
+        (["cordon", "n", "--context=other"], {}, "no context named 'other'"),
+        (["cordon", "n", "--driver=gpu"], {}, "n has no devices of gpu; choose from dra.cpu"),
+        (["cordon", "n", "--class=gold"], {}, "there is no DeviceClass gold"),
+        (["cordon", "n"], {PATCHES: 404}, "does not know ResourceSlicePatches"),
+        (["uncordon", "n"], {PATCHES: 403}, "ask the cluster's admin"),
+    ],
+)
+async def test_a_failure_is_one_line(capsys, tmp_path, words, refused, complaint):
+    async with StubApi() as api:
+        api.refused = refused
+        api.put(
+            f"{SLICES}/s", {"spec": {"driver": "dra.cpu", "pool": {"name": "n"}, "devices": [{"name": "d"}]}}
+        )
+        kubeconfig = write_kubeconfig(tmp_path / "config", {"server": api.url})
+        assert await asyncio.to_thread(run, [*words, f"--kubeconfig={kubeconfig}"]) == 1
+        assert api.items(PATCHES) == []
+    [line] = capsys.readouterr().err.splitlines()
+    assert complaint in line
+
+
+def test_kubeconfigs_merge_as_for_kubectl(tmp_path):
+    (tmp_path / "b").mkdir()
+    first = write_kubeconfig(tmp_path / "a", {"server": "https://first"})
+    second = tmp_path / "b/config"
+    contexts = [{"name": "other", "context": {"cluster": "c", "user": "me"}}]
+    clusters = [{"name": "c", "cluster": {"server": "https://second"}}]
+    users = [{"name": "me", "user": {"tokenFile": "token"}}]
+    second.write_text(json.dumps({"contexts": contexts, "clusters": clusters, "users": users}))
+    cluster, user = read_kubeconfigs([first, second], "other")
+    assert (cluster.server, user.token_file) == ("https://first", str(tmp_path / "b/token"))
