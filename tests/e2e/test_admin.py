@@ -53,7 +53,7 @@ def admin(cluster, node, agent, workloads):
         cluster.api.delete(f"{DRA}/deviceclasses/{name}")
     workloads.delete_pods()
     wait_for("the slices to be as before", lambda: agent.devices() == before)
-    assert not any(one["metadata"].get("annotations") for one in agent.slices())
+    wait_for("the reports to go", lambda: not any("annotations" in s["metadata"] for s in agent.slices()), 10)
 
 
 def wait_until_refused(pod):
@@ -138,7 +138,7 @@ def test_one_cpu_is_drained_within_the_budget_and_can_then_be_tested(admin, work
     admin.api.delete(f"{budgets}/keep")
     assert "Drained." in admin.run("drain", *flags)
     assert f"CPU {cpu} of device" in holder.event("is offline (failing)")
-    assert admin.api.find(holder.path) is None
+    wait_for("the holder to be deleted", lambda: admin.api.find(holder.path) is None, timeout=10)
     assert workloads.pod("later").running().first_cpus() == bystander.cpus() == online - cpu
 
     # As a cordon, which a test pod can tolerate on 1.34 too.

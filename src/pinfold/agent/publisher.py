@@ -113,6 +113,8 @@ class Publisher:
             # Back off from a failing server, and from another writer that keeps undoing our work.
             if loop.time() - last_attempt > _SETTLED_SECONDS and self._problem is None:
                 pause = 0.0
+            elif self._problem is None and self._content() != self._planned:  # Our own news is no fight.
+                pause = min(pause, _FIRST_RETRY_SECONDS)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause * random.uniform(0.5, 1)):
                     await (self._mirror.changed if self._problem else asyncio.Event()).wait()

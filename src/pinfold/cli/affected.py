@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from pinfold.cel.evaluate import evaluate
 from pinfold.cpu.carve import parent_name
-from pinfold.kube.claims import CLAIMS
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import InputError
@@ -85,7 +84,7 @@ async def scope_of(client: Client, patch: Patch) -> Scope:
     return Scope(frozenset(matched), agents, by_cpus=chosen.cpus is not None or overlap)
 
 
-async def users_of(client: Client, patch: Patch, scope: Scope, entries: dict[str, Entry]) -> list[User]:
+def users_of(claims: list[Object], patch: Patch, scope: Scope, entries: dict[str, Entry]) -> list[User]:
     chosen = patch.filter
     holders = set(entries[CPU_DRIVER].claims) if CPU_DRIVER in entries else set()
 
@@ -100,7 +99,7 @@ async def users_of(client: Client, patch: Patch, scope: Scope, entries: dict[str
         return device in scope.devices or (by_name and driver in scope.agents and pool == chosen.node_name)
 
     users = []
-    for claim in await client.list_all(CLAIMS):
+    for claim in claims:
         hit = [one for one in results_of(claim) if is_hit(claim, (one["driver"], one["pool"], one["device"]))]
         if not hit:
             continue
@@ -112,4 +111,4 @@ async def users_of(client: Client, patch: Patch, scope: Scope, entries: dict[str
             User(metadata["namespace"], pod, uid, metadata["name"], names, min(graces, default=None))
             for pod, uid in pods_of(claim)
         ]
-    return sorted(users, key=lambda user: (user.namespace, user.pod, user.claim))
+    return sorted(set(users), key=lambda user: (user.namespace, user.pod, user.claim))

@@ -9,6 +9,7 @@ from typing import Any
 from pinfold.cli.affected import Scope, User, answers, node_slices, scope_of, users_of
 from pinfold.cli.output import counted, print_table
 from pinfold.cli.target import MADE_BY_CORDON
+from pinfold.kube.claims import CLAIMS
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.model.errors import InputError, PinfoldError
 from pinfold.patches.parse import PatchError, parse_patch
@@ -82,6 +83,7 @@ async def _take_offline(client: Client, body: Object, *, dry_run: bool) -> list[
     entries: dict[str, Entry] = {}
     if not (scope.devices or scope.agents):
         raise InputError(_NO_MATCH.format(node=node))
+    claims = await client.list_all(CLAIMS)  # Before too, since an eviction can be over in a moment.
     if not dry_run:
         stored, is_new = await _store(client, body)
         entries, count = await _confirmed(client, stored, scope)
@@ -101,7 +103,9 @@ async def _take_offline(client: Client, body: Object, *, dry_run: bool) -> list[
     what = f"CPU {cpus}" if patch.filter.cpus else counted(count, "device")
     tail = "(dry run)" if dry_run else f"by ResourceSlicePatch {patch.name}"
     print(f"{node}: {what} offline for {patch.taints[0].value} {tail}", flush=True)
-    return await users_of(client, patch, scope, entries)
+    if not dry_run:
+        claims += await client.list_all(CLAIMS)
+    return users_of(claims, patch, scope, entries)
 
 
 async def _store(client: Client, body: Object) -> tuple[Patch, bool]:

@@ -17,6 +17,7 @@ Path = tuple[str | int, ...]
 REASON_DOMAIN = "offline.pinfold.dev"
 _MAX_TEXT = 64
 _MAX_TAINTS = 16
+_MAX_CPU_LIST = 10_240
 _MAX_SELECTORS = 32
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(?:\.{_LABEL})*"
@@ -132,6 +133,8 @@ def _filter(value: object, at: Path) -> Filter:
 
 
 def _cpus(value: object, at: Path) -> CpuSet:
+    if len(str(value)) > _MAX_CPU_LIST:
+        raise PatchError(at, f"it has more than {_MAX_CPU_LIST} characters; write ranges, such as 0-3,8")
     try:
         cpus = CpuSet.parse(str(value))
     except InputError as error:

@@ -101,6 +101,13 @@ async def test_an_offline_cpu_is_taken_from_its_device_and_the_pool_and_granted_
         await until(lambda: published(rig)[SECOND]["capacity"]["dra.cpu/cpu"]["value"] == "4")
 
 
+async def test_a_run_of_changes_is_not_taken_for_a_fight_with_another_writer():
+    async with agent_rig(EIGHT_CPUS) as rig:
+        for number in range(9):
+            put(rig.api, "count", attributes={"a.b/c": (value := {"int": number})})
+            await until(lambda value=value: published(rig)[SECOND]["attributes"].get("a.b/c") == value, 3)
+
+
 async def test_where_taints_are_dropped_devices_are_withdrawn_with_all_that_a_held_one_guarded(monkeypatch):
     async with agent_rig(EIGHT_CPUS, "--cpu-device-mode=partitioned") as rig:
         drop_taints(monkeypatch, rig.api)
