@@ -71,6 +71,9 @@ def test_an_added_attribute_makes_a_pending_claim_run(admin, agent, workloads):
     )
     admin.create("greedy", filter={"deviceClassName": "dra.cpu"}, capacity={"dra.cpu/cpu": {"value": 9999}})
     admin.create("reckless", attributes={OFFLINE: {"string": "oops"}})
+    admin.create(
+        "blank", filter={"driver": "dra.cpu", "device": None}, attributes={OFFLINE: {"string": "oops"}}
+    )
     admin.cluster.kubectl("apply", "--filename", CHECKOUT / "examples/admin/gold-tier.yaml")
     pod.running()
 
@@ -79,6 +82,7 @@ def test_an_added_attribute_makes_a_pending_claim_run(admin, agent, workloads):
     assert (status["matchedDevices"], status["matchedNodes"]) == (len(tiers), 1)
     assert "a selector is refused" in admin.status("broken", "Refused")["message"]
     assert "confirmEvictAll" in admin.status("reckless", "Refused")["message"]
+    assert "filter.device: it has no value" in admin.status("blank", "Refused")["message"]
     [refusal] = admin.status("greedy", "Refused")["refusals"]
     assert "may lower it, not raise it" in refusal["message"]
     assert refusal["examples"] == [admin.node.name]

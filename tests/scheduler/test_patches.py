@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -9,7 +10,9 @@ from lab.helm import CHART
 from lab.waiting import wait_for
 from pinfold.cpu.offer import offer
 from pinfold.model.config import CpuConfig, DeviceMode
+from pinfold.model.device import REPORT_ANNOTATION
 from pinfold.patches.patch import OFFLINE, PATCHES, PRIORITY
+from pinfold.patches.report import Order, Report, encode_report
 from pinfold.slices.features import ServerFeatures
 from pinfold.slices.layout import slice_specs
 from tests.scheduler.bench import DRA, SLICES
@@ -73,8 +76,9 @@ def test_a_native_rule_evicts_from_our_devices(api, bench):
     api.delete(f"{RULES}/{node}")
 
 
-@pytest.fixture
-def controller(control_plane, tmp_path):
+@pytest.fixture(scope="module")
+def controller(control_plane, tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("controller")
     control_plane.kubectl("apply", "--filename", CHART / "crds")
     control_plane.kubectl("wait", "--for=condition=Established", "crd/resourceslicepatches.pinfold.dev")
     words = ["controller", f"--kubeconfig={control_plane.kubeconfig}", "--bind-address=127.0.0.1:0"]
@@ -86,7 +90,9 @@ def controller(control_plane, tmp_path):
     print((tmp_path / "log").read_text())
 
 
-def test_another_drivers_devices_are_tainted_by_rules_and_never_written(api, bench, controller):
+def test_another_drivers_devices_are_tainted_by_rules_and_never_written(
+    api, bench, controller, control_plane
+):
     spec = {"selectors": [selector(f'device.driver == "{GPU}"')]}
     api.create(f"{DRA}/deviceclasses", {"metadata": {"name": GPU}, "spec": spec})
     gpus = [{"name": name, "attributes": {"model": {"string": name}}} for name in ("old", "new")]
@@ -126,3 +132,29 @@ def test_another_drivers_devices_are_tainted_by_rules_and_never_written(api, ben
     wait_for("the rule to come back", lambda: api.get(RULES)["items"])
     api.delete(PATCHES)
     wait_for("the rule to go", lambda: not api.get(RULES)["items"])
+
+    drain = ["drain", node, "--device=new", "--timeout=0", f"--kubeconfig={control_plane.kubeconfig}"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pinfold", *drain], capture_output=True, text=True, timeout=60
+    )
+    assert f"still have 1 pod ({bench.name}/{new.pod})" in done.stderr  # No kubelet ends it.
+    wait_for("the drained pod's eviction", lambda: leaving(bench, new))
+    api.delete(PATCHES)
+
+
+def test_the_controller_evicts_a_holder_when_its_toleration_ends(api, bench, controller):
+    node = bench.node(published())
+    hot = {"key": OFFLINE, "value": "hot", "effect": "NoExecute"}
+    brief = bench.schedule(cpus(1, tolerations=[hot | {"tolerationSeconds": 3}]))
+    lasting, neighbour = bench.schedule(cpus(1, tolerations=[hot])), bench.schedule(cpus(1))
+    began, now = time.monotonic(), time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    uids = (api.get(f"{bench.claims}/{one.pod}")["metadata"]["uid"] for one in (brief, lasting))
+    orders = tuple(Order(brief.devices[0], OFFLINE, "hot", uid, since=now) for uid in uids)
+    annotations = {REPORT_ANNOTATION: encode_report(Report(orders=orders))}
+    api.patch(f"{SLICES}/00000-{CPU}-{node}", {"metadata": {"annotations": annotations}})
+    wait_for("the eviction", lambda: leaving(bench, brief))
+    assert time.monotonic() - began >= 2  # The date is rounded down to a second.
+    assert not leaving(bench, lasting)
+    assert not leaving(bench, neighbour)
+    events = api.get(f"/api/v1/namespaces/{bench.name}/events?fieldSelector=reason=DeviceEvictionPending")
+    assert [one["involvedObject"]["name"] for one in events["items"]] == [brief.pod]

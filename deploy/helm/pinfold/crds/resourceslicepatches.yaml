@@ -44,23 +44,27 @@ spec:
                     filter:
                       description: Every criterion given must hold. None selects all devices.
                       type: object
+                      # Nullable, so that a blank criterion is kept and refused. Dropped, it would widen the patch.
                       properties:
-                        deviceClassName: {type: string, minLength: 1, maxLength: 253}
-                        driver: {type: string, minLength: 1, maxLength: 63}
-                        pool: {type: string, minLength: 1, maxLength: 253}
-                        device: {type: string, minLength: 1, maxLength: 63}
-                        nodeName: {type: string, minLength: 1, maxLength: 253}
+                        deviceClassName: {type: string, nullable: true, minLength: 1, maxLength: 253}
+                        driver: {type: string, nullable: true, minLength: 1, maxLength: 63}
+                        pool: {type: string, nullable: true, minLength: 1, maxLength: 253}
+                        device: {type: string, nullable: true, minLength: 1, maxLength: 63}
+                        nodeName: {type: string, nullable: true, minLength: 1, maxLength: 253}
                         nodeSelector:
                           description: Labels that the device's node must have.
+                          nullable: true
                           type: object
                           maxProperties: 32
                           additionalProperties: {type: string, maxLength: 63}
                         cpus:
                           description: A CPU list, such as "0-3,8".
+                          nullable: true
                           x-kubernetes-int-or-string: true
                           pattern: '^ *[0-9]+(-[0-9]+)? *(, *[0-9]+(-[0-9]+)? *)*$'
                         selectors:
                           description: As in a DeviceClass. They see devices as they are before any patch.
+                          nullable: true
                           type: array
                           maxItems: 32
                           items:
