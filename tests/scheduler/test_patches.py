@@ -99,7 +99,7 @@ def test_another_drivers_devices_are_tainted_by_rules_and_never_written(
     node = bench.node(one_slice(GPU, *gpus))
     path = f"{SLICES}/00000-{GPU}-{node}"
     version = api.get(path)["metadata"]["resourceVersion"]
-    old, new = bench.schedule(ask(GPU)), bench.schedule(ask(GPU))
+    old, new = (bench.schedule(ask(GPU, name="gpu")) for _ in range(2))
     assert (old.devices, new.devices) == (["old"], ["new"])
 
     chosen = {

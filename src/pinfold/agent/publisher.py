@@ -113,13 +113,14 @@ class Publisher:
             # Back off from a failing server, and from another writer that keeps undoing our work.
             if loop.time() - last_attempt > _SETTLED_SECONDS and self._problem is None:
                 pause = 0.0
-            elif self._problem is None and self._content() != self._planned:  # Our own news is no fight.
-                pause = min(pause, _FIRST_RETRY_SECONDS)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(pause * random.uniform(0.5, 1)):
                     await (self._mirror.changed if self._problem else asyncio.Event()).wait()
             pause = min(max(pause * 2, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
+            before = self._planned
             await self._publish()
+            if self._problem is None and self._planned != before:  # Our own news is no fight.
+                pause = _FIRST_RETRY_SECONDS
             last_attempt = loop.time()
 
     def _must_ask_again(self) -> bool:

@@ -54,7 +54,8 @@ def test_check_says_what_it_understood(capsys):
         (HEAD.replace("Patch", "Override"), ":2: kind: write `kind: ResourceSlicePatch`"),
         (
             HEAD
-            + "    attributes: {a.b/c: {int: 1}}\n    filter:\n      selectors:\n      - cel: {expression: '1'}\n",
+            + "    attributes: {a.b/c: {int: 1}}\n    filter:\n"
+            + "      selectors:\n      - cel: {expression: '1'}\n",
             ":9: the selector is refused",
         ),
     ],
