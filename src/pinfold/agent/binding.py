@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import structlog
 
@@ -48,7 +48,8 @@ class Binder:
         self._watches = watches
         selector = f"{NODE_LABEL}={node_label(keeper.state.name)}"
         self._mirror = Mirror(client, CLAIMS, {"labelSelector": selector})
-        self._refused: dict[Claim, str] = {}  # Until the claim's status says so.
+        # By claim UID: the allocation that was refused, and why. Until the claim's status says so.
+        self._refused: dict[str, tuple[Sequence[AllocationResult], str]] = {}
 
     @property
     def problem(self) -> str | None:
@@ -67,9 +68,7 @@ class Binder:
     async def _round(self) -> bool:
         """False if something is left to do."""
         claims = self._claims()
-        self._refused = {
-            claim: cause for claim, cause in self._refused.items() if claim in [c for c, _ in claims]
-        }
+        self._refused = {c.ref.uid: self._refused[c.ref.uid] for c, _ in claims if self._refusal(c)}
         needs = self._needs()
         # What was promised comes first, and may be gone after a reboot.
         promised = {claim.ref.uid for claim, raw in claims if self._holds(claim, raw, GROWTH.ready)}
@@ -107,11 +106,10 @@ class Binder:
 
     async def _decide(self, claim: Claim) -> Condition:
         supplies = self._stock.supplies
-        if claim not in self._refused and (
-            gone := {r.device for r in self._waiting(claim)} - supplies.keys()
-        ):
-            self._refused[claim] = f"this node no longer offers {', '.join(sorted(gone))}"
-        if claim not in self._refused:
+        cause = self._refusal(claim)
+        if not cause and (gone := {r.device for r in self._waiting(claim)} - supplies.keys()):
+            cause = f"this node no longer offers {', '.join(sorted(gone))}"
+        if not cause:
             try:
                 needs = pages_to_grow(read_shares(supplies, self._keeper.state.name, claim))
             except ClaimError as error:
@@ -122,10 +120,16 @@ class Binder:
                 await self._growth.provide(claim.ref.uid, needs)
                 return Condition(GROWTH.ready, True, "Grown")
             except ClaimError as error:
-                self._refused[claim] = str(error)
-        message = f"node {self._keeper.state.name}: {self._refused[claim]}"
+                cause = str(error)
+        self._refused[claim.ref.uid] = claim.results, cause
+        message = f"node {self._keeper.state.name}: {cause}"
         self._keeper.notify(Notice("HugepagesFailed", message, claim.ref))
         return Condition(GROWTH.failed, True, "NotSupplied", message)
+
+    def _refusal(self, claim: Claim) -> str:
+        """Empty if the claim's present allocation has not been refused."""
+        results, cause = self._refused.get(claim.ref.uid, ((), ""))
+        return cause if results == claim.results else ""
 
     def _claims(self) -> list[tuple[Claim, Object]]:
         """Anyone may set the label, so only the allocation counts."""
@@ -143,7 +147,7 @@ class Binder:
         needs = {uid: pages_to_grow(grant.shares) for uid, grant in state.memory.items()}
         for claim, _ in self._claims():
             with contextlib.suppress(ClaimError):
-                if claim not in self._refused:
+                if not self._refusal(claim):
                     allocated = pages_to_grow(read_shares(self._stock.supplies, state.name, claim))
                     needs[claim.ref.uid] = needs.get(claim.ref.uid, Pages()) | allocated
         return {uid: pages for uid, pages in needs.items() if pages}
