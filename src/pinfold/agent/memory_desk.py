@@ -1,5 +1,6 @@
 """The kubelet's calls for `dra.memory`."""
 
+import contextlib
 import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 
@@ -95,7 +96,9 @@ class MemoryDesk(Desk):
         try:
             await self._store_again(uid)
         except ClaimError:
-            await self._release(claim.ref)
+            with contextlib.suppress(ClaimError):  # What stops the writing may stop the removal too.
+                await self._write(self._files.erase, claim.ref)
+            self._keeper.feed(events.MemoryErased(uid))
             raise
 
     async def _store_again(self, uid: str) -> None:

@@ -93,3 +93,10 @@ def test_the_kubelets_limit_is_known_through_restarts_of_either(tmp_path):
     assert Hugetlb(tmp_path).native_limit("/pod", HUGE) == HUGE
     write_files(tmp_path, dict.fromkeys(files, str(4 * MIB)))
     assert Hugetlb(tmp_path).native_limit("/pod", HUGE) == 4 * MIB
+
+
+async def test_a_claim_whose_files_can_be_neither_written_nor_removed_is_not_left_booked():
+    async with memory_rig() as rig:
+        (rig.root / "var/run/cdi/dra.k8s.io-memory_claim-claim-a.json").mkdir()
+        assert "cannot write" in await error_of(rig, allocate(rig, "a", {"memory-numa001": "6Gi"}))
+        assert await error_of(rig, allocate(rig, "b", {"memory-numa001": "6Gi"})) == ""
