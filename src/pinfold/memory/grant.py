@@ -126,4 +126,10 @@ def require_free_pages(needed: Mapping[Pool, int], free: Mapping[Pool, int]) -> 
 def is_current(grant: MemoryGrant, claim: Claim) -> bool:
     """Whether the grant fits the claim's present allocation: a claim can be allocated anew."""
     held = [(share.request, grant.node_name, share.device) for share in grant.shares]
-    return held == [(result.request, result.pool, result.device) for result in claim.results]
+    if held != [(result.request, result.pool, result.device) for result in claim.results]:
+        return False
+    # A request without an amount takes what the device has at the time, and that changes.
+    return all(
+        result.admin_access or consumed(result, SIZE, share.size, advice="a number of bytes") == share.size
+        for share, result in zip(grant.shares, claim.results, strict=True)
+    )

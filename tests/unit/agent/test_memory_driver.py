@@ -100,3 +100,11 @@ async def test_a_claim_whose_files_can_be_neither_written_nor_removed_is_not_lef
         (rig.root / "var/run/cdi/dra.k8s.io-memory_claim-claim-a.json").mkdir()
         assert "cannot write" in await error_of(rig, allocate(rig, "a", {"memory-numa001": "6Gi"}))
         assert await error_of(rig, allocate(rig, "b", {"memory-numa001": "6Gi"})) == ""
+
+
+async def test_a_claim_allocated_anew_gets_its_new_amount():
+    async with memory_rig() as rig:
+        # A request without an amount takes whatever the device has at the time.
+        for size in ("6Gi", "4Gi"):
+            assert await error_of(rig, allocate(rig, "a", {"memory-numa001": size})) == ""
+        assert await error_of(rig, allocate(rig, "b", {"memory-numa001": "3Gi"})) == ""
