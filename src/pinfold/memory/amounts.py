@@ -62,7 +62,7 @@ def amount_for(amounts: Iterable[Amount], node: MemoryNode, page_size: int) -> i
     return sizes.get(node.id, sizes.get(None, 0) if node.nearest == node.id else 0)
 
 
-def check_amounts(flag: str, amounts: Iterable[Amount], nodes: Sequence[MemoryNode]) -> None:
+def check_amounts(flag: str, amounts: Sequence[Amount], nodes: Sequence[MemoryNode]) -> None:
     for amount in amounts:
         named = [node for node in nodes if amount.node in (node.id, None)]
         if not named:
@@ -76,7 +76,7 @@ def check_amounts(flag: str, amounts: Iterable[Amount], nodes: Sequence[MemoryNo
                 f"{flag} names {resource_name(amount.page_size)}, which the kernel lacks; it has {sizes}"
             )
         for node in named:
-            if (size := amount_for([amount], node, amount.page_size)) > node.total:
+            if (size := amount_for(amounts, node, amount.page_size)) > node.total:
                 raise InputError(
                     f"{flag} names {format_bytes(size)} of {Pool(node.id, amount.page_size)}, which has "
                     f"{node.total >> 20}Mi in all; write less"

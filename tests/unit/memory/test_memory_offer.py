@@ -130,3 +130,10 @@ def test_real_machines(tmp_path, name, numbers):
     for number in numbers:
         total = re.search(r"MemTotal: *(\d+)", (tmp_path / NODE / f"node{number}/meminfo").read_text())[1]
         assert 0 <= int(total) * 1024 - sum(s.size for s in offered if s.pool.node == number) < MIB
+
+
+def test_an_amount_for_all_nodes_need_not_fit_a_node_that_has_its_own():
+    nodes = (NODES[0], MemoryNode(1, 2 * GIB, nearest=1))
+    check_config(nodes, config(reserved="4Gi;1:1Gi"))
+    with pytest.raises(InputError, match="2048Mi in all"):
+        check_config(nodes, config(reserved="4Gi"))
