@@ -107,7 +107,8 @@ class Binder:
     async def _decide(self, claim: Claim) -> Condition:
         supplies = self._stock.supplies
         cause = self._refusal(claim)
-        if not cause and (gone := {r.device for r in self._waiting(claim)} - supplies.keys()):
+        here = {r.device for r in claim.results if r.pool == self._keeper.state.name}
+        if not cause and (gone := here - supplies.keys()):
             cause = f"this node no longer offers {', '.join(sorted(gone))}"
         if not cause:
             try:

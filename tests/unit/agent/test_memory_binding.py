@@ -90,3 +90,10 @@ async def test_a_claim_with_bad_parameters_grows_nothing_and_harms_no_other():
         assert (condition["status"], condition["reason"]) == ("False", "InvalidClaim")
         assert (await answer(rig, allocate(rig, "b", {SMALL: "2Mi"})))["status"] == "True"
         assert pool_file(rig).read_text() == "513"
+
+
+async def test_a_device_that_only_this_node_lacks_sends_the_pod_elsewhere():
+    async with growing_rig() as rig:
+        condition = await answer(rig, allocate(rig, "a", {SMALL: "2Mi", "memory-numa002": "1Gi"}))
+        assert condition["type"] == GROWTH.failed
+        assert "no longer offers memory-numa002" in condition["message"]
