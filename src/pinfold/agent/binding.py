@@ -70,6 +70,9 @@ class Binder:
         claims = self._claims()
         self._refused = {c.ref.uid: self._refused[c.ref.uid] for c, _ in claims if self._refusal(c)}
         needs = self._needs()
+        # A pod deleted by force loses its allocation before the kubelet lets go of its pages.
+        stranded = needs.keys() - {claim.ref.uid for claim, _ in claims}
+        self._stock.withhold(sum((needs[uid] for uid in stranded), Pages()))
         # What was promised comes first, and may be gone after a reboot.
         promised = {claim.ref.uid for claim, raw in claims if self._holds(claim, raw, GROWTH.ready)}
         done = await self._trim()

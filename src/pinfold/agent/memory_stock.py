@@ -1,7 +1,7 @@
 """The memory that this node has to offer, as it changes."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -34,6 +34,7 @@ class MemoryStock:
         """`can_limit` says whether the hugetlb controller is within reach."""
         self.changed = Signal()
         self.ceilings: dict[Pool, int] = {}  # The bytes at which growth has lately failed.
+        self._stranded: Mapping[Pool, int] = {}
         self._keeper = keeper
         self._pools = pools
         self._config = config
@@ -52,7 +53,18 @@ class MemoryStock:
         return self._devices({})
 
     def devices(self, features: ServerFeatures) -> tuple[Device, ...]:
-        return self._devices(self.ceilings)
+        ceilings = dict(self.ceilings)
+        for supply in self.supplies.values():
+            if supply.on_demand and (pages := self._stranded.get(supply.pool)):
+                reach = min(supply.size, ceilings.get(supply.pool, supply.size))
+                ceilings[supply.pool] = max(reach - pages * supply.step, 0)
+        return self._devices(ceilings)
+
+    def withhold(self, stranded: Mapping[Pool, int]) -> None:
+        """Offer less on demand by these pages, which are in use though the scheduler takes them for free."""
+        if stranded != self._stranded:
+            self._stranded = stranded
+            self.changed.send()
 
     def _devices(self, ceilings: dict[Pool, int]) -> tuple[Device, ...]:
         offered = self.supplies if self._config.offered else {}

@@ -10,7 +10,7 @@ from tests.support.agent_rig import NODE_NAME
 from tests.support.memory import GIB, HUGE, pool_directory
 from tests.support.stub_api import SLICES, claim_path
 from tests.support.waiting import until
-from tests.unit.agent.test_memory_driver import memory_rig
+from tests.unit.agent.test_memory_driver import error_of, memory_rig
 
 SMALL, LARGE = "hugepages-2m-numa001-ondemand", "hugepages-1g-numa001-ondemand"
 
@@ -97,3 +97,16 @@ async def test_a_device_that_only_this_node_lacks_sends_the_pod_elsewhere():
         condition = await answer(rig, allocate(rig, "a", {SMALL: "2Mi", "memory-numa002": "1Gi"}))
         assert condition["type"] == GROWTH.failed
         assert "no longer offers memory-numa002" in condition["message"]
+
+
+async def test_pages_that_a_former_claim_still_holds_do_not_send_a_pod_round_in_a_loop():
+    async with growing_rig() as rig:
+        old = allocate(rig, "old", {SMALL: "8Mi"})
+        await answer(rig, old)
+        assert await error_of(rig, old) == ""
+        allocate(rig, "old", {})  # Its pod was deleted by force, and the kubelet is behind.
+        new = allocate(rig, "new", {SMALL: "8Mi"})
+        assert (await answer(rig, new))["type"] == GROWTH.failed
+        assert SMALL not in published(rig)
+        await rig.kubelet.unprepare(old)
+        await until(lambda: SMALL in published(rig) and pool_file(rig).read_text() == "512")
