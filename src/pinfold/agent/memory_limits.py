@@ -60,7 +60,12 @@ class MemoryLimits:
         native = self._hugetlb.native_limit(name, size)
         # A kubelet that knew no such page size, or set no limit, leaves the pod nothing of its own.
         own = 0 if native >= UNLIMITED else native
-        limit = pod_hugetlb(own, pod.claimed, additive=pod.additive)
+        apart = sum(
+            tracked.container.memory.hugepages.get(size, 0)
+            for tracked in pod.containers
+            if not (tracked.memory and size in tracked.memory.sizes)
+        )
+        limit = pod_hugetlb(own, pod.claimed, apart=apart, additive=pod.additive)
         # Containers first, so that none gains by the pod's higher limit.
         for tracked in pod.containers:
             container = tracked.container

@@ -23,9 +23,12 @@ def missing_limit(own: MemoryResources, hold: MemoryHold, *, hugetlb_is_memory: 
     return sum(hold.sizes.values()) if hugetlb_is_memory else hold.sizes[ORDINARY]
 
 
-def pod_hugetlb(native: int, claimed: int, *, additive: bool) -> int:
-    """`native` is the limit that the kubelet gave the pod."""
-    return native + claimed if additive else max(native, claimed)
+def pod_hugetlb(native: int, claimed: int, *, apart: int, additive: bool) -> int:
+    """`native` is the limit that the kubelet gave the pod.
+
+    `apart` is what of it is known to be for containers without a claim, and so repeats none.
+    """
+    return native + claimed if additive else max(native, claimed + min(apart, native))
 
 
 def container_hugetlb(in_spec: int | None, held: int, *, native: int, unclaimed: int) -> int:

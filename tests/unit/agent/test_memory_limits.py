@@ -1,0 +1,37 @@
+"""The hugepage limits of a pod, its containers and the cgroups above it."""
+
+from dataclasses import replace
+
+from pinfold.agent.memory_limits import MemoryLimits
+from pinfold.host.cgroups import Cgroups
+from pinfold.host.hugetlb import Hugetlb
+from pinfold.model.container import MemoryResources
+from pinfold.node import events
+from pinfold.node.step import step
+from tests.support.memory import HUGE, MIB, granted, pages, proofs
+from tests.support.sysfs import write_files
+from tests.support.values import container, node_state
+
+
+def test_a_sidecars_native_pages_do_not_come_out_of_the_claim_and_limits_fall_on_release(tmp_path):
+    def limits():
+        return [int((tmp_path / name).read_text()) // MIB for name in files]
+
+    def keep():
+        """As an agent that has just restarted."""
+        assert MemoryLimits(Cgroups(tmp_path), Hugetlb(tmp_path), [HUGE]).keep(state) == []
+
+    native = {"kubepods": 100, "kubepods/db": 4, "kubepods/db/main": 8, "kubepods/db/side": 4}
+    files = {f"hugetlb/{name}/hugetlb.2MB.limit_in_bytes": str(size * MIB) for name, size in native.items()}
+    write_files(tmp_path, files)
+    grant = granted("a", pages("8Mi"))
+    state = step(node_state(), events.MemoryBooked(grant))[0]
+    for name, env, own in (("main", proofs(grant), 0), ("side", {}, 4 * MIB)):
+        made = replace(container(name, "db", env), memory=MemoryResources(hugepages={HUGE: own}))
+        state = step(state, events.Create(made))[0]
+    keep()
+    assert limits() == [108, 12, 8, 4]
+
+    state = step(state, events.MemoryErased(grant.claim.uid))[0]
+    keep()
+    assert limits()[:2] == [100, 4]
