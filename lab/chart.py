@@ -126,7 +126,7 @@ def wait_ready(cluster: Cluster) -> None:
     try:
         wait_for("the agents to be ready", partial(_rolled_out, cluster), _timeout(cluster), interval=0.1)
     except WaitTimeoutError as error:
-        raise LabError(f"{error}\n{_diagnosis(cluster)}") from None
+        raise LabError(f"{error}\n{diagnosis(cluster)}") from None
 
 
 def wait_gone(cluster: Cluster) -> None:
@@ -165,7 +165,7 @@ def _ready(pod: Object) -> bool:
     return conditions.get("Ready") == "True" and not _leaving(pod)
 
 
-def _diagnosis(cluster: Cluster) -> str:
+def diagnosis(cluster: Cluster) -> str:
     parts = [tail(cluster.kubectl("events", f"--namespace={NAMESPACE}"), 15)]
     for name in (pod["metadata"]["name"] for pod in _pods(cluster) + _pods(cluster, "controller")):
         for container in ("setup-runtime", "agent", "controller"):

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from lab import host
+from lab import chart, host
 from lab.cluster import start_cluster
 from lab.versions import options_from_environment
 from lab.vm.machine import CPULESS_NODE, Machine, Topology
@@ -21,3 +21,11 @@ def lab():
         pytest.skip("make test-vm runs this")
     with start_cluster(replace(options_from_environment(), machines=MACHINES)) as cluster:
         yield cluster
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (cluster := getattr(item, "funcargs", {}).get("lab")):
+        report.sections.append(("Pinfold's events and logs", chart.diagnosis(cluster)))
+    return report

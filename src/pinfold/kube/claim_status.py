@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pinfold.kube.claims import claim_path
+from pinfold.kube.claim_writes import set_device_statuses
 from pinfold.kube.client import Client, Object
 from pinfold.model.claim import AllocationResult
 
@@ -34,8 +34,8 @@ def condition_holds(claim: Object, driver: str, result: AllocationResult, condit
     return any(c["type"] == condition_type and c["status"] == "True" for c in entry.get("conditions") or ())
 
 
-async def report_status(client: Client, claim: Object, statuses: Sequence[DeviceStatus]) -> None:
-    """Writes only a change. Fails with 409 if the claim has changed since it was read."""
+async def report_status(client: Client, claim: Object, statuses: Sequence[DeviceStatus]) -> bool:
+    """Writes only a change. False if the server dropped it; 409 if the claim changed since it was read."""
     entries = [dict(entry) for entry in _entries(claim)]
     for status in statuses:
         if (entry := _find(entries, status.driver, status.result)) is None:
@@ -43,11 +43,7 @@ async def report_status(client: Client, claim: Object, statuses: Sequence[Device
         entry["conditions"] = _with_condition(entry.get("conditions") or [], status.condition)
         if status.data is not None:
             entry["data"] = status.data
-    if entries != _entries(claim):
-        metadata = claim["metadata"]
-        # A merge patch replaces the whole list, with other drivers' entries: hence the version.
-        patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": {"devices": entries}}
-        await client.patch(f"{claim_path(metadata['namespace'], metadata['name'])}/status", patch)
+    return entries == _entries(claim) or bool(_entries(await set_device_statuses(client, claim, entries)))
 
 
 def _entries(claim: Object) -> list[Object]:

@@ -17,6 +17,7 @@ __all__ = ["ApiError", "Client", "Object"]
 
 Object = dict[str, Any]
 
+_PROTOBUF = "application/vnd.kubernetes.protobuf"
 CONNECT_TIMEOUT = 5.0
 REQUEST_TIMEOUT = 15.0
 # The kubelet gives a prepare 45 s, so longer waits are for the caller's own back-off.
@@ -35,7 +36,7 @@ class Client:
     async def __aenter__(self) -> Self:
         # The session repeats an idempotent request once when a pooled connection turns out dead.
         self._session = aiohttp.ClientSession(
-            headers={"Accept": "application/json", "User-Agent": "pinfold"},
+            headers={"User-Agent": "pinfold"},
             cookie_jar=aiohttp.DummyCookieJar(),
         )
         return self
@@ -63,6 +64,12 @@ class Client:
         preconditions = {key: value for key, value in given.items() if value is not None}
         options = {"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions}
         return await self._request("DELETE", path, None, options)
+
+    async def get_protobuf(self, path: str) -> bytes:
+        timeout = aiohttp.ClientTimeout(total=REQUEST_TIMEOUT, sock_connect=CONNECT_TIMEOUT)
+        with self._as_api_error("GET", path):
+            async with await self._open("GET", path, None, None, timeout, _PROTOBUF) as response:
+                return await response.read()
 
     async def stream(
         self, path: str, params: Mapping[str, str], *, idle_timeout: float
@@ -92,6 +99,7 @@ class Client:
         params: Mapping[str, str] | None,
         data: bytes | None,
         timeout: aiohttp.ClientTimeout,
+        accept: str = "application/json",
     ) -> aiohttp.ClientResponse:
         """A successful response. A 401 or 429 means that nothing was done, so any method may repeat."""
         credentials = self._credentials
@@ -103,7 +111,7 @@ class Client:
                 credentials.server + path,
                 params=params,
                 data=data,
-                headers=_headers(method, identity),
+                headers={"Accept": accept, **_headers(method, identity)},
                 ssl=identity.tls or True,
                 server_hostname=credentials.tls_server_name if identity.tls else None,
                 proxy=credentials.proxy,

@@ -26,11 +26,11 @@ rules:
   {{- if include "pinfold.grows" . }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
-    verbs: [patch]
+    verbs: [patch, update]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/driver]
     resourceNames: {{ include "pinfold.drivers" . }}
-    verbs: ["associated-node:patch"]
+    verbs: ["associated-node:patch", "associated-node:update"]
   {{- end }}
   - apiGroups: [""]
     resources: [events]
