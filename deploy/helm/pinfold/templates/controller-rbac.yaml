@@ -17,7 +17,7 @@ metadata:
 rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch, update]
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices, deviceclasses]
     verbs: [list, watch]
