@@ -41,8 +41,9 @@ class GroupRecord:
 
     def note(self, group: str, identity: Identity | None) -> None:
         content = self._load()
-        content.groups[group] = identity
-        self._store(content)
+        if (group, identity) not in content.groups.items():
+            content.groups[group] = identity
+            self._store(content)
 
     def forget(self, group: str) -> None:
         """With the monitoring groups inside it."""
