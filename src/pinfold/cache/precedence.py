@@ -1,0 +1,33 @@
+"""Which of k8s-rdt-controller's ConfigMaps applies to a node."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+NAMESPACE = "rc-config"
+NODE_GROUP_LABEL = "ngroup"
+NAME_PREFIX = "rc-config."
+DEFAULT = f"{NAME_PREFIX}default"
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    name: str | None
+    warning: str | None = None
+
+
+def candidates(node: str, node_group: str) -> list[str]:
+    """The first that exists applies, whole."""
+    return [f"{NAME_PREFIX}node.{node}", *([f"{NAME_PREFIX}group.{node_group}"] if node_group else []), DEFAULT]
+
+
+def choose(node: str, node_group: str, existing: Container[str], *, fallback: bool) -> Choice:
+    names = candidates(node, node_group)
+    name = next((name for name in names if name in existing), None)
+    if not node_group or name not in (DEFAULT, None):
+        return Choice(name)
+    name = name if fallback else None
+    return Choice(
+        name,
+        f"the node has {NODE_GROUP_LABEL}={node_group}, but there is no ConfigMap {NAMESPACE}/{names[1]}, so "
+        f"{name or 'none'} applies; create it, or remove the label",
+    )

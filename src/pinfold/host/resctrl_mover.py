@@ -1,0 +1,73 @@
+"""Puts containers' threads in their resctrl groups. It blocks, and belongs to one thread."""
+
+import errno
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from pinfold.host.resctrl import Resctrl
+from pinfold.host.threads import Threads
+from pinfold.model.container import Container, Sandbox
+from pinfold.model.resctrl import ROOT_GROUP, ResctrlError
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    member: Container | Sandbox  # A sandbox stands for its pause container.
+    group: str
+    # For the root: out of any group. Otherwise only out of ours, since a runtime's RDT class may have put it there.
+    insist: bool = False
+
+    @property
+    def pod(self) -> Sandbox:
+        return self.member if isinstance(self.member, Sandbox) else self.member.sandbox
+
+
+class Mover:
+    def __init__(self, resctrl: Resctrl, threads: Threads) -> None:
+        self._resctrl = resctrl
+        self._threads = threads
+
+    def before_start(self, container: Container, group: str) -> None:
+        """The runtime's process that will become the container's is waiting, and all else inherits from it."""
+        threads = self._threads.of_container(container) | ({container.pid} if container.pid else set())
+        if not threads:
+            raise ResctrlError("the runtime names no process, and the container's cgroup is out of sight")
+        self._resctrl.move_threads(group, threads)
+
+    def sweep(
+        self, placements: Sequence[Placement], groups: Collection[str], managed: Collection[str]
+    ) -> dict[Sandbox, str]:
+        """Gives what went wrong, by pod."""
+        inside = {name: self._resctrl.threads(name) for name in groups}
+        anywhere = {thread for threads in inside.values() for thread in threads}
+        strays = {thread for name in managed for thread in inside[name]}
+        problems = {}
+        # Those in groups first: when they account for every thread there, no other cgroup need be read.
+        for placement in sorted(placements, key=lambda one: one.group == ROOT_GROUP):
+            unwanted = anywhere if placement.insist else strays
+            if placement.group == ROOT_GROUP and not unwanted:
+                continue
+            threads = self._list(placement.member)
+            if threads & unwanted if placement.group == ROOT_GROUP else threads - inside[placement.group]:
+                try:
+                    self._move(placement)
+                except ResctrlError as error:
+                    problems[placement.pod] = str(error)
+            strays -= threads
+            anywhere -= threads
+        return problems
+
+    def _move(self, placement: Placement) -> None:
+        listing = partial(self._list, placement.member)
+        try:
+            self._resctrl.move_all_threads(placement.group, listing)
+        except ResctrlError as error:
+            if error.errno != errno.ESRCH:
+                raise
+            self._resctrl.move_all_threads(placement.group, listing)  # A thread that was ending is gone now.
+
+    def _list(self, member: Container | Sandbox) -> set[int]:
+        if isinstance(member, Sandbox):
+            return self._threads.of_sandbox(member)
+        return self._threads.of_container(member)
