@@ -5,7 +5,6 @@ import gc
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import structlog
 
@@ -18,9 +17,11 @@ from pinfold.agent.memory_driver import add_memory_driver
 from pinfold.agent.memory_limits import MemoryLimits
 from pinfold.agent.metrics import Metrics
 from pinfold.agent.notices import Notices
+from pinfold.agent.nri_link import NRI_SOCKET, NriLink
+from pinfold.agent.onlooker import Onlooker
 from pinfold.agent.parts import Parts
 from pinfold.agent.retirement import Retirement
-from pinfold.agent.runtime import NRI_SOCKET, RuntimeLink
+from pinfold.agent.runtime import RuntimeLink
 from pinfold.agent.startup_taint import remove_startup_taint
 from pinfold.agent.takeover import Takeover
 from pinfold.cpu.offer import offer
@@ -29,9 +30,10 @@ from pinfold.daemon.running import run_until_signalled
 from pinfold.host.cdi import CDI_DIRECTORY
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
 from pinfold.host.cgroups import Cgroups
+from pinfold.host.grant_files import LEDGER_FOLDER
 from pinfold.host.hugetlb import Hugetlb, hugetlb_is_memory
 from pinfold.host.kubelet_policy import require_no_static_policy
-from pinfold.host.ledger import LedgerFiles, read_boot_id
+from pinfold.host.ledger import LedgerFiles, Recovery, read_boot_id
 from pinfold.host.memory import MemoryReader
 from pinfold.host.metadata import MetadataFiles
 from pinfold.host.topology import read_machine
@@ -42,6 +44,7 @@ from pinfold.model.config import AgentConfig
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.device import CPU_DRIVER, CpuOffer
 from pinfold.model.errors import InputError
+from pinfold.model.rdt import CACHE_DRIVER
 from pinfold.node.effects import Notice
 from pinfold.node.state import initial_state
 
@@ -60,8 +63,10 @@ async def serve(config: AgentConfig) -> None:
     kubelet_root = config.host_path(config.kubelet_root)
     cdi_directory = config.host_path(CDI_DIRECTORY)
     machine = read_machine(config.host_root, config.sysfs_overlay)
-    offered = CpuOffer((), NO_CPUS, shared=machine.online) if config.retire else offer(machine, config.cpu)
-    require_no_static_policy(kubelet_root)
+    idle = config.retire or config.rdt.only
+    offered = CpuOffer((), NO_CPUS, shared=machine.online) if idle else offer(machine, config.cpu)
+    if not config.rdt.only:
+        require_no_static_policy(kubelet_root)
     metadata = MetadataFiles(cdi_directory, config.kubelet_root, kubelet_root, offered.devices)
     files = LedgerFiles(cdi_directory, read_boot_id(), metadata)
     metrics = Metrics()
@@ -70,30 +75,47 @@ async def serve(config: AgentConfig) -> None:
         health = HealthServer(_VITAL_CHECKS, metrics.scrape)
         health.checks = {"start-up": lambda: "waiting for the driver that serves this node to stop"}
         tasks.create_task(health.run(config.bind_host, config.bind_port))
-        await _become_the_only_driver(files, kubelet_root)
+        await _become_the_only_agent(files)
+        if not config.rdt.only:
+            # Two NRI plugins that set the same field fail every container's creation.
+            await _wait_until(
+                lambda: not is_driver_running(CPU_DRIVER, kubelet_root), "dra-driver-cpu serves this node"
+            )
 
         notices = Notices(client, config.node_name, metrics)
-        recovery = files.recover()
+        recovery = _recover(config, files)
         for problem in recovery.problems:
             notices.send(Notice("LedgerDamaged", problem))
         state = initial_state(config.node_name, machine, offered, recovery.grants)
         keeper = metrics.keeper = Keeper(replace(state, hugetlb_is_memory=hugetlb_is_memory()), notices.send)
         log.info("serving", node=config.node_name, offered=str(offered.offered), claims=len(recovery.grants))
-        parts = _wire(config, keeper, files, client, metrics, health.is_ready)
+        if config.rdt.only:
+            parts = _wire_rdt_only(config, keeper, client, metrics)
+        else:
+            parts = _wire(config, keeper, files, client, metrics)
+        if key := config.startup_taint:
+            parts.loops.append(
+                partial(remove_startup_taint, client, config.node_name, key, health.is_ready, keeper.notify)
+            )
         health.checks = parts.checks
         for loop in (*parts.loops, notices.run):
             tasks.create_task(loop())
         gc.freeze()  # Or each full collection walks every module, in the middle of some hook.
 
 
-def _wire(
-    config: AgentConfig,
-    keeper: Keeper,
-    files: LedgerFiles,
-    client: Client,
-    metrics: Metrics,
-    is_ready: Callable[[], bool],
-) -> Parts:
+def _recover(config: AgentConfig, files: LedgerFiles) -> Recovery:
+    if not config.rdt.only:
+        return files.recover()
+    # The CDI specs of a dra-driver-cpu beside us are not ours to adopt.
+    if any(files.directory.glob("dra.*_*.json")):
+        raise InputError(
+            "claims are still prepared on this node, and --rdt-only would neither enforce nor release them; "
+            "run without it until their pods are gone"
+        )
+    return Recovery()
+
+
+def _wire(config: AgentConfig, keeper: Keeper, files: LedgerFiles, client: Client, metrics: Metrics) -> Parts:
     cgroup_root = config.host_path(CGROUP_DIRECTORY)
     cgroups, hugetlb = Cgroups(cgroup_root), Hugetlb(cgroup_root)
     memory = MemoryReader(config.host_root, keeper.state.machine, config.sysfs_overlay)
@@ -109,6 +131,7 @@ def _wire(
     parts.serve(desk)
     parts.publish(CpuOffering(keeper, start=takeover.tried))
     add_memory_driver(parts, memory, hugetlb)
+    _add_rdt(parts, runtime)
     parts.loops += [
         takeover.run,
         partial(keep_tidy, keeper, parts.desks, config.host_path(config.kubelet_root)),
@@ -117,15 +140,28 @@ def _wire(
         retirement = Retirement(keeper, runtime)
         parts.check("retirement", lambda: retirement.problem)
         parts.loops.append(retirement.run)
-    if key := config.startup_taint:
-        parts.loops.append(
-            partial(remove_startup_taint, client, config.node_name, key, is_ready, keeper.notify)
-        )
     return parts
 
 
-async def _become_the_only_driver(files: LedgerFiles, kubelet_root: Path) -> None:
-    """Two NRI plugins that set the same field fail every container's creation."""
+def _wire_rdt_only(config: AgentConfig, keeper: Keeper, client: Client, metrics: Metrics) -> Parts:
+    runtime = Onlooker(keeper, config.host_path(NRI_SOCKET), metrics)
+    parts = Parts(config, keeper, client, metrics, read_boot_id(), lambda: runtime.problem)
+    parts.check("nri", parts.runtime_problem)
+    parts.loops.append(runtime.stay_connected)
+    _add_rdt(parts, runtime)
+    return parts
+
+
+def _add_rdt(parts: Parts, runtime: NriLink) -> None:
+    ledger = parts.config.host_path(CDI_DIRECTORY) / LEDGER_FOLDER
+    # Switched off, it still serves what it has granted: those pods could not end otherwise.
+    if parts.config.rdt.managed or any(ledger.glob(f"{CACHE_DRIVER}_*.json")):
+        from pinfold.agent.rdt_driver import add_rdt  # Most nodes never pay for its modules.
+
+        add_rdt(parts, runtime)
+
+
+async def _become_the_only_agent(files: LedgerFiles) -> None:
     try:
         await _wait_until(files.try_lock, "another agent serves this node")
     except OSError as error:
@@ -133,9 +169,6 @@ async def _become_the_only_driver(files: LedgerFiles, kubelet_root: Path) -> Non
             f"cannot keep the ledger in {files.directory}: {error.strerror}; run as root, with the host's "
             f"{CDI_DIRECTORY} mounted writable"
         ) from error
-    await _wait_until(
-        lambda: not is_driver_running(CPU_DRIVER, kubelet_root), "dra-driver-cpu serves this node"
-    )
 
 
 async def _wait_until(is_free: Callable[[], bool], obstacle: str) -> None:

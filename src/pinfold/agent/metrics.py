@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client import (
     CollectorRegistry,
@@ -16,11 +16,14 @@ from prometheus_client import (
 
 from pinfold.agent.keeper import Keeper
 from pinfold.model.memory import resource_name
+from pinfold.model.rdt import Usage
 from pinfold.node.state import NodeState
 
 _RESULTS = ("success", "error", "unknown")
 _GO_DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _HOOK_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2)
+
+_TRAFFIC_EVENTS = {"mbm_total_bytes": "total", "mbm_local_bytes": "local"}
 
 _STATE_GAUGES: Mapping[str, tuple[str, Callable[[NodeState], int]]] = {
     "dra_cpu_allocated_cpus": ("CPUs that prepared claims hold.", lambda s: len(s.ledger.claimed)),
@@ -47,6 +50,33 @@ _CHECK_GAUGES = {
 }
 
 
+class _UsageMetrics:
+    """What resctrl counts, for one kind of owner."""
+
+    def __init__(self, kind: str, labels: Sequence[str], registry: CollectorRegistry) -> None:
+        self._occupancy = Gauge(
+            f"pinfold_{kind}_cache_occupancy_bytes",
+            f"L3 cache that each {kind} fills.",
+            [*labels, "l3"],
+            registry=registry,
+        )
+        self._traffic = Counter(
+            f"pinfold_{kind}_memory_traffic_bytes",
+            f"Memory traffic of each {kind}. Its rate is the bandwidth.",
+            [*labels, "l3", "scope"],
+            registry=registry,
+        )
+
+    def show(self, usages: Sequence[Usage]) -> None:
+        self._occupancy.clear()
+        self._traffic.clear()
+        for owner, l3, event, amount in usages:
+            if event == "llc_occupancy":
+                self._occupancy.labels(*owner, l3).set(amount)
+            elif event in _TRAFFIC_EVENTS:
+                self._traffic.labels(*owner, l3, _TRAFFIC_EVENTS[event]).inc(amount)
+
+
 class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -64,6 +94,11 @@ class Metrics:
             "Hugepages that were made on demand.",
             ["numa_node", "resource"],
             registry=registry,
+        )
+        self.claim_usage = _UsageMetrics("claim", ["claim_namespace", "claim"], registry)
+        self.group_usage = _UsageMetrics("group", ["group"], registry)
+        self.claimed_ways = Gauge(
+            "pinfold_cache_claimed_ways", "Cache ways that prepared claims hold.", ["l3"], registry=registry
         )
         self._state = {
             name: Gauge(name, text, registry=registry) for name, (text, _) in _STATE_GAUGES.items()

@@ -1,7 +1,6 @@
-"""The agent's side of NRI: hooks that answer from memory, and a connection that is kept up."""
+"""The agent's side of NRI: hooks that answer from memory."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,68 +9,26 @@ import structlog
 from pinfold.agent.auditor import Auditor
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.metrics import Metrics
+from pinfold.agent.nri_link import NriLink
 from pinfold.cpu.delivery import ENV_PREFIXES
 from pinfold.memory.delivery import PROOF_PREFIX as MEMORY_PROOF_PREFIX
 from pinfold.model.container import Adjustment, Container, CpuResources, Runtime, Sandbox, Update
-from pinfold.model.device import CPU_DRIVER
 from pinfold.node import events
-from pinfold.nri.plugin import NriError, Plugin
+from pinfold.nri.plugin import NriError
 from pinfold.nri.versions import unsolicited_updates_are_safe
 
 log = structlog.get_logger()
 
-NRI_SOCKET = "/var/run/nri/nri.sock"
 # A quarter of the runtime's deadline. A late reply would disconnect us.
 _START_CHECK_SECONDS = 0.5
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.05, 1.0
-# Each admission holds up container creation, so only a connection that lasted earns a quick retry.
-_LASTING_SECONDS = 5.0
 
 
-class RuntimeLink:
+class RuntimeLink(NriLink):
     def __init__(self, keeper: Keeper, auditor: Auditor, socket_path: Path, metrics: Metrics) -> None:
+        super().__init__(keeper, self, socket_path, metrics, (*ENV_PREFIXES, MEMORY_PROOF_PREFIX))
         self._metrics = metrics
-        self._keeper = keeper
         self._auditor = auditor
-        self._plugin = Plugin(
-            socket_path,
-            self,
-            name=CPU_DRIVER,
-            index="00",
-            env_prefixes=(*ENV_PREFIXES, MEMORY_PROOF_PREFIX),
-            observe=metrics.observe_hook,
-        )
-        self._deadline: asyncio.Timeout | None = None
         self._takes_unsolicited = False
-        self.problem: str | None = "not connected to the container runtime yet"
-
-    async def stay_connected(self) -> None:
-        pause = _FIRST_RETRY_SECONDS
-        while True:
-            began = time.monotonic()
-            try:
-                await self._serve()
-            except NriError as error:
-                lasted = time.monotonic() - began > _LASTING_SECONDS
-                pause = _FIRST_RETRY_SECONDS if lasted else min(pause * 2, _LONGEST_RETRY_SECONDS)
-                self._keeper.in_sync.clear()
-                if (problem := str(error)) != self.problem:
-                    log.error("no NRI connection: new containers are not confined", cause=problem)
-                self.problem = problem
-            await asyncio.sleep(pause)
-
-    def reconnect(self) -> None:
-        if self._deadline is not None and not self._deadline.expired():
-            self._deadline.reschedule(0)
-
-    async def _serve(self) -> None:
-        try:
-            async with asyncio.timeout(None) as self._deadline:
-                await self._plugin.serve()
-        except TimeoutError:
-            raise NriError("reconnecting, to bring the runtime up to date") from None
-        finally:
-            self._deadline = None
 
     async def push_updates(self) -> None:
         """After each audit, tell the runtime what is due, where that cannot deadlock it."""
@@ -104,8 +61,7 @@ class RuntimeLink:
 
     def synchronize(self, containers: Sequence[Container]) -> Sequence[Update]:
         updates = self._updates(events.Synchronize(containers, audited=self._auditor.sees_cgroups))
-        self.problem = None
-        self._keeper.in_sync.set()
+        self._synchronized(containers)
         self._auditor.soon()
         state = self._keeper.state
         misplaced = sum(t.container.resources.cpus != state.wanted(t) for t in state.containers.values())
@@ -141,6 +97,8 @@ class RuntimeLink:
                 await self._auditor.before_start(tracked)
         except TimeoutError:
             self._auditor.soon()
+        if self.follower:
+            await self.follower.before_start(container)
 
     def container_started(self, container: Container) -> None:
         self._keeper.feed(events.Started(container))
@@ -157,6 +115,7 @@ class RuntimeLink:
         return self._updates(events.Stop(container_id))
 
     def remove_container(self, container_id: str) -> None:
+        super().remove_container(container_id)
         self._keeper.feed(events.Remove(container_id))
 
     def stop_sandbox(self, sandbox: Sandbox) -> None:

@@ -43,7 +43,9 @@ def in_machine_units(ceiling: Ceiling, bandwidth: BandwidthResource | None) -> i
     unit = bandwidth.unit.bytes_per_second
     # Nothing tells a machine's peak bandwidth, so neither form can be made into the other.
     if unit and ceiling.percent:
-        raise InputError(f"this machine limits bandwidth in bytes per second, not as {ceiling}; write 2G or so")
+        raise InputError(
+            f"this machine limits bandwidth in bytes per second, not as {ceiling}; write 2G or so"
+        )
     if not unit and not ceiling.percent:
         raise InputError(
             f"this machine limits bandwidth in percent, not as {ceiling}; write 30% or so, "

@@ -105,7 +105,9 @@ def _ceiling(stock: Stock, claim: Claim, l3: int, results: Sequence[AllocationRe
         raise ClaimError(f"the claim's requests on L3 {l3} share one group; give them the same maxBandwidth")
     if ceiling:
         try:
-            in_machine_units(ceiling, stock.bandwidth if stock.bandwidth and l3 in stock.bandwidth.domains else None)
+            in_machine_units(
+                ceiling, stock.bandwidth if stock.bandwidth and l3 in stock.bandwidth.domains else None
+            )
         except InputError as error:
             raise ClaimError(f"maxBandwidth of request {results[0].request!r}: {error}") from None
     return ceiling
@@ -151,6 +153,8 @@ def cdi_edits(grant: CacheGrant) -> dict[str, dict[str, Any]]:
 def prepared_cache(grant: CacheGrant) -> list[PreparedDevice]:
     ids = tuple(f"{CDI_KIND}={name}" for name in cdi_edits(grant))
     return [
-        PreparedDevice(one.parent_request, one.pool, one.device, () if one.admin_access else ids, one.share_id)
+        PreparedDevice(
+            one.parent_request, one.pool, one.device, () if one.admin_access else ids, one.share_id
+        )
         for one in grant.results
     ]

@@ -38,7 +38,9 @@ def stock_of(scene: Scene, slots: Iterable[int], root_sizes: Schemata) -> Stock:
         return Stock()
     cache = scene.info.l3[0]
     masks = scene.groups[ROOT_GROUP].schemata.line(cache.name)
-    way_bytes = {l3: size // masks[l3].bit_count() for l3, size in root_sizes.line(cache.name).items() if size}
+    way_bytes = {
+        l3: size // masks[l3].bit_count() for l3, size in root_sizes.line(cache.name).items() if size
+    }
     l3s = tuple(l3 for l3 in cache.domains if not _is_blocked(scene, l3))
     return Stock(l3s, zone.ways, least_ways(cache), usable, scene.info.mb, way_bytes)
 

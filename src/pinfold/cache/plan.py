@@ -38,6 +38,7 @@ Write = tuple[str, Schemata | CpuSet]
 class Plan:
     writes: list[Write] = field(default_factory=list)  # In an order that keeps claims exclusive throughout.
     loans: dict[Entry, Loan] = field(default_factory=dict)  # To be noted before the writes.
+    masks: dict[Hold, int] = field(default_factory=dict)  # Once the writes are done.
     unserved: dict[Hold, str] = field(default_factory=dict)  # With the cause.
     shared_problem: str | None = None  # Why the shared pool's ceiling does not hold.
 
@@ -60,6 +61,7 @@ class _Planner:
     def plan(self) -> Plan:
         scene, writes = self._scene, self._plan.writes
         holds = {hold: cpus for hold, cpus in scene.demand.holds.items() if self._is_placed(hold)}
+        self._plan.masks = {hold: self._masks[hold.l3][hold.slot] for hold in holds}
         online = CpuSet.union(group.cpus for group in scene.groups.values())
         cpus = {
             group.name: online & CpuSet.union(own for hold, own in holds.items() if hold.slot == slot)
@@ -84,13 +86,17 @@ class _Planner:
 
     def _packed(self, l3: int) -> dict[int, int]:
         scene = self._scene
-        ways = {hold.slot: hold.ways for hold in scene.demand.holds if hold.l3 == l3 and hold.slot in scene.slots}
+        ways = {
+            hold.slot: hold.ways for hold in scene.demand.holds if hold.l3 == l3 and hold.slot in scene.slots
+        }
         present = {slot: scene.slots[slot].schemata.line(scene.info.l3[0].name).get(l3, 0) for slot in ways}
         return pack(scene.zones[l3], ways, present)
 
     def _is_placed(self, hold: Hold) -> bool:
         if hold.slot not in self._scene.slots:
-            self._plan.unserved[hold] = f"its group {slot_name(hold.slot)} cannot be made; remove another group"
+            self._plan.unserved[hold] = (
+                f"its group {slot_name(hold.slot)} cannot be made; remove another group"
+            )
         elif hold.slot not in self._masks.get(hold.l3, ()):
             self._plan.unserved[hold] = f"resctrl no longer has those ways of L3 {hold.l3}; recreate the pod"
         else:
@@ -98,7 +104,9 @@ class _Planner:
         return False
 
     def _is_in_the_way(self, group: Group, resource: str, domain: int) -> bool:
-        return resource.startswith("L3") and bool(group.schemata.line(resource)[domain] & self._taken.get(domain, 0))
+        return resource.startswith("L3") and bool(
+            group.schemata.line(resource)[domain] & self._taken.get(domain, 0)
+        )
 
     def _wanted(self, group: Group) -> Schemata:
         """All but the masks of claims."""

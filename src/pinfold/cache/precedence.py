@@ -17,7 +17,11 @@ class Choice:
 
 def candidates(node: str, node_group: str) -> list[str]:
     """The first that exists applies, whole."""
-    return [f"{NAME_PREFIX}node.{node}", *([f"{NAME_PREFIX}group.{node_group}"] if node_group else []), DEFAULT]
+    return [
+        f"{NAME_PREFIX}node.{node}",
+        *([f"{NAME_PREFIX}group.{node_group}"] if node_group else []),
+        DEFAULT,
+    ]
 
 
 def choose(node: str, node_group: str, existing: Container[str], *, fallback: bool) -> Choice:

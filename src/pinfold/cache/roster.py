@@ -73,7 +73,9 @@ def _excess(scene: Scene, conf: RcConf) -> Iterator[Remark]:
     slots = len(scene.slots_within(limit - len(foreign)))
     room = max(limit - len(foreign) - slots, 0)
     ours = [
-        name for name, group in conf.groups.items() if name not in foreign and (group.lines or name in scene.groups)
+        name
+        for name, group in conf.groups.items()
+        if name not in foreign and (group.lines or name in scene.groups)
     ]
     if len(ours) > room:
         others = f" ({', '.join(foreign)[:200]})" if foreign else ""
@@ -88,5 +90,8 @@ def idle_bandwidth_lines(conf: RcConf) -> list[Remark]:
     """For when HWDRC is on."""
     cause = "MB has no effect while HWDRC is on; remove the line, or set drc.enable to false"
     return [
-        Remark(place, cause) for group in conf.groups.values() for place, line in group.lines if line.line("MB")
+        Remark(place, cause)
+        for group in conf.groups.values()
+        for place, line in group.lines
+        if line.line("MB")
     ]

@@ -1,32 +1,42 @@
 """`pinfold agent`."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from pinfold.cli.flags import (
+    DEFAULT_CACHE_FLAGS,
     DEFAULT_CPU_FLAGS,
     DEFAULT_MEMORY_FLAGS,
+    DEFAULT_RDT_FLAGS,
+    CacheFlags,
     CpuFlags,
     HostnameOverride,
     HostRoot,
     MemoryFlags,
+    RdtFlags,
     host_root_path,
     node_name,
 )
 from pinfold.cli.serving import BindAddress, Kubeconfig, Verbosity, check_verbosity, parse_bind_address
 from pinfold.model.config import AgentConfig
 from pinfold.model.errors import InputError
-from pinfold.settings.keys import boolean, memory_config, text_of
+from pinfold.settings.keys import boolean, memory_config, rdt_config, text_of
 
 
 def agent(
     *,
     cpu: CpuFlags = DEFAULT_CPU_FLAGS,
     memory: MemoryFlags = DEFAULT_MEMORY_FLAGS,
+    cache: CacheFlags = DEFAULT_CACHE_FLAGS,
+    rdt: RdtFlags = DEFAULT_RDT_FLAGS,
+    resctrl_dir: Annotated[
+        str | None,
+        Parameter(metavar="DIR", group="RDT options", help="Where the agent finds the host's resctrl."),
+    ] = None,
     hostname_override: HostnameOverride = None,
     kubeconfig: Kubeconfig = None,
     bind_address: BindAddress = ":8080",
@@ -52,17 +62,26 @@ def agent(
     bind_host, bind_port = parse_bind_address(bind_address)
     chosen = cpu.choose(
         **asdict(memory),
+        **asdict(cache),
+        **asdict(rdt),
         hostname_override=hostname_override,
         kubeconfig=kubeconfig,
         startup_taint=startup_taint,
         retire=_retire_in_environment() if retire is None else retire,
     )
     kubeconfig = text_of(chosen.settings, "kubeconfig")
+    resctrl = replace(rdt_config(chosen.settings), directory=Path(resctrl_dir) if resctrl_dir else None)
+    if resctrl.managed and sysfs_only:
+        raise InputError(
+            "dra-driver-cpu's install has neither the mounts nor the rights for RDT and cache claims; "
+            "install Pinfold's chart, or drop those settings"
+        )
     config = AgentConfig(
         node_name=node_name(text_of(chosen.settings, "hostnameOverride")),
         cpu=chosen.cpu,
         # dra-driver-cpu's install has neither the classes nor the mounts for memory.
         memory=memory_config(chosen.settings, offered_by_default=not sysfs_only),
+        rdt=resctrl,
         host_root=host_root_path(host_root),
         kubelet_root=Path(kubelet_root_dir),
         kubeconfig=Path(kubeconfig) if kubeconfig else None,

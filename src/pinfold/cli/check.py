@@ -1,6 +1,7 @@
 """`pinfold check`."""
 
 import sys
+from pathlib import PurePath
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -8,14 +9,22 @@ from cyclopts import Parameter
 from pinfold.cli.files import read_bytes
 from pinfold.cli.output import Output, print_document
 from pinfold.model.errors import InputError
+from pinfold.settings.finding import Finding
 from pinfold.settings.problems import FileError
-from pinfold.settings.survey import Finding, survey
+from pinfold.settings.survey import survey
 
-_TITLES = {"config": "a valid config file", "sysfsOverlay": "a valid sysfs overlay", "other": "passed over"}
+_TITLES = {
+    "config": "a valid config file",
+    "sysfsOverlay": "a valid sysfs overlay",
+    "rcConf": "a valid rc.conf",
+    "other": "passed over",
+}
 
 
 def check(
-    *files: Annotated[str, Parameter(help="A config file, a sysfs overlay, or manifests with ConfigMaps.")],
+    *files: Annotated[
+        str, Parameter(help="A config file, a sysfs overlay, an rc.conf, or ConfigMaps of those.")
+    ],
     output: Output = "text",
 ) -> int:
     if not files:
@@ -25,6 +34,8 @@ def check(
     for file, finding in results:
         for problem in finding.problems:
             print(_printable(problem.located(file)), file=sys.stderr)
+        for warning in finding.warnings:
+            print(_printable(f"{warning.located(file)} (a warning)"), file=sys.stderr)
         if output == "text" and not finding.problems:
             _print_text(file, finding)
     if output != "text":
@@ -34,7 +45,7 @@ def check(
 
 def _findings(file: str) -> list[Finding]:
     try:
-        return survey(read_bytes(file))
+        return survey(read_bytes(file), PurePath(file).name)
     except FileError as error:
         return [Finding("unreadable", problems=error.problems)]
 
@@ -44,7 +55,7 @@ def _print_text(file: str, finding: Finding) -> None:
     for name, value in sorted(finding.values.items()):
         shown = str(value).lower() if isinstance(value, bool) else value or '""'
         print(_printable(f"  {name}: {shown}"))
-    if finding.kind == "config" and not finding.values:
+    if finding.kind in ("config", "rcConf") and not finding.values:
         print("  (sets nothing)")
 
 

@@ -115,6 +115,47 @@ class MemoryFlags:
     ] = None
 
 
+@Parameter(name="*", group="Cache options")
+@dataclass(frozen=True, kw_only=True)
+class CacheFlags:
+    cache_claim_ways: Annotated[
+        str | None, Parameter(metavar="N", help="Ways of each L3 that claims may take. Default: 0.")
+    ] = None
+    cache_claim_groups: Annotated[
+        str | None, Parameter(metavar="N", help="resctrl groups for claims: so many on each L3. Default: 0.")
+    ] = None
+
+
+@Parameter(name="*", group="RDT options")
+@dataclass(frozen=True, kw_only=True)
+class RdtFlags:
+    manage_rdt: Annotated[
+        bool | None, Parameter(help="Label the node, apply rc.conf, and follow the pod label rcgroup.")
+    ] = None
+    rdt_only: Annotated[
+        bool | None, Parameter(help="Do only that, and leave CPUs and memory to the kubelet.")
+    ] = None
+    shared_bandwidth: Annotated[
+        str | None,
+        Parameter(metavar="CEILING", help="Memory bandwidth of all that is in no group, such as 50% or 20G."),
+    ] = None
+    mount_resctrl: Annotated[bool | None, Parameter(help="Mount resctrl where it is not mounted.")] = None
+    resctrl_mount_options: Annotated[
+        str | None, Parameter(metavar="LIST", help="For that mount: cdp, cdpl2, mba_MBps, debug.")
+    ] = None
+    hwdrc: Annotated[
+        bool | None, Parameter(help="Allow the MSR writes of HWDRC, which taint the kernel.")
+    ] = None
+    rdt_group_fallback: Annotated[
+        bool | None, Parameter(help="A node group without a ConfigMap gets the default one. Default: true.")
+    ] = None
+    rdt_group_namespaces: Annotated[
+        str | None, Parameter(metavar="RULES", help="Who may use each group, such as gold=db,web;batch=*.")
+    ] = None
+
+
+DEFAULT_CACHE_FLAGS = CacheFlags()
+DEFAULT_RDT_FLAGS = RdtFlags()
 DEFAULT_CPU_FLAGS = CpuFlags()
 DEFAULT_MEMORY_FLAGS = MemoryFlags()
 

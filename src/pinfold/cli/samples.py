@@ -7,6 +7,7 @@ from typing import Literal
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.machine import CoreType, Cpu, Machine
 from pinfold.model.memory import MemoryNode
+from pinfold.model.resctrl import BandwidthResource, BandwidthUnit, CacheResource, ResctrlInfo
 
 SampleName = Literal["intel-2s", "intel-snc", "amd-2s", "amd-512", "hybrid-laptop", "arm-2s", "realtime"]
 
@@ -59,3 +60,20 @@ def sample_memory(machine: Machine) -> tuple[MemoryNode, ...]:
         MemoryNode(node, len(cpus) * (2 << 30), hugepages, nearest=node)
         for node, cpus in machine.numa_nodes.items()
     )
+
+
+def sample_resctrl(name: SampleName, machine: Machine) -> ResctrlInfo | None:
+    """Limits that are usual for the vendor. The laptop has no resctrl."""
+    l3s = tuple(sorted(machine.l3s))
+    if name == "hybrid-laptop":
+        return None
+    if name.startswith("amd"):
+        cache = CacheResource("L3", l3s, 16, 0xFFFF, min_bits=0, shareable_bits=0, sparse=True)
+        bandwidth = BandwidthResource("MB", l3s, 16, BandwidthUnit.EIGHTH_GB_PER_SECOND, 0, 2048, 1)
+    elif name.startswith("arm"):
+        cache = CacheResource("L3", l3s, 32, 0xFFFF, min_bits=1, shareable_bits=0, sparse=True)
+        bandwidth = BandwidthResource("MB", l3s, 32, BandwidthUnit.PERCENT, 1, 100, 1)
+    else:
+        cache = CacheResource("L3", l3s, 15, 0x7FFF, min_bits=1, shareable_bits=0x6000, sparse=False)
+        bandwidth = BandwidthResource("MB", l3s, 8, BandwidthUnit.PERCENT, 10, 100, 10)
+    return ResctrlInfo((cache,), (bandwidth,), closids=min(cache.closids, bandwidth.closids))

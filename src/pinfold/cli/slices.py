@@ -7,9 +7,12 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from pinfold.cli.cache_preview import cache_preview
 from pinfold.cli.flags import (
+    DEFAULT_CACHE_FLAGS,
     DEFAULT_CPU_FLAGS,
     DEFAULT_MEMORY_FLAGS,
+    CacheFlags,
     CpuFlags,
     HostnameOverride,
     MemoryFlags,
@@ -60,6 +63,7 @@ def slices(
     source: Source = THIS_HOST,
     cpu: CpuFlags = DEFAULT_CPU_FLAGS,
     memory: MemoryFlags = DEFAULT_MEMORY_FLAGS,
+    cache: CacheFlags = DEFAULT_CACHE_FLAGS,
     hostname_override: HostnameOverride = None,
     kubernetes_version: Annotated[str, Parameter(metavar="VERSION", help="The cluster's version.")] = "1.36",
     without_gate: Annotated[
@@ -75,7 +79,7 @@ def slices(
     output: Output = "text",
 ) -> None:
     features = _features(_version(kubernetes_version), {*_ON_UNLESS_TOLD, *with_gate} - {*without_gate})
-    chosen = cpu.choose(hostname_override=hostname_override, **asdict(memory))
+    chosen = cpu.choose(hostname_override=hostname_override, **asdict(memory), **asdict(cache))
     node = _node_name(text_of(chosen.settings, "hostnameOverride"), source)
     machine = source.read(chosen.overlay)
     offered = offer(machine, chosen.cpu)
@@ -85,6 +89,7 @@ def slices(
     ):
         check_config(nodes, wanted)
         devices[MEMORY_DRIVER] = memory_devices(machine, supplies(nodes, wanted), wanted, {})
+    devices |= cache_preview(source, machine, offered.devices, chosen.settings)
     specs = {driver: slice_specs(driver, node, own, features) for driver, own in devices.items()}
     for sentence in features_off([device for own in devices.values() for device in own], features):
         print("pinfold:", sentence, file=sys.stderr)

@@ -40,22 +40,34 @@ class CacheFormat:
     cdi_kind = CDI_KIND
 
     def encode(self, grant: CacheGrant, boot_id: str) -> bytes:
-        results = tuple(_Result(r.request, r.pool, r.device, r.share_id, r.admin_access) for r in grant.results)
+        results = tuple(
+            _Result(r.request, r.pool, r.device, r.share_id, r.admin_access) for r in grant.results
+        )
         holds = tuple(
-            _Hold(h.l3, h.slot, h.ways, h.cpu_claims, (h.ceiling.amount, h.ceiling.percent) if h.ceiling else None)
+            _Hold(
+                h.l3,
+                h.slot,
+                h.ways,
+                h.cpu_claims,
+                (h.ceiling.amount, h.ceiling.percent) if h.ceiling else None,
+            )
             for h in grant.holds
         )
         claim = grant.claim
-        return msgspec.json.encode(_Record(VERSION, boot_id, claim.namespace, claim.name, claim.uid, results, holds))
+        return msgspec.json.encode(
+            _Record(VERSION, boot_id, claim.namespace, claim.name, claim.uid, results, holds)
+        )
 
     def decode(self, content: bytes, boot_id: str) -> CacheGrant | None:
         if (record := decode_current(content, boot_id, _Record)) is None:
             return None
         results = tuple(
-            AllocationResult(r.request, r.pool, r.device, r.share_id, {}, r.admin_access) for r in record.results
+            AllocationResult(r.request, r.pool, r.device, r.share_id, {}, r.admin_access)
+            for r in record.results
         )
         holds = tuple(
-            Hold(h.l3, h.slot, h.ways, h.cpu_claims, Ceiling(*h.ceiling) if h.ceiling else None) for h in record.holds
+            Hold(h.l3, h.slot, h.ways, h.cpu_claims, Ceiling(*h.ceiling) if h.ceiling else None)
+            for h in record.holds
         )
         return CacheGrant(ClaimRef(record.namespace, record.name, record.uid), results, holds)
 

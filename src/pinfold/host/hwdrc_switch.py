@@ -78,4 +78,6 @@ class HwdrcSwitch:
             self.look()
             self.problem, self._failed, self._retry_at = str(error), wish, self._clock() + RETRY_SECONDS
         else:
-            self._packages = dict.fromkeys(self._machine().sockets, PackageState(True, word is not None, word or 0))
+            self._packages = dict.fromkeys(
+                self._machine().sockets, PackageState(True, word is not None, word or 0)
+            )

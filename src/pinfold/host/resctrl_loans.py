@@ -41,7 +41,9 @@ class LoanFile:
         try:
             if loans:
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                replace_file(self._path, msgspec.json.encode(_Record(VERSION, self._boot_id, list(loans.items()))))
+                replace_file(
+                    self._path, msgspec.json.encode(_Record(VERSION, self._boot_id, list(loans.items())))
+                )
             else:
                 remove_file(self._path)
         except OSError as error:

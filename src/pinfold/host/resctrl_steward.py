@@ -21,9 +21,7 @@ from pinfold.node.effects import Notice
 
 RETRY_SECONDS = 60.0
 _REMARKS_SHOWN = 3
-_NOT_MOUNTED = (
-    "resctrl is not mounted, or can only monitor; mount it on the node, or start the agent with --mount-resctrl"
-)
+_NOT_MOUNTED = "resctrl is not mounted, or can only monitor; mount it on the node, or start the agent with --mount-resctrl"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +32,7 @@ class Report:
     failure: str | None = None  # Why this pass did not finish.
     stock: Stock = field(default_factory=Stock)
     unserved: Mapping[Hold, str] = field(default_factory=dict)
+    masks: Mapping[Hold, int] = field(default_factory=dict)  # Of those that have their ways.
     groups: frozenset[str] = frozenset()  # Those that a pod's label may name.
     managed: frozenset[str] = frozenset()  # Those of them that only a label puts a pod in.
     notices: tuple[Notice, ...] = ()  # All that hold now.
@@ -110,7 +109,9 @@ class Steward:
 
     def _apply_best(self, scene: Scene, conf: RcConf | None) -> tuple[Scene, Plan]:
         """The wanted configuration, else the last good one, else none: claims must not suffer for either."""
-        self._failures = [one for one in self._failures if one[0] in (conf, self._good) and self._clock() < one[2]]
+        self._failures = [
+            one for one in self._failures if one[0] in (conf, self._good) and self._clock() < one[2]
+        ]
         candidates = [conf] if conf is not None and self._accepts(scene, conf) else []
         if self._good is not None and self._good != conf:
             candidates.append(self._good)
@@ -123,7 +124,9 @@ class Steward:
             except ResctrlError as error:
                 # If this fails too, the fault is not the configuration's.
                 scene, _ = self._apply(self._look(scene.demand), as_found(scene, candidate))
-                self._notices.append(notice := refusal(candidate.source or "the lack of a ConfigMap", [str(error)]))
+                self._notices.append(
+                    notice := refusal(candidate.source or "the lack of a ConfigMap", [str(error)])
+                )
                 self._failures.append((candidate, notice, self._clock() + RETRY_SECONDS))
             else:
                 self._good = candidate
@@ -209,7 +212,9 @@ class Steward:
         if shared_problem:
             notices.append(Notice("RdtConfigWarning", f"--shared-bandwidth is not applied: {shared_problem}"))
         for name in sorted({entry.group for entry in done.loans} & set(scene.foreign)):
-            message = f"another program's group {name} is kept off claimed ways, and gets them back afterwards"
+            message = (
+                f"another program's group {name} is kept off claimed ways, and gets them back afterwards"
+            )
             notices.append(Notice("ForeignGroupNarrowed", message))
         groups = {name: group for name, group in scene.ordinary.items() if not group.mode.pseudo_locking}
         return Report(
@@ -217,6 +222,7 @@ class Steward:
             self._hwdrc.state,
             stock=stock,
             unserved=done.unserved,
+            masks=done.masks,
             groups=frozenset(groups),
             managed=frozenset(name for name in groups if groups[name].ours or (conf and name in conf.groups)),
         )

@@ -17,7 +17,10 @@ async def claims_beside(client: Client, claim: Object) -> list[Object]:
     pod = await _find(client, path)
     if pod is None or pod["metadata"]["uid"] != user["uid"]:
         return []
-    entries = *(pod["spec"].get("resourceClaims") or ()), *((pod.get("status") or {}).get("resourceClaimStatuses") or ())
+    entries = (
+        *(pod["spec"].get("resourceClaims") or ()),
+        *((pod.get("status") or {}).get("resourceClaimStatuses") or ()),
+    )
     names = {entry.get("resourceClaimName") for entry in entries} - {None, claim["metadata"]["name"]}
     return [other for name in sorted(names) if (other := await _find(client, claim_path(namespace, name)))]
 

@@ -19,11 +19,15 @@ class PodLabels:
         self._mirror.listen(self._note)
         self.synced = self._mirror.synced
 
+    @property
+    def problem(self) -> str | None:
+        return self._mirror.problem
+
     async def run(self) -> None:
         await self._mirror.run()
 
     def _note(self, key: str) -> None:
-        before = self.values.pop(self._uids.pop(key, ""), "")
+        before = self.values.pop(self._uids.pop(key, ""), None)
         if (pod := self._mirror.objects.get(key)) is None:
             return
         metadata = pod["metadata"]

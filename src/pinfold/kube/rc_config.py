@@ -18,6 +18,7 @@ class RcConfigWatch:
         self._maps: dict[str, Mirror] = {}
         self._wake = asyncio.Event()
         self._wanted = False
+        self.listeners: list[Callable[[], None]] = []  # Called after any change.
 
     @property
     def labels(self) -> Mapping[str, str] | None:
@@ -36,9 +37,13 @@ class RcConfigWatch:
     def config_maps(self) -> dict[str, Object] | None:
         """Those that exist, by name. None until it is known of each whether it does."""
         names = candidates(self._node_name, self.node_group)
-        if self.labels is None or not all(name in self._maps and self._maps[name].synced.is_set() for name in names):
+        if self.labels is None or not all(
+            name in self._maps and self._maps[name].synced.is_set() for name in names
+        ):
             return None
-        return {name: found for name in names if (found := self._maps[name].objects.get(f"{NAMESPACE}/{name}"))}
+        return {
+            name: found for name in names if (found := self._maps[name].objects.get(f"{NAMESPACE}/{name}"))
+        }
 
     def follow_config_maps(self) -> None:
         """Until this call only the node is watched."""
@@ -46,7 +51,7 @@ class RcConfigWatch:
             self._wanted = True
             self._wake.set()
 
-    async def run(self, changed: Callable[[], None]) -> None:
+    async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
 
             def start(mirror: Mirror) -> asyncio.Task[None]:
@@ -63,9 +68,12 @@ class RcConfigWatch:
                     running.pop(name).cancel()
                     del self._maps[name]
                 for name in names - running.keys():
-                    self._maps[name] = Mirror(self._client, _CONFIG_MAPS, {"fieldSelector": f"metadata.name={name}"})
+                    self._maps[name] = Mirror(
+                        self._client, _CONFIG_MAPS, {"fieldSelector": f"metadata.name={name}"}
+                    )
                     running[name] = start(self._maps[name])
-                changed()
+                for listener in self.listeners:
+                    listener()
 
     async def _follow(self, mirror: Mirror) -> None:
         async with asyncio.TaskGroup() as tasks:

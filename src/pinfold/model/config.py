@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.memory import MemoryConfig
+from pinfold.model.rdt import RdtConfig
 
 
 class DeviceMode(StrEnum):
@@ -58,6 +59,7 @@ class AgentConfig:
     retire: bool = False  # Offer nothing and give all CPUs back.
     sysfs_only: bool = False  # `host_root` holds only the host's /sys, as dra-driver-cpu's HOST_ROOT does.
     memory: MemoryConfig = field(default_factory=MemoryConfig)
+    rdt: RdtConfig = field(default_factory=RdtConfig)
 
     def host_path(self, path: str | Path) -> Path:
         """Where this process finds what the host calls `path`."""

@@ -17,6 +17,7 @@ class Sandbox:
     namespace: str
     name: str
     cgroup_parent: str = ""
+    rc_group: str = field(default="", compare=False)  # The label as it was when the sandbox was made.
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,7 @@ class Container:
     # Only the variables that concern claims: the rest may be large, or secret.
     env: Mapping[str, str] = field(default_factory=dict)
     memory: MemoryResources = NO_MEMORY
+    pid: int = field(default=0, compare=False)  # Of its first process, on the host. Zero: none yet.
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from pinfold.model.claim import AllocationResult, ClaimRef
 from pinfold.model.schemata import Schemata
@@ -34,9 +35,9 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class RdtConfig:
-    managed: bool = False  # Otherwise the node is only labelled.
+    managed: bool = False  # Otherwise resctrl and the node's labels are left alone.
     only: bool = False  # CPUs and memory are left to the kubelet.
-    budget: Budget = Budget()
+    budget: Budget = field(default_factory=Budget)
     shared_bandwidth: Ceiling | None = None
     mount: bool = False
     mount_options: str = ""
@@ -91,7 +92,7 @@ class RcConf:
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """A claim's part of one L3. Which ways these are may change, so only resctrl has the mask."""
+    """A claim's part of one L3. Which ways these are may change."""
 
     l3: int
     slot: int  # The number of its group.
@@ -105,6 +106,17 @@ class CacheGrant:
     claim: ClaimRef
     results: tuple[AllocationResult, ...]
     holds: tuple[Hold, ...]
+    # By L3, as last read from resctrl. A mask moves when others are repacked, so no record has it.
+    masks: Mapping[int, int] = field(default_factory=dict, compare=False)
+
+
+class Usage(NamedTuple):
+    """One reading of resctrl's monitoring."""
+
+    owner: tuple[str, ...]  # A group's name, or a claim's namespace and name.
+    l3: int
+    event: str
+    amount: int
 
 
 def slot_name(slot: int) -> str:

@@ -19,6 +19,7 @@ from pinfold.model.container import (
 )
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import InputError
+from pinfold.model.rdt import POD_LABEL
 from pinfold.nri import api_pb2 as api
 
 _NO_LIMIT = -1
@@ -32,7 +33,8 @@ _parse_page_size = lru_cache(maxsize=16)(parse_page_size)
 
 
 def read_sandbox(pod: api.PodSandbox) -> Sandbox:
-    return Sandbox(pod.id, pod.uid, pod.namespace, pod.name, pod.linux.cgroup_parent)
+    rc_group = pod.labels.get(POD_LABEL, "")
+    return Sandbox(pod.id, pod.uid, pod.namespace, pod.name, pod.linux.cgroup_parent, rc_group)
 
 
 def read_container(
@@ -49,6 +51,7 @@ def read_container(
         resources=read_resources(resources, container.id),
         env=env,
         memory=_read_memory(resources, container.id),
+        pid=container.pid,
     )
 
 

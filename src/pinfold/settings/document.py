@@ -179,7 +179,9 @@ class _Builder:
         (self._open[-1][2] if self._open else self.roots).append(node)
 
 
-def entries(roots: Sequence[Node], example: str, problems: list[Problem]) -> Iterator[tuple[Scalar, Node]]:
+def entries(
+    roots: Sequence[Node], example: str, problems: list[Problem], *, any_text: bool = False
+) -> Iterator[tuple[Scalar, Node]]:
     """The keys and values of a file that is one flat mapping. What does not fit goes to `problems`."""
     for root in roots[:1]:
         if not isinstance(root, Fields):
@@ -192,7 +194,7 @@ def entries(roots: Sequence[Node], example: str, problems: list[Problem]) -> Ite
             elif key.text in seen:
                 cause = f"{key.text[:120]!r} is already set on line {seen[key.text]}; keep one"
                 problems.append(Problem(key.line, cause))
-            elif isinstance(value, Scalar) and "\ufffd" in key.text + value.text:
+            elif not any_text and isinstance(value, Scalar) and "\ufffd" in key.text + value.text:
                 problems.append(Problem(key.line, "this line is not UTF-8; save the file as UTF-8"))
             else:
                 seen[key.text] = key.line

@@ -5,11 +5,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from pinfold.cache.access import parse_namespaces
+from pinfold.cache.ceiling import parse_ceiling
 from pinfold.memory.amounts import parse_amounts, parse_growth
 from pinfold.model.config import Allocator, CpuConfig, DeviceMode, GroupBy
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError
 from pinfold.model.memory import MemoryConfig
+from pinfold.model.rdt import Budget, Ceiling, RdtConfig
+from pinfold.model.resctrl import MountOptions
 
 Value = str | bool
 Settings = Mapping[str, Value]  # Checked values, by config key. What is not set is absent.
@@ -54,6 +58,16 @@ def _checked_by(parse: Callable[[str], object]) -> Callable[[str], str]:
     return check
 
 
+def _count(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,3}", text.strip()):
+        raise InputError(f"{text[:80]!r} is not a count; write a whole number from 0 to 999, such as 4")
+    return str(int(text))
+
+
+def _ceiling(text: str) -> Ceiling | None:
+    return parse_ceiling(text) if text.strip() else None
+
+
 def _node_name(text: str) -> str:
     name = text.strip().lower()
     if name and not is_subdomain(name):
@@ -96,6 +110,16 @@ KEYS = {
     "offerMemory": Key("offer-memory", boolean),
     "reservedMemory": Key("reserved-memory", _checked_by(parse_amounts)),
     "hugepagesOnDemand": Key("hugepages-on-demand", _checked_by(parse_growth)),
+    "manageRDT": Key("manage-rdt", boolean),
+    "rdtOnly": Key("rdt-only", boolean),
+    "cacheClaimWays": Key("cache-claim-ways", _count),
+    "cacheClaimGroups": Key("cache-claim-groups", _count),
+    "sharedBandwidth": Key("shared-bandwidth", _checked_by(_ceiling)),
+    "mountResctrl": Key("mount-resctrl", boolean),
+    "resctrlMountOptions": Key("resctrl-mount-options", _checked_by(MountOptions.parse)),
+    "hwdrc": Key("hwdrc", boolean),
+    "rdtGroupFallback": Key("rdt-group-fallback", boolean),
+    "rdtGroupNamespaces": Key("rdt-group-namespaces", _checked_by(parse_namespaces)),
     "sysfsOverlay": Key("sysfs-overlay", _path),
     "hostnameOverride": Key("hostname-override", _node_name),
     "kubeconfig": Key("kubeconfig", _path),
@@ -108,6 +132,7 @@ FLAG_ONLY = {
     "exposePCIeRoots": "expose-pcie-roots",
     "kubeletRootDir": "kubelet-root-dir",
     "hostRoot": "host-root",
+    "resctrlDir": "resctrl-dir",
     "logLevel": "v",
     "v": "v",
 }
@@ -151,4 +176,48 @@ def memory_config(settings: Settings, *, offered_by_default: bool = True) -> Mem
         reserved=parse_amounts(text_of(settings, "reservedMemory")),
         on_demand=parse_growth(text_of(settings, "hugepagesOnDemand")),
         node_allocatable=bool(settings.get("publishNodeAllocatableResourceMapping")),
+    )
+
+
+# Each of these turns `manageRDT` on.
+_NEED_RDT = ("rdtOnly", "cacheClaimWays", "sharedBandwidth", "mountResctrl", "hwdrc")
+
+
+class ConflictError(InputError):
+    """Settings that are valid one by one, but not together."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key} (--{KEYS[key].flag}) {problem}")
+        self.key = key
+
+
+def rdt_config(settings: Settings) -> RdtConfig:
+    budget = Budget(int(settings.get("cacheClaimWays", 0)), int(settings.get("cacheClaimGroups", 0)))
+    needing = [key for key in _NEED_RDT if settings.get(key) not in (None, False, "", "0")]
+    if budget.ways and not budget.groups:
+        raise ConflictError(
+            "cacheClaimWays", "needs cacheClaimGroups; set it to the claims that one L3 may have"
+        )
+    if budget.groups and not budget.ways:
+        raise ConflictError(
+            "cacheClaimGroups", "needs cacheClaimWays; set it to the ways that claims may take"
+        )
+    if budget.ways and settings.get("rdtOnly"):
+        raise ConflictError(
+            "rdtOnly", "serves no CPU claims, which cache claims need; drop it or cacheClaimWays"
+        )
+    if needing and settings.get("manageRDT") is False:
+        raise ConflictError(needing[0], "needs manageRDT, which is false; drop one of them")
+    if settings.get("resctrlMountOptions") and not settings.get("mountResctrl"):
+        raise ConflictError("resctrlMountOptions", "needs mountResctrl; set that, or mount resctrl yourself")
+    return RdtConfig(
+        managed=bool(needing or settings.get("manageRDT")),
+        only=bool(settings.get("rdtOnly")),
+        budget=budget,
+        shared_bandwidth=_ceiling(text_of(settings, "sharedBandwidth")),
+        mount=bool(settings.get("mountResctrl")),
+        mount_options=text_of(settings, "resctrlMountOptions"),
+        hwdrc=bool(settings.get("hwdrc")),
+        group_fallback=bool(settings.get("rdtGroupFallback", True)),
+        namespaces=parse_namespaces(text_of(settings, "rdtGroupNamespaces")),
     )

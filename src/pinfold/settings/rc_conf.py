@@ -43,7 +43,9 @@ def config_map_files(data: Mapping[str, str], binary_data: Mapping[str, str]) ->
         try:
             files[key] = base64.b64decode("".join(text.split()), validate=True)
         except (binascii.Error, ValueError):
-            raise InputError(f"{key[:80]} under binaryData is not base64; put plain text under data") from None
+            raise InputError(
+                f"{key[:80]} under binaryData is not base64; put plain text under data"
+            ) from None
     return files
 
 
@@ -80,7 +82,9 @@ class _Reader:
             for name in self.drc.low:
                 if name not in self.groups:
                     cause = f"drc.low names {name[:80]!r}, which is not under rdt; define it, or remove it"
-                    (self.problems if self.drc.enable else self.warnings).append(Remark(self.drc.place, cause))
+                    (self.problems if self.drc.enable else self.warnings).append(
+                        Remark(self.drc.place, cause)
+                    )
         problems = sorted(self.problems, key=lambda remark: (remark.place.key, remark.place.line or 0))
         return Reading(RcConf(self.groups, self.drc), tuple(problems), tuple(self.warnings))
 
@@ -91,9 +95,13 @@ class _Reader:
             try:
                 check_group_name(name.text)
                 if name.text.startswith(CLAIM_GROUP_PREFIX):
-                    raise InputError(f"names that begin with {CLAIM_GROUP_PREFIX} are for claims; choose another")
+                    raise InputError(
+                        f"names that begin with {CLAIM_GROUP_PREFIX} are for claims; choose another"
+                    )
                 if not isinstance(lines, Fields):
-                    raise InputError(f"{name.text[:80]} needs labelled lines; indent `{_LINE}` under it, or write {{}}")
+                    raise InputError(
+                        f"{name.text[:80]} needs labelled lines; indent `{_LINE}` under it, or write {{}}"
+                    )
             except InputError as error:
                 self._refuse(name, str(error))
                 continue
@@ -110,7 +118,9 @@ class _Reader:
                 for resource, domain, value in schemata:
                     earlier, where = self.values.setdefault((group, resource, domain), (value, place))
                     if earlier != value:
-                        raise InputError(f"{resource} domain {domain} has another value {self._at(where)}; keep one")
+                        raise InputError(
+                            f"{resource} domain {domain} has another value {self._at(where)}; keep one"
+                        )
             except InputError as error:
                 self._refuse(node, f"{group[:80]}.{label.text[:80]}: {error}")
             else:

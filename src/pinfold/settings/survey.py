@@ -1,16 +1,18 @@
-"""Finds the config files and overlays in whatever `pinfold check` is given, and reads them."""
+"""Finds the config files, overlays and `rc.conf`s in whatever `pinfold check` is given, and reads them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.settings.config_file import API_VERSION, nearest_key, read_config
 from pinfold.settings.document import Fields, Items, Node, Scalar, decode, documents
-from pinfold.settings.keys import KEYS, Value, cpu_config
+from pinfold.settings.finding import Finding
+from pinfold.settings.keys import KEYS, ConflictError, cpu_config, rdt_config
 from pinfold.settings.overlay_file import read_overlay
 from pinfold.settings.problems import FileError, Problem
+from pinfold.settings.rc_survey import in_rc_config_map, in_rc_file, is_rc_config_map, is_rc_file
 
 # Other programs' files have the rest too.
 _TELLING_KEYS = KEYS.keys() - {
@@ -26,21 +28,15 @@ _OUR_NAME = re.compile(r"pinfold|dracpu|dra-driver-cpu")
 _MISTYPED = 0.85
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
-    kind: Literal["config", "sysfsOverlay", "other", "unreadable"]
-    source: str = ""  # The Kubernetes object, where there is one.
-    values: Mapping[str, Value] = field(default_factory=dict)
-    problems: tuple[Problem, ...] = ()
-
-
-def survey(data: bytes) -> list[Finding]:
+def survey(data: bytes, file_name: str = "") -> list[Finding]:
     try:
         roots = documents(decode(data))
     except FileError as error:
         return [Finding("unreadable", problems=error.problems)]
     objects = [root for root in roots if isinstance(root, Fields) and _is_object(root)]
     bare = [root for root in roots if not (isinstance(root, Fields) and _is_object(root))]
+    if not objects and is_rc_file(bare, file_name):
+        return [in_rc_file(data)]
     findings = [_read(bare)] if bare or not objects else []
     return findings + [finding for one in objects for finding in _in_object(one)]
 
@@ -64,6 +60,11 @@ def _read(roots: Sequence[Node]) -> Finding:
         shared = roots[0].get("sharedCPUs") if isinstance(roots[0], Fields) else None
         cause = f"reservedCPUs and sharedCPUs both name {both}; list each CPU in only one"
         return Finding(kind, problems=(Problem(shared.line if shared else None, cause),))
+    try:
+        rdt_config(settings)
+    except ConflictError as error:
+        node = roots[0].get(error.key) if isinstance(roots[0], Fields) else None
+        return Finding(kind, problems=(Problem(node.line if node else None, str(error)),))
     return Finding(kind, values=settings)
 
 
@@ -81,6 +82,9 @@ def _in_object(root: Fields) -> Iterator[Finding]:
         if not kind or (kind != "ConfigMap" and re.sub(r"\W", "", kind).lower() == "configmap"):
             cause = f"kind {kind[:80]!r} names no Kubernetes object; write one such as `kind: ConfigMap`"
             yield Finding("unreadable", source, problems=(Problem((one.get("kind") or one).line, cause),))
+            continue
+        if kind == "ConfigMap" and is_rc_config_map(one):
+            yield replace(in_rc_config_map(one), source=source)
             continue
         pairs = data.pairs if kind == "ConfigMap" and isinstance(data, Fields) else ()
         found = [

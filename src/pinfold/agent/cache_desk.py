@@ -1,0 +1,136 @@
+"""The kubelet's calls for `dra.cache`."""
+
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+
+import structlog
+
+from pinfold.agent.desk import Desk
+from pinfold.agent.keeper import Keeper
+from pinfold.agent.resctrl_link import ResctrlLink
+from pinfold.cache.grant import HWDRC_REFUSAL, CpuPart, cpu_part, grant_cache, is_current, prepared_cache
+from pinfold.cache.offer import device_name
+from pinfold.host.grant_files import GrantFiles
+from pinfold.host.resctrl_steward import Report
+from pinfold.kube.claims import claim_path, read_claim
+from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.pod_claims import claims_beside
+from pinfold.model.claim import Claim, ClaimRef, PreparedDevice
+from pinfold.model.device import CPU_DRIVER, DeviceHealth
+from pinfold.model.errors import ClaimError
+from pinfold.model.rdt import CACHE_DRIVER, CacheGrant
+from pinfold.model.resctrl import FeatureState
+
+log = structlog.get_logger()
+
+
+class CacheDesk(Desk):
+    driver = CACHE_DRIVER
+
+    def __init__(
+        self,
+        keeper: Keeper,
+        client: Client,
+        runtime_problem: Callable[[], str | None],
+        files: GrantFiles[CacheGrant],
+        resctrl: ResctrlLink,
+    ) -> None:
+        super().__init__(keeper, client, runtime_problem)
+        self._files = files
+        self._resctrl = resctrl
+
+    async def watch_health(self) -> AsyncIterator[Sequence[DeviceHealth]]:
+        async for _ in self._resctrl.changed.follow():
+            held = {hold.l3 for grant in self._resctrl.grants.values() for hold in grant.holds}
+            l3s = sorted(held.union(self._resctrl.report.stock.l3s))
+            yield [DeviceHealth(self._keeper.state.name, device_name(l3)) for l3 in l3s]
+
+    def idle_uids(self) -> Collection[str]:
+        busy = {uid for tracked in self._keeper.state.containers.values() for uid in tracked.held}
+        return [
+            uid
+            for uid, grant in self._resctrl.grants.items()
+            if all(busy.isdisjoint(hold.cpu_claims) for hold in grant.holds)
+        ]
+
+    def _held(self, uid: str) -> ClaimRef | None:
+        grant = self._resctrl.grants.get(uid)
+        return grant.claim if grant else None
+
+    def _prepared(self, uid: str) -> Sequence[PreparedDevice]:
+        grant = self._resctrl.grants[uid]
+        masks = {str(l3): f"{mask:x}" for l3, mask in grant.masks.items()}
+        log.info("prepared", driver=self.driver, claim=str(grant.claim), uid=uid, masks=masks)
+        return prepared_cache(grant)
+
+    async def _book(self, claim: Claim) -> None:
+        uid, grants = claim.ref.uid, self._resctrl.grants
+        if (held := grants.get(uid)) is not None:
+            if is_current(held, claim):
+                await self._store_again(uid)
+                return
+            if not self._is_idle(uid):
+                raise ClaimError(
+                    "the claim was allocated anew while a container still uses its cache; "
+                    "the pod starts when that container has ended"
+                )
+            await self._release(claim.ref)
+        parts = await self._cpu_parts(claim.ref)
+        stock = _usable(await self._resctrl.settle()).stock
+        grants[uid] = grant_cache(stock, self._keeper.state.name, grants.values(), claim, parts)
+        try:
+            await self._enforce(grants[uid])
+        except BaseException:  # Also when the kubelet gives up: a repeated call must check again.
+            del grants[uid]
+            self._resctrl.soon()
+            raise
+        try:
+            await self._write(self._files.store, grants[uid])
+        except ClaimError:
+            await self._release(claim.ref)
+            raise
+
+    async def _store_again(self, uid: str) -> None:
+        grant = self._resctrl.grants[uid]
+        if self._is_idle(uid):  # A running pod gains nothing by a refusal.
+            await self._enforce(grant)
+        await self._write(self._files.store, grant)
+
+    async def _release(self, claim: ClaimRef) -> None:
+        await self._write(self._files.erase, claim)
+        if self._resctrl.grants.pop(claim.uid, None):
+            self._resctrl.soon()
+
+    async def _enforce(self, grant: CacheGrant) -> None:
+        report = _usable(await self._resctrl.settle())
+        for hold in grant.holds:
+            if hold in report.unserved:
+                raise ClaimError(f"cannot give the claim its part of L3 {hold.l3}: {report.unserved[hold]}")
+            if hold.ceiling and report.hwdrc is FeatureState.ENABLED:
+                raise ClaimError(HWDRC_REFUSAL)
+
+    async def _cpu_parts(self, ref: ClaimRef) -> list[CpuPart]:
+        """From the allocation, since the kubelet may prepare cache before CPUs."""
+
+        def part(claim: Object) -> CpuPart:
+            state, views = (
+                self._keeper.state,
+                (read_claim(claim, CPU_DRIVER), read_claim(claim, CACHE_DRIVER)),
+            )
+            return cpu_part(state.machine, state.offer.devices, *views)
+
+        try:
+            own = await self._client.get(claim_path(ref.namespace, ref.name))
+            if own["metadata"]["uid"] != ref.uid:
+                raise ClaimError(f"claim {ref} was deleted or replaced; recreate the pod")
+            claims = [own] if part(own).l3s else await claims_beside(self._client, own)
+        except ApiError as error:
+            raise ClaimError(
+                f"cannot find the CPUs of claim {ref}: {error}; the kubelet will try again"
+            ) from error
+        return [part(claim) for claim in claims]
+
+
+def _usable(report: Report) -> Report:
+    if cause := report.absence or report.failure:
+        raise ClaimError(f"this node cannot divide its cache: {cause}")
+    return report

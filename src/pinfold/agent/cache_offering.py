@@ -1,0 +1,30 @@
+"""The cache devices that can be delivered."""
+
+from collections.abc import Sequence
+
+from pinfold.agent.keeper import Keeper
+from pinfold.agent.resctrl_link import ResctrlLink
+from pinfold.cache.offer import cache_devices
+from pinfold.model.device import Device
+from pinfold.model.rdt import CACHE_DRIVER
+from pinfold.slices.features import ServerFeatures
+
+
+class CacheOffering:
+    driver = CACHE_DRIVER
+
+    def __init__(self, keeper: Keeper, resctrl: ResctrlLink) -> None:
+        self._keeper = keeper
+        self._resctrl = resctrl
+        self.changed = resctrl.changed
+
+    async def ready(self) -> None:
+        await self._keeper.in_sync.wait()
+        await self._resctrl.looked.wait()
+
+    def wanted(self) -> Sequence[Device]:
+        state = self._keeper.state
+        return cache_devices(state.machine, state.offer.devices, self._resctrl.report.stock)
+
+    def devices(self, features: ServerFeatures) -> tuple[Device, ...]:
+        return tuple(self.wanted())

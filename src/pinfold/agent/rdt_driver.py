@@ -1,0 +1,98 @@
+"""Wires `dra.cache` and the duties of k8s-rdt-controller into the agent."""
+
+from dataclasses import replace
+from functools import partial
+
+from pinfold.agent.cache_desk import CacheDesk
+from pinfold.agent.cache_offering import CacheOffering
+from pinfold.agent.nri_link import NriLink
+from pinfold.agent.parts import Parts
+from pinfold.agent.rc_follower import RcFollower
+from pinfold.agent.rc_groups import RcGroups
+from pinfold.agent.rdt_labels import RdtLabels
+from pinfold.agent.rdt_usage import report_usage
+from pinfold.agent.resctrl_link import ResctrlLink
+from pinfold.cache.offer import misfit
+from pinfold.host.cache_records import CacheFormat
+from pinfold.host.cdi import CDI_DIRECTORY
+from pinfold.host.cgroupfs import CGROUP_DIRECTORY
+from pinfold.host.grant_files import LEDGER_FOLDER, GrantFiles
+from pinfold.host.hwdrc import Hwdrc
+from pinfold.host.hwdrc_switch import HwdrcSwitch
+from pinfold.host.resctrl import Resctrl
+from pinfold.host.resctrl_files import ResctrlDirectory
+from pinfold.host.resctrl_loans import LoanFile
+from pinfold.host.resctrl_mover import Mover
+from pinfold.host.resctrl_record import GroupRecord
+from pinfold.host.resctrl_steward import Steward
+from pinfold.host.threads import Threads
+from pinfold.kube.rc_config import RcConfigWatch
+from pinfold.model.rdt import RESCTRL_DIRECTORY, Budget, Drc, Place, RcConf
+from pinfold.model.resctrl import FeatureState, MountOptions
+from pinfold.node.effects import Notice
+
+_CLAIMS_NAMED = 5
+
+
+def add_rdt(parts: Parts, runtime: NriLink) -> ResctrlLink:
+    config, keeper = parts.config, parts.keeper
+    leaving = config.retire or not config.rdt.managed
+    rdt = replace(config.rdt, budget=Budget(), shared_bandwidth=None, mount=False) if leaving else config.rdt
+    cdi_directory = config.host_path(CDI_DIRECTORY)
+    files = GrantFiles(cdi_directory, parts.boot_id, CacheFormat())
+    loans = LoanFile(cdi_directory / LEDGER_FOLDER, parts.boot_id)
+    grants, problems = files.recover()
+    for problem in filter(None, (*problems, loans.recover())):
+        keeper.notify(Notice("LedgerDamaged", problem))
+
+    hwdrc = HwdrcSwitch(Hwdrc(config.host_root), lambda: keeper.state.machine, allowed=rdt.hwdrc)
+    mount = MountOptions.parse(rdt.mount_options) if rdt.mount else None
+    resctrl = ResctrlLink(keeper, Steward(_client(parts), loans, hwdrc, mount), rdt, grants)
+    parts.loops += [resctrl.run, partial(report_usage, resctrl, parts.metrics)]
+    parts.check("rdt", lambda: None if resctrl.looked.is_set() else resctrl.report.absence)
+    if leaving:
+        resctrl.conf = RcConf(drc=Drc(Place(""), enable=False))
+    if config.retire:
+        parts.check("retirement", partial(_left_to_undo, resctrl, hwdrc))
+    if grants or config.rdt.budget.ways:
+        parts.serve(CacheDesk(keeper, parts.client, parts.runtime_problem, files, resctrl))
+        parts.publish(CacheOffering(keeper, resctrl))
+    if rdt.budget.ways and (cause := misfit(keeper.state.machine, keeper.state.offer.devices)):
+        keeper.notify(Notice("CacheNotOffered", cause))
+    if rdt.managed:
+        _follow_cluster(parts, resctrl, runtime)
+    return resctrl
+
+
+def _follow_cluster(parts: Parts, resctrl: ResctrlLink, runtime: NriLink) -> None:
+    config, keeper = parts.config, parts.keeper
+    watch = RcConfigWatch(parts.client, config.node_name)
+    labels = RdtLabels(keeper, parts.client, watch, resctrl, remove=config.retire)
+    parts.loops += [watch.run, labels.run]
+    watch.listeners.append(labels.wake.set)
+    parts.check("rdt", lambda: watch.problem)
+    if config.retire:
+        parts.check("retirement", lambda: "the node's RDT labels are still there" if labels.changes else None)
+        return
+    follower = RcFollower(keeper, watch, resctrl, config.rdt)
+    watch.listeners.append(follower.wake.set)
+    mover = Mover(_client(parts), Threads(config.host_path(CGROUP_DIRECTORY)))
+    groups = runtime.follower = RcGroups(keeper, parts.client, resctrl, mover, config.rdt)
+    parts.loops += [follower.run, groups.run]
+    parts.check("rdt", lambda: groups.problem)
+
+
+def _client(parts: Parts) -> Resctrl:
+    """Each thread needs its own."""
+    config = parts.config
+    directory = ResctrlDirectory(config.rdt.directory or config.host_path(RESCTRL_DIRECTORY))
+    return Resctrl(directory, GroupRecord(config.host_path(CDI_DIRECTORY) / LEDGER_FOLDER, parts.boot_id))
+
+
+def _left_to_undo(resctrl: ResctrlLink, hwdrc: HwdrcSwitch) -> str | None:
+    if claims := [str(grant.claim) for grant in resctrl.grants.values()]:
+        names = ", ".join(claims[:_CLAIMS_NAMED])
+        return f"{len(claims)} claim(s) still hold cache ({names}); delete their pods before uninstalling"
+    if resctrl.report.hwdrc is FeatureState.ENABLED:
+        return hwdrc.problem or "HWDRC is still on"
+    return resctrl.report.failure
