@@ -465,6 +465,19 @@ spec:
     - cel:
         expression: device.driver == "dra.memory" && device.attributes["resource.kubernetes.io"].?hugeTLB.orValue(true) == false
 ---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cache
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cache"
+---
 # RBAC cannot say "only on your own node". The token of a pod names its node, so this can.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -516,7 +529,7 @@ spec:
         [variables.after, variables.before].all(slice, slice == null || (
           slice.spec.?nodeName.orValue("") == variables.node &&
           slice.spec.pool.name == variables.node &&
-          slice.spec.driver in ["dra.cpu", "dra.memory"]))
+          slice.spec.driver in ["dra.cpu", "dra.memory", "dra.cache"]))
       reason: Forbidden
       messageExpression: '"the agent of " + variables.node + " may write only Pinfold''s ResourceSlices of that node"'
     - expression: >-
@@ -536,9 +549,9 @@ spec:
           variables.after.status.?allocation == variables.before.status.?allocation &&
           variables.after.status.?reservedFor == variables.before.status.?reservedFor &&
           variables.after.status.?devices.orValue([]).filter(device,
-            device.pool != variables.node || !(device.driver in ["dra.cpu", "dra.memory"])) ==
+            device.pool != variables.node || !(device.driver in ["dra.cpu", "dra.memory", "dra.cache"])) ==
           variables.before.status.?devices.orValue([]).filter(device,
-            device.pool != variables.node || !(device.driver in ["dra.cpu", "dra.memory"])))
+            device.pool != variables.node || !(device.driver in ["dra.cpu", "dra.memory", "dra.cache"])))
       reason: Forbidden
       messageExpression: '"the agent of " + variables.node + " may report only on Pinfold''s devices of that node"'
     - expression: >-

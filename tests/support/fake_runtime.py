@@ -57,7 +57,8 @@ def make_container(name: str, *, cpus: str = "", quota: int = 0, env: dict | Non
 
 
 def pod_fields(pod: Sandbox) -> dict:
-    return {1: pod.id, 2: pod.name, 3: pod.uid, 4: pod.namespace, 8: {3: pod.cgroup_parent}}
+    labels = [{1: "rcgroup", 2: pod.rc_group}] if pod.rc_group else []
+    return {1: pod.id, 2: pod.name, 3: pod.uid, 4: pod.namespace, 5: labels, 8: {3: pod.cgroup_parent}}
 
 
 def resource_fields(resources: CpuResources) -> dict:
@@ -76,6 +77,7 @@ def container_fields(container: Container, state: int = RUNNING) -> dict:
         5: [{1: f"io.kubernetes.pod.{key}", 2: value} for key, value in labels.items()],
         8: [f"{name}={value}" for name, value in container.env.items()],
         11: {3: resource_fields(container.resources), 5: container.cgroups_path},
+        12: container.pid,
     }
 
 

@@ -74,7 +74,9 @@ class Kernel:
         if options.mba_mbps:
             self.resources["MB"] = replace(offered["MB"], maximum=UNLIMITED_MIB)
         self.options = options
-        self.groups = {"": KernelGroup(1, 0, cpus=self.machine.online, values=self._unrestricted())}
+        self.groups = {
+            "": KernelGroup(1, 0, permissions=0o555, cpus=self.machine.online, values=self._unrestricted())
+        }
 
     def unmount(self):
         self.options, self.groups = None, {}

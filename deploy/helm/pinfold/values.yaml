@@ -10,7 +10,8 @@ imagePullSecrets: []
 
 # The agent's configuration file: cpuDeviceMode, groupBy, reservedCPUs, sharedCPUs, allocator,
 # fullPhysicalCPUsOnly, separateCoreTypes, separateIsolatedCPUs, publishNodeAllocatableResourceMapping,
-# offerMemory, reservedMemory, hugepagesOnDemand.
+# offerMemory, reservedMemory, hugepagesOnDemand, cacheClaimWays, cacheClaimGroups, sharedBandwidth,
+# manageRDT, rdtOnly, mountResctrl, resctrlMountOptions, hwdrc, rdtGroupFallback, rdtGroupNamespaces.
 config: {}
 exposePCIeRoots: false
 logLevel: 2
@@ -18,6 +19,8 @@ logLevel: 2
 extraArgs: []
 # The kubelet's --root-dir.
 kubeletRootDir: /var/lib/kubelet
+# Where nodes have resctrl. With RDT on, the agent mounts the directory above it.
+resctrlDir: /sys/fs/resctrl
 # Health checks and metrics, on the node's own network.
 port: 8080
 
@@ -60,6 +63,9 @@ controller:
     kubernetes.io/os: linux
   tolerations: []
 
+# With RDT on: the namespace rc-config, for the ConfigMaps. Helm leaves it at an uninstall.
+rcConfigNamespace:
+  create: true
 deviceClass:
   # Turn off while another release owns the DeviceClass dra.cpu.
   create: true

@@ -92,11 +92,13 @@ class RcGroups:
         report = self._resctrl.report
         placements, notices = [], []
         pods = {container.sandbox for container in self._containers.values()}
-        for member in (*self._containers.values(), *pods):
+        members: list[Container | Sandbox] = [*self._containers.values(), *pods]
+        for member in members:
             pod = member if isinstance(member, Sandbox) else member.sandbox
             has_cache = isinstance(member, Container) and self._has_cache(member)
             found = self._membership(pod, has_cache)
-            placements.append(Placement(member, found.group, has_cache or member.id in self._placed))
+            insist = has_cache or bool(pod.rc_group) or member.id in self._placed
+            placements.append(Placement(member, found.group, insist))
             if found.refusal:
                 notices.append(Notice("RcGroupNotApplied", found.refusal, pod))
         self._placed &= {placement.member.id for placement in placements}

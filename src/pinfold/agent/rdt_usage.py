@@ -6,7 +6,7 @@ from pinfold.agent.metrics import Metrics
 from pinfold.agent.resctrl_link import ResctrlLink
 from pinfold.cache.usage import of_claims, of_groups
 from pinfold.daemon.signal import wait_or_timeout
-from pinfold.model.resctrl import ResctrlError
+from pinfold.model.errors import PinfoldError
 
 log = structlog.get_logger()
 
@@ -21,7 +21,7 @@ async def report_usage(resctrl: ResctrlLink, metrics: Metrics) -> None:
         changed.clear()
         try:
             counters = {} if resctrl.report.absence else await resctrl.counters()
-        except ResctrlError as error:
+        except PinfoldError as error:
             log.debug("cannot read resctrl's counters", error=str(error))
             counters = {}
         metrics.claim_usage.show(list(of_claims(counters, resctrl.grants.values())))

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import structlog
+
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.standing import Standing
 from pinfold.cache.scene import Demand, held_cpus
@@ -13,6 +15,8 @@ from pinfold.host.resctrl_steward import Report, Steward
 from pinfold.model.rdt import CacheGrant, RcConf, RdtConfig
 from pinfold.model.resctrl import Counters, FeatureState
 from pinfold.node.effects import Notice
+
+log = structlog.get_logger()
 
 # Nothing announces a mount, or another program's write.
 _PASS_SECONDS = 5.0
@@ -59,16 +63,24 @@ class ResctrlLink:
         async with self._lock:
             wanted = self._demand(), self.conf
             self._served = None  # A pass that is cancelled still runs in its thread.
-            report = await asyncio.get_running_loop().run_in_executor(
-                self._thread, self._steward.settle, *wanted
-            )
+            report = await asyncio.get_running_loop().run_in_executor(self._thread, self._pass, *wanted)
             self._served = None if report.failure else wanted
             self._adopt(report)
             return report
 
     async def counters(self) -> dict[str, Counters]:
-        """By group. Raises ResctrlError."""
+        """By group. Raises PinfoldError."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._steward.counters)
+
+    def _pass(self, demand: Demand, conf: RcConf | None) -> Report:
+        try:
+            return self._steward.settle(demand, conf)
+        except Exception as error:  # Whatever others have put in resctrl, the node must go on pinning.
+            cause = f"a pass over resctrl failed: {error!r}; the agent's log has the details"
+            if cause != self.report.failure:
+                log.exception("a pass over resctrl failed")
+            notices = (Notice("ResctrlFailed", cause),)
+            return Report(self.report.rdt, self.report.hwdrc, failure=cause, notices=notices)
 
     def _demand(self) -> Demand:
         state = self._keeper.state

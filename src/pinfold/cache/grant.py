@@ -89,8 +89,8 @@ def _cpu_claims(
         for name, l3s in part.l3s.items():
             if l3 in l3s and (bare := l3s - set(cached)):
                 raise ClaimError(
-                    f"request {request!r} of claim {claim.ref} has cache in L3 {l3}, but some CPUs of request "
-                    f"{name!r} are under L3 {_listed(bare)}; ask for each L3 apart, and {_ALIGN}"
+                    f"request {request!r} of claim {claim.ref} has cache in L3 {l3}, but some CPUs of "
+                    f"request {name!r} are under L3 {_listed(bare)}; ask for each L3 apart, and {_ALIGN}"
                 )
     return tuple(part.claim_uid for part in users)
 

@@ -62,20 +62,20 @@ def shortfalls(scene: Scene, stock: Stock) -> Iterator[str]:
     if zone is None or zone.ways < budget.ways:
         cache = scene.info.l3[0]
         yield (
-            f"{zone.ways if zone else 0} ways of each L3 are offered, not {budget.ways}: it has {cache.ways}, "
-            f"devices fill {cache.shareable_bits.bit_count()}, and claims and the shared pool need "
-            f"{least_ways(cache)} each; change --cache-claim-ways"
+            f"{zone.ways if zone else 0} ways of each L3 are offered, not {budget.ways}: it has "
+            f"{cache.ways}, devices fill {cache.shareable_bits.bit_count()}, and claims and the shared "
+            f"pool need {least_ways(cache)} each; change --cache-claim-ways"
         )
     if zone and len(stock.slots) < budget.groups:
         yield (
             f"each L3 takes {len(stock.slots)} cache claims, not {budget.groups}: the machine has "
-            f"{scene.info.group_limit} groups, and these are in use: {', '.join(scene.ordinary)[:300] or 'none'}; "
-            "remove some, or lower --cache-claim-groups"
+            f"{scene.info.group_limit} groups, and these are in use: "
+            f"{', '.join(scene.ordinary)[:300] or 'none'}; remove some, or lower --cache-claim-groups"
         )
     if zone and (blocked := [str(l3) for l3 in scene.zones if _is_blocked(scene, l3)]):
         yield (
-            f"L3 {', '.join(blocked)} is not offered, since an exclusive or pseudo-locked group is in the way of "
-            f"the ways {zone.claims:x}; move or remove that group"
+            f"L3 {', '.join(blocked)} is not offered, since an exclusive or pseudo-locked group is in the "
+            f"way of the ways {zone.claims:x}; move or remove that group"
         )
 
 

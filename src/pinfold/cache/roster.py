@@ -81,8 +81,8 @@ def _excess(scene: Scene, conf: RcConf) -> Iterator[Remark]:
         others = f" ({', '.join(foreign)[:200]})" if foreign else ""
         yield Remark(
             conf.groups[ours[room]].place,
-            f"no room for the group {ours[room]}: of this machine's {limit} groups, {slots} are kept for cache "
-            f"claims and other programs have {len(foreign)}{others}; list at most {room}, or free some",
+            f"no room for the group {ours[room]}: of this machine's {limit} groups, {slots} are kept for "
+            f"cache claims and other programs have {len(foreign)}{others}; list at most {room}, or free some",
         )
 
 

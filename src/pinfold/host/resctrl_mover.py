@@ -15,7 +15,7 @@ from pinfold.model.resctrl import ROOT_GROUP, ResctrlError
 class Placement:
     member: Container | Sandbox  # A sandbox stands for its pause container.
     group: str
-    # For the root: out of any group. Otherwise only out of ours, since a runtime's RDT class may have put it there.
+    # For the root: out of any group. Otherwise only out of ours, since a runtime has RDT classes too.
     insist: bool = False
 
     @property
@@ -29,7 +29,7 @@ class Mover:
         self._threads = threads
 
     def before_start(self, container: Container, group: str) -> None:
-        """The runtime's process that will become the container's is waiting, and all else inherits from it."""
+        """The process that will become the container's is waiting, and all else inherits from it."""
         threads = self._threads.of_container(container) | ({container.pid} if container.pid else set())
         if not threads:
             raise ResctrlError("the runtime names no process, and the container's cgroup is out of sight")

@@ -1,6 +1,6 @@
 """Brings resctrl and HWDRC to what claims and `rc.conf` ask. It blocks, and belongs to one thread.
 
-Each pass starts from what the kernel shows, so start-up, a remount and another program's meddling are one case.
+Each pass starts from what the kernel shows, so start-up, a remount and others' writes are one case.
 """
 
 import time
@@ -21,7 +21,10 @@ from pinfold.node.effects import Notice
 
 RETRY_SECONDS = 60.0
 _REMARKS_SHOWN = 3
-_NOT_MOUNTED = "resctrl is not mounted, or can only monitor; mount it on the node, or start the agent with --mount-resctrl"
+_NOT_MOUNTED = (
+    "resctrl is not mounted, or can only monitor; "
+    "mount it on the node, or start the agent with --mount-resctrl"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +46,8 @@ def refusal(source: str, remarks: Iterable[Remark | str]) -> Notice:
     more = f" | and {len(causes) - _REMARKS_SHOWN} more" if len(causes) > _REMARKS_SHOWN else ""
     return Notice(
         "RdtConfigRefused",
-        f"{source} is refused, and the last good configuration stays: {' | '.join(causes[:_REMARKS_SHOWN])}{more}",
+        f"{source} is refused, and the last good configuration stays: "
+        f"{' | '.join(causes[:_REMARKS_SHOWN])}{more}",
     )
 
 
@@ -189,8 +193,8 @@ class Steward:
         if conf and conf.drc and not hwdrc.allowed:
             if conf.drc.enable:
                 message = (
-                    f"{conf.source}, {conf.drc.place}: drc.enable is ignored, since HWDRC's MSR writes taint the "
-                    "kernel; to allow them, start the agent with --hwdrc"
+                    f"{conf.source}, {conf.drc.place}: drc.enable is ignored, since HWDRC's MSR writes "
+                    "taint the kernel; to allow them, start the agent with --hwdrc"
                 )
                 self._notices.append(Notice("HwdrcFailed", message))
         elif conf and conf.drc:

@@ -5,7 +5,8 @@ import textwrap
 
 import pytest
 
-from pinfold.settings.survey import Finding, survey
+from pinfold.settings.finding import Finding
+from pinfold.settings.survey import survey
 
 CLEAN = "apiVersion: v1alpha1\ngroupBy: socket\nreservedCPUs: 0-1\n"
 VALUES = {"groupBy": "socket", "reservedCPUs": "0-1"}

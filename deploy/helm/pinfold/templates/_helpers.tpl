@@ -20,12 +20,38 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 
 {{/* The driver names that an agent may publish slices for. */}}
 {{- define "pinfold.drivers" -}}
-["dra.cpu", "dra.memory"]
+["dra.cpu", "dra.memory", "dra.cache"]
 {{- end }}
 
 {{/* Not empty if any pool grows hugepages on demand. */}}
 {{- define "pinfold.grows" -}}
 {{- range include "pinfold.pools" . | fromJson }}{{ if .config.hugepagesOnDemand }}yes{{ end }}{{ end }}
+{{- end }}
+
+{{/* Not empty if this pool manages resctrl. */}}
+{{- define "pinfold.poolRdt" -}}
+{{- with .config }}
+{{- if or .manageRDT .rdtOnly .cacheClaimWays .sharedBandwidth .mountResctrl .hwdrc }}yes{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* Not empty if any pool does. */}}
+{{- define "pinfold.rdt" -}}
+{{- range include "pinfold.pools" . | fromJson }}{{ include "pinfold.poolRdt" . }}{{ end }}
+{{- end }}
+
+{{/* Fails the install for settings that would stop each agent of a pool. */}}
+{{- define "pinfold.checkRdt" -}}
+{{- $config := .config }}
+{{- if ne (empty $config.cacheClaimWays) (empty $config.cacheClaimGroups) }}
+  {{- fail (printf "%s: cacheClaimWays and cacheClaimGroups go together; set both above 0, or neither" .name) }}
+{{- else if and $config.cacheClaimWays $config.rdtOnly }}
+  {{- fail (printf "%s: rdtOnly serves no CPU claims, which cache claims need; drop it or cacheClaimWays" .name) }}
+{{- else if and (include "pinfold.poolRdt" .) (hasKey $config "manageRDT") (not $config.manageRDT) }}
+  {{- fail (printf "%s: manageRDT is false, but another setting needs it; drop one of them" .name) }}
+{{- else if and $config.resctrlMountOptions (not $config.mountResctrl) }}
+  {{- fail (printf "%s: resctrlMountOptions needs mountResctrl" .name) }}
+{{- end }}
 {{- end }}
 
 {{- define "pinfold.apiServerEnv" -}}
@@ -74,6 +100,10 @@ A node has one value for a label, so pools with distinct values of one label can
 {{- $config := deepCopy .config }}
 {{- range list "reservedCPUs" "sharedCPUs" }}
   {{- if hasKey $config . }}{{ $_ := set $config . (get $config . | toString) }}{{ end }}
+{{- end }}
+{{- /* A claim's CPUs must lie under its cache, and on AMD a NUMA node has several. */}}
+{{- if and $config.cacheClaimWays (not $config.groupBy) (eq ($config.cpuDeviceMode | default "grouped") "grouped") }}
+  {{- $_ := set $config "groupBy" "uncorecache" }}
 {{- end }}
 {{- toYaml $config }}
 {{- end }}

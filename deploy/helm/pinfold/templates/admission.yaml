@@ -60,10 +60,16 @@ spec:
           [variables.after, variables.before].all(one,
             one.spec.all(field, field == "taints" ||
               variables.after.spec[?field] == variables.before.spec[?field]) &&
+            {{- if include "pinfold.rdt" . }}
+            one.metadata.?labels.orValue({}).all(key, key in ["RDT", "HWDRC"] ||
+              variables.after.metadata.?labels[?key] == variables.before.metadata.?labels[?key]) &&
+            one.metadata.all(field, field in ["managedFields", "labels"] ||
+            {{- else }}
             one.metadata.all(field, field == "managedFields" ||
+            {{- end }}
               variables.after.metadata[?field] == variables.before.metadata[?field])))
       reason: Forbidden
-      messageExpression: '"the agent of " + variables.node + " may only remove the start-up taint from that node"'
+      messageExpression: '"the agent of " + variables.node + " may only remove the start-up taint from that node{{ if include "pinfold.rdt" . }}, and set its labels RDT and HWDRC{{ end }}"'
     - expression: >-
         variables.resource != "resourceclaims" || (
           variables.after.status.?allocation == variables.before.status.?allocation &&

@@ -1,6 +1,9 @@
 {{- $values := .Values }}
 {{- range $poolName, $pool := include "pinfold.pools" . | fromJson }}
 {{- $kubelet := clean $pool.kubeletRootDir }}
+{{- $rdt := include "pinfold.poolRdt" $pool }}
+{{- $claims := not $pool.config.rdtOnly }}
+{{- include "pinfold.checkRdt" $pool }}
 {{- if and $pool.setupRuntime.requirePlugin (not $pool.setupRuntime.enabled) }}
 {{- fail (printf "pool %s: setupRuntime.requirePlugin needs setupRuntime.enabled" $poolName) }}
 {{- end }}
@@ -38,7 +41,8 @@ spec:
     spec:
       serviceAccountName: {{ include "pinfold.name" $ }}
       hostNetwork: true
-      {{- if $pool.setupRuntime.enabled }}
+      {{- /* resctrl takes thread ids as their writer sees them. */}}
+      {{- if or $pool.setupRuntime.enabled $rdt }}
       hostPID: true
       {{- end }}
       enableServiceLinks: false
@@ -118,6 +122,9 @@ spec:
             {{- if $pool.exposePCIeRoots }}
             - --expose-pcie-roots
             {{- end }}
+            {{- if $rdt }}
+            - {{ printf "--resctrl-dir=/host/fs/%s" (base $values.resctrlDir) | quote }}
+            {{- end }}
             {{- with $values.startupTaint }}
             - --startup-taint={{ . }}
             {{- end }}
@@ -152,35 +159,48 @@ spec:
           securityContext:
             # Root owns the sockets and cgroup files, so it needs no capability to use them.
             runAsUser: 0
+            {{- if or $pool.config.hwdrc $pool.config.mountResctrl }}
+            # For the MSR devices, or for a mount that reaches the host.
+            privileged: true
+            {{- else }}
             allowPrivilegeEscalation: false
+            {{- end }}
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              {{- with $values.addCapabilities }}
+              {{- /* Groups are made in resctrl's root, whose mode is 0555. */}}
+              {{- with concat ($values.addCapabilities | default list) (ternary (list "DAC_OVERRIDE") list (ne $rdt "")) | uniq }}
               add: {{ toJson . }}
               {{- end }}
             seccompProfile: {type: RuntimeDefault}
             # SELinux keeps the ordinary container type from the host's sockets and cgroups.
             seLinuxOptions: {type: spc_t}
-            {{- if $pool.config.hugepagesOnDemand }}
+            {{- if or $pool.config.hugepagesOnDemand $rdt }}
             # The default profile forbids writes to /sys outside the cgroups.
             appArmorProfile: {type: Unconfined}
             {{- end }}
           volumeMounts:
+            {{- if $claims }}
             # Storage drivers mount volumes below this, and their unmounts must reach us.
             - {name: plugins, mountPath: {{ printf "%s/plugins" $kubelet | quote }}, mountPropagation: HostToContainer}
             - {name: plugins-registry, mountPath: {{ printf "%s/plugins_registry" $kubelet | quote }}}
             - {name: cpu-manager-state, mountPath: {{ printf "%s/cpu_manager_state" $kubelet | quote }}, readOnly: true}
+            {{- end }}
             - {name: nri, mountPath: /var/run/nri}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: cgroups, mountPath: /sys/fs/cgroup}
             {{- if $pool.config.hugepagesOnDemand }}
             - {name: numa, mountPath: /sys/devices/system/node}
             {{- end }}
+            {{- if $rdt }}
+            # The directory above, since resctrl's own may be missing, or be mounted later.
+            - {name: resctrl, mountPath: /host/fs, mountPropagation: {{ if $pool.config.mountResctrl }}Bidirectional{{ else }}HostToContainer{{ end }}}
+            {{- end }}
             {{- if $pool.config }}
             - {name: config, mountPath: /etc/pinfold, readOnly: true}
             {{- end }}
       volumes:
+        {{- if $claims }}
         - name: plugins
           hostPath: {path: {{ printf "%s/plugins" $kubelet | quote }}, type: Directory}
         - name: plugins-registry
@@ -189,6 +209,7 @@ spec:
         # current one, and only then is it read. Never FileOrCreate: an empty one stops the kubelet.
         - name: cpu-manager-state
           hostPath: {path: {{ printf "%s/cpu_manager_state" $kubelet | quote }}, type: File}
+        {{- end }}
         - name: nri
           hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
         - name: cdi
@@ -198,6 +219,10 @@ spec:
         {{- if $pool.config.hugepagesOnDemand }}
         - name: numa
           hostPath: {path: /sys/devices/system/node, type: Directory}
+        {{- end }}
+        {{- if $rdt }}
+        - name: resctrl
+          hostPath: {path: {{ dir $values.resctrlDir | quote }}, type: Directory}
         {{- end }}
         {{- if $pool.setupRuntime.enabled }}
         - name: host

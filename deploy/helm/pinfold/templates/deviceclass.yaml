@@ -48,4 +48,15 @@ spec:
     - cel:
         expression: device.driver == "dra.memory" && device.attributes["resource.kubernetes.io"]{{ $test }}
 {{- end }}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cache
+  labels:
+    {{- include "pinfold.labels" . | nindent 4 }}
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cache"
 {{- end }}

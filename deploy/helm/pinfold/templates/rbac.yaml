@@ -1,4 +1,5 @@
 {{- $name := include "pinfold.name" . -}}
+{{- $rdt := include "pinfold.rdt" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -16,7 +17,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get{{ if .Values.startupTaint }}, patch{{ end }}]
+    verbs: [get{{ if $rdt }}, list, watch{{ end }}{{ if or .Values.startupTaint $rdt }}, patch{{ end }}]
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]
@@ -35,10 +36,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  {{- if .Values.takeover }}
+  {{- if or .Values.takeover $rdt }}
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [{{ if $rdt }}get, list, watch{{ else }}list{{ end }}]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,17 @@
+# For nodes with two L3s, whose ids are 0 and 1. On AMD, MB counts eighths of a GB/s, not percent.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: rc-config.default
+  namespace: rc-config
+data:
+  rc.conf: |
+    rdt:
+      gold:
+        llc: "L3:0=7f;1=7f"
+      batch:
+        llc: "L3:0=3;1=3"
+        mb: "MB:0=20;1=20"
+    drc:
+      enable: false
+      low: [batch]

@@ -1,0 +1,77 @@
+"""The resctrl double on the lab's node, and the ConfigMaps of rc-config."""
+
+import contextlib
+
+from lab.waiting import wait_for
+from pinfold.model.schemata import parse_schemata
+from tests.support.resctrl_mount import server_command
+
+PARENT = "/run/lab-fs"
+POINT = f"{PARENT}/resctrl"
+CONFIG_MAPS = "/api/v1/namespaces/rc-config/configmaps"
+
+
+class Double:
+    def __init__(self, cluster, node):
+        self._api, self._node = cluster.api, node
+        self.node_path = f"/api/v1/nodes/{node.name}"
+
+    @contextlib.contextmanager
+    def mounted(self):
+        """Two L3s, with the ids 0 and 1 and 15 ways, and `MB` in MiB/s."""
+        self._node.run(["mkdir", "-p", POINT])
+        server = self._node.spawn("resctrl", server_command(POINT, "intel-2s-mbps"))
+        try:
+            wait_for("the double", lambda: "info" in self._node.run(["ls", POINT], check=False))
+            yield
+        finally:
+            server.stop()
+
+    def read(self, group, file):
+        return self._node.read(f"{POINT}/{group}/{file}").strip()
+
+    def groups(self):
+        found = self._node.run(["sh", "-c", f"cd {POINT} && ls -d */schemata"], check=False)
+        return {path.removesuffix("/schemata") for path in found.split()}
+
+    def wait_for_groups(self, *names):
+        """Those of claims aside."""
+        wait_for(
+            f"the groups {names}",
+            lambda: {name for name in self.groups() if not name.startswith("pinfold-claim-")} == set(names),
+        )
+
+    def value(self, group, resource="L3", domain=0):
+        return parse_schemata(self.read(group, "schemata")).line(resource)[domain]
+
+    def threads(self, group):
+        return set(map(int, self.read(group, "tasks").split()))
+
+    def labels(self):
+        labels = self._api.get(self.node_path)["metadata"]["labels"]
+        return labels.get("RDT"), labels.get("HWDRC")
+
+    def label_node(self, **labels):
+        self._api.patch(self.node_path, {"metadata": {"labels": labels}})
+
+    def configure(self, name, text):
+        body = {"metadata": {"name": f"rc-config.{name}"}, "data": {"rc.conf": text}}
+        if self._api.find(f"{CONFIG_MAPS}/rc-config.{name}"):
+            self._api.patch(f"{CONFIG_MAPS}/rc-config.{name}", body)
+        else:
+            self._api.create(CONFIG_MAPS, body)
+
+    def unconfigure(self, name=None):
+        self._api.delete(f"{CONFIG_MAPS}/rc-config.{name}" if name else CONFIG_MAPS)
+
+    def node_event(self, text):
+        def matching():
+            events = self._api.get(f"/api/v1/events?fieldSelector=involvedObject.name={self._node.name}")
+            return next((event["message"] for event in events["items"] if text in event["message"]), None)
+
+        return wait_for(f"an event on the node that says {text!r}", matching)
+
+
+def threads_of(node, pod, container="main"):
+    cgroup = pod.cgroup("cpuset", container)
+    return set(map(int, node.run(["sh", "-c", f"cat {cgroup}/tasks || cat {cgroup}/cgroup.threads"]).split()))
