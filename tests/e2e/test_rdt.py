@@ -14,6 +14,7 @@ from lab.waiting import wait_for
 from tests.e2e.needs import unmet
 from tests.e2e.resctrl import PARENT, POINT, Double, threads_of
 from tests.e2e.test_examples import EXAMPLES, apply
+from tests.e2e.test_install import client
 from tests.e2e.workloads import DRA, STAY, Pod, Workloads, container
 
 SLOT = "pinfold-claim-0"
@@ -184,14 +185,12 @@ def test_a_cache_claim_has_its_ways_alone_and_the_next_waits_for_a_group(
 
 
 def test_the_agent_may_change_no_other_label(resctrl, cluster, node, agent):
-    pod = agent.pod.get()["metadata"]
-    bound = {"kind": "Pod", "apiVersion": "v1", "name": pod["name"], "uid": pod["uid"]}
-    path = "/api/v1/namespaces/kube-system/serviceaccounts/pinfold/token"
-    token = cluster.api.create(path, {"spec": {"boundObjectRef": bound}})["status"]["token"]
-    as_agent = cluster.api.as_token(token)
-    for labels in ({"ngroup": "a"}, {"kubernetes.io/os": None}):
-        with pytest.raises(ApiError, match="set its labels RDT and HWDRC"):
-            as_agent.patch(resctrl.node_path, {"metadata": {"labels": labels}})
+    uid = agent.pod.get()["metadata"]["uid"]
+    token = node.run(["sh", "-c", f"cat /var/lib/kubelet/pods/{uid}/volumes/*projected/*/token"])
+    with client(cluster, token) as as_agent:
+        for labels in ({"ngroup": "a"}, {"kubernetes.io/os": None}):
+            with pytest.raises(ApiError, match="set its labels RDT and HWDRC"):
+                as_agent.patch(resctrl.node_path, {"metadata": {"labels": labels}})
     resctrl.label_node(RDT="no")
     wait_for("the agent to mend its label", lambda: resctrl.labels() == ("enabled", "no"))
 
