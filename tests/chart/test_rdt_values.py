@@ -25,12 +25,18 @@ def test_config_maps_are_read_in_one_namespace_and_only_with_rdt():
 
 @pytest.mark.parametrize(
     ("key", "privileged", "propagation"),
-    [("manageRDT", False, "HostToContainer"), ("hwdrc", True, "HostToContainer"), ("mountResctrl", True, "Bidirectional")],
+    [
+        ("manageRDT", False, "HostToContainer"),
+        ("hwdrc", True, "HostToContainer"),
+        ("mountResctrl", True, "Bidirectional"),
+    ],
 )
 def test_only_msrs_and_mounting_need_privilege(key, privileged, propagation):
     [agent] = pod(config={key: True})["containers"]
     assert agent["securityContext"].get("privileged", False) == privileged
-    assert {"name": "resctrl", "mountPath": "/host/fs", "mountPropagation": propagation} in agent["volumeMounts"]
+    assert {"name": "resctrl", "mountPath": "/host/fs", "mountPropagation": propagation} in agent[
+        "volumeMounts"
+    ]
 
 
 @pytest.mark.parametrize(

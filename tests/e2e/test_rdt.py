@@ -120,7 +120,8 @@ def test_a_labelled_pod_starts_in_its_group_and_follows_its_label(resctrl, workl
     resctrl.configure("default", groups("gold", "private"))
     resctrl.wait_for_groups("gold", "private")
     first = container(volumeMounts=[{"name": "resctrl", "mountPath": "/r"}])
-    first["command"][2] = f"grep -c -x $$ /r/gold/tasks; sleep 3000 & sleep 3000 & {STAY}"
+    # The kubelet makes $ of $$.
+    first["command"][2] = f"grep -c -x $$$$ /r/gold/tasks; sleep 3000 & sleep 3000 & {STAY}"
     pod = labelled(workloads, "db", "gold", first).running()
     assert wait_for("its first line", pod.log) == "1\n"
     threads = wait_for("its children", lambda: len(found := threads_of(node, pod)) == 4 and found)

@@ -20,7 +20,7 @@ from pinfold.slices.features import ServerFeatures, features_kept, parse_server_
 from pinfold.slices.layout import slice_specs
 from pinfold.slices.plan import plan_writes
 from tests.scheduler.bench import DRA, SLICES
-from tests.scheduler.devices import CPU, CPUS, ask, cpus
+from tests.scheduler.devices import CACHE, CPU, CPUS, MEMORY, ask, cpus
 
 RELEASES = ("1.34", "1.36")
 VERSIONS = Versions.from_environment()
@@ -36,7 +36,7 @@ needs_1_36 = pytest.mark.skipif(VERSIONS.kubernetes == "1.34", reason="needs Kub
 @pytest.fixture(scope="module", autouse=True)
 def _classes(api):
     for item in YAML(typ="safe").load_all(MANIFESTS):
-        if item and item["kind"] == "DeviceClass" and item["metadata"]["name"] != CPU:
+        if item and item["kind"] == "DeviceClass" and item["metadata"]["name"] not in (CPU, MEMORY, CACHE):
             api.create(f"{DRA}/deviceclasses", item)
 
 

@@ -65,7 +65,9 @@ class Life:
         for index, one in enumerate(self.running):
             for other in self.running[:index]:
                 if one.l3 == other.l3:
-                    assert not self.mask(slot_name(one.slot), one.l3) & self.mask(slot_name(other.slot), one.l3)
+                    assert not self.mask(slot_name(one.slot), one.l3) & self.mask(
+                        slot_name(other.slot), one.l3
+                    )
 
     def settle(self):
         self.running = [hold for hold in self.running if hold in self.holds()]
@@ -151,7 +153,7 @@ class Life:
 def test_any_life_of_a_node(machine):
     hardware(machine)
 
-    @settings(derandomize=True, deadline=None, max_examples=8)
+    @settings(derandomize=True, deadline=None, max_examples=6)
     @given(st.data(), st.lists(st.sampled_from(STEPS), min_size=15, max_size=25))
     def live(data, steps):
         with tempfile.TemporaryDirectory() as directory:

@@ -42,7 +42,9 @@ def grant(name, ways_by_l3, *parts, others=()):
     ],
 )
 def test_cpus_that_are_not_under_the_cache_are_refused_by_name(under, cause):
-    with pytest.raises(ClaimError, match=f"request 'cache-0' of claim default/a has cache in L3 0, but {cause}"):
+    with pytest.raises(
+        ClaimError, match=f"request 'cache-0' of claim default/a has cache in L3 0, but {cause}"
+    ):
         grant("a", {0: 2}, CpuPart("a", under))
 
 

@@ -23,7 +23,11 @@ def rdt(*names, drc=""):
 def test_groups_may_overlap_and_a_dropped_line_is_reset(tmp_path):
     node = RdtNode(ARM, tmp_path)
     assert node.configure('rdt: {a: {l: "L3:1=1ff", m: "MB:1=10"}, b: {l: "L3:1=3ff"}, c: {}}') == ""
-    assert (node.value("a", "L3", 1), node.value("a", "MB", 1), node.value("b", "L3", 1)) == (0x1FF, 10, 0x3FF)
+    assert (node.value("a", "L3", 1), node.value("a", "MB", 1), node.value("b", "L3", 1)) == (
+        0x1FF,
+        10,
+        0x3FF,
+    )
     node.configure('rdt: {a: {l: "L3:1=1ff"}}')
     assert (set(node.kernel.groups), node.value("a", "MB", 1)) == ({"", "a"}, 100)
 
@@ -33,7 +37,9 @@ def test_nothing_is_written_while_nothing_changes(tmp_path):
     node.configure(rdt("a"))
     node.book({0: 2}, "1G")
     before = node.settle()
-    node.kernel.write_schemata = node.kernel.write_cpus_list = node.kernel.make_group = None
+    node.kernel.write_schemata = node.kernel.write_cpus_list = node.kernel.make_group = lambda *what: (
+        pytest.fail(f"it wrote {what}")
+    )
     node.restart()
     assert node.settle() == before
 
@@ -44,8 +50,11 @@ def test_nothing_is_written_while_nothing_changes(tmp_path):
         ('rdt:\n  b: {l: "L3:0=f0"}\n  c: {l: "L3:2=f0"}', "rc.conf:3: L3 has no domain 2; its ids are 0,1"),
         ('rdt:\n  b: {l: "L3:0=50"}', "rc.conf:2: L3 domain 0: the mask 50 has a gap"),
         ('rdt:\n  b: {l: "L3:0=ff"}', "kept for cache claims; stay within 7ff0"),
-        (rdt(*"bcdef"), "no room for the group f: of this machine's 7 groups, 2 are kept for cache claims and "
-         "other programs have 1 (COS1)"),
+        (
+            rdt(*"bcdef"),
+            "no room for the group f: of this machine's 7 groups, 2 are kept for cache claims and "
+            "other programs have 1 (COS1)",
+        ),
     ],
 )
 def test_a_refused_configuration_leaves_the_last_good_one(tmp_path, text, cause):
@@ -67,7 +76,9 @@ def test_what_the_kernel_refuses_half_way_is_undone(tmp_path):
         write(group, text)
 
     node.kernel.write_schemata = refusing
-    assert "the last good configuration stays" in node.configure('rdt: {a: {l: "L3:0=3"}, b: {l: "L3:0=e00"}}')
+    assert "the last good configuration stays" in node.configure(
+        'rdt: {a: {l: "L3:0=3"}, b: {l: "L3:0=e00"}}'
+    )
     assert (set(node.kernel.groups), node.value("a")) == ({"", "a"}, 0xF0)
 
 

@@ -91,7 +91,9 @@ def test_settings_that_conflict(check, capsys):
 def test_slices_show_the_cache(capsys, flags, devices, remark):
     assert run(["slices", "-o", "json", *BUDGET, *flags]) == 0
     output = capsys.readouterr()
-    specs = [item["spec"] for item in json.loads(output.out)["items"] if item["spec"]["driver"] == "dra.cache"]
+    specs = [
+        item["spec"] for item in json.loads(output.out)["items"] if item["spec"]["driver"] == "dra.cache"
+    ]
     amounts = [
         {name: one["value"] for name, one in device["capacity"].items()}
         for spec in specs

@@ -1,0 +1,152 @@
+"""`dra.cache` and `rcgroup` inside the agent, in orders and under faults that the lab cannot stage."""
+
+import contextlib
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from pinfold.agent.cache_desk import CacheDesk
+from pinfold.agent.keeper import Keeper
+from pinfold.agent.rc_groups import RcGroups
+from pinfold.agent.resctrl_link import ResctrlLink
+from pinfold.host.cache_records import CacheFormat
+from pinfold.host.grant_files import GrantFiles
+from pinfold.host.resctrl import Resctrl
+from pinfold.host.resctrl_mover import Mover
+from pinfold.host.resctrl_record import GroupRecord
+from pinfold.host.threads import Threads
+from pinfold.kube.claims import fetch_claim
+from pinfold.kube.client import Client
+from pinfold.kube.credentials import load_credentials
+from pinfold.model.claim import ClaimRef
+from pinfold.model.errors import ClaimError
+from pinfold.model.rdt import RdtConfig
+from pinfold.node import events
+from tests.support.rdt_node import RdtNode, conf_of
+from tests.support.resctrl_memory import MemoryFiles
+from tests.support.stub_api import StubApi, claim_path, write_kubeconfig
+from tests.support.values import NODE, container, injected, node_state
+
+SLOT = "pinfold-claim-0"
+COMMON = {"pool": NODE, "shareID": "s"}
+CPUS = COMMON | {"driver": "dra.cpu", "request": "cpu", "device": "cpudevnuma001"}
+CPUS |= {"consumedCapacity": {"dra.cpu/cpu": "2"}}
+CACHE = COMMON | {"driver": "dra.cache", "request": "cache", "device": "cache-l3-001"}
+CACHE |= {"consumedCapacity": {"ways": "3", "slots": "1"}}
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    node = RdtNode("intel-2s-mbps", tmp_path, 4, 2, hwdrc=True, debug=True)
+    notices, config = [], RdtConfig(budget=node.budget)
+    keeper = Keeper(node_state(machine=node.machine), notices.append)
+    keeper.in_sync.set()
+    link = ResctrlLink(keeper, node.steward, config, ())
+    files = GrantFiles(tmp_path, "boot", CacheFormat())
+    mover = Mover(Resctrl(MemoryFiles(node.kernel), GroupRecord(tmp_path, "boot"), 1), Threads(tmp_path))
+    async with (
+        StubApi(NODE) as api,
+        Client(load_credentials(write_kubeconfig(tmp_path / "kubeconfig", {"server": api.url}))) as client,
+    ):
+        desk = CacheDesk(keeper, client, lambda: None, files, link)
+        groups = RcGroups(keeper, client, link, mover, config)
+        yield SimpleNamespace(
+            node=node,
+            notices=notices,
+            keeper=keeper,
+            link=link,
+            files=files,
+            api=api,
+            client=client,
+            desk=desk,
+            groups=groups,
+        )
+
+
+def allocate(rig, name, *results, bandwidth=None):
+    ref = ClaimRef("default", name, f"claim-{name}")
+    rig.api.put_claim(ref, list(results), "pod-db")
+    claim = rig.api.objects[claim_path(ref)]
+    claim["metadata"]["namespace"] = ref.namespace
+    parameters = {"apiVersion": "v1alpha1", "cacheConfig": {"maxBandwidth": bandwidth}}
+    claim["status"]["allocation"]["devices"]["config"] = [
+        {"opaque": {"driver": "dra.cache", "parameters": parameters}}
+    ]
+    return ref
+
+
+def labelled(rig, group, **fields):
+    made = container("db", **fields)
+    return replace(made, pid=rig.node.kernel.threads.spawn(), sandbox=replace(made.sandbox, rc_group=group))
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["one claim", "two claims"])
+async def test_cache_prepared_before_its_cpus_has_them_when_the_container_starts(rig, apart):
+    rig.link.conf = conf_of('rdt: {gold: {l: "L3:0=f0"}}')
+    cpus = allocate(rig, "a", CPUS) if apart else allocate(rig, "a", CPUS, CACHE)
+    cache = allocate(rig, "b", CACHE) if apart else cpus
+    spec = {"resourceClaims": [{"resourceClaimName": name} for name in "ab"]}
+    rig.api.put("/api/v1/namespaces/default/pods/pod", {"metadata": {"uid": "pod-db"}, "spec": spec})
+    await rig.desk.prepare(cache)
+    assert rig.link.grants[cache.uid].masks == {1: 0x7}
+    assert rig.files.recover() == ([rig.link.grants[cache.uid]], [])
+
+    rig.keeper.feed(events.Prepare(await fetch_claim(rig.client, cpus, "dra.cpu"), "secret"))
+    grant = rig.keeper.state.ledger.grants[cpus.uid]
+    starting = labelled(rig, "gold", env=injected(grant))
+    rig.keeper.feed(events.Create(starting))
+    await rig.groups.before_start(starting)
+    assert rig.node.kernel.groups[SLOT].cpus == grant.cpus
+    assert rig.node.kernel.threads.homes[starting.pid] is None
+    assert rig.desk.idle_uids() == []
+
+
+@contextlib.contextmanager
+def locked(kernel):
+    kernel.locked = True
+    yield
+    kernel.locked = False
+
+
+async def test_a_refused_claim_leaves_nothing(rig):
+    async def refused(ref, cause):
+        with pytest.raises(ClaimError, match=cause):
+            await rig.desk.prepare(ref)
+        assert (rig.link.grants, rig.files.recover()) == ({}, ([], []))
+
+    rig.link.conf = conf_of("drc: {enable: true, low: []}")
+    await refused(allocate(rig, "a", CPUS, CACHE, bandwidth="1G"), "no effect while HWDRC is on")
+    await refused(allocate(rig, "b", CPUS, CACHE | {"device": "cache-l3-000"}), "its CPUs are under L3 1")
+    with locked(rig.node.kernel):
+        await refused(allocate(rig, "c", CPUS, CACHE), "another program has held the lock")
+    await rig.link.settle()
+    assert rig.node.value("", domain=1) == 0x7FFF
+
+
+async def test_a_lost_mount_is_told_and_mended(rig):
+    await rig.desk.prepare(ref := allocate(rig, "a", CPUS, CACHE))
+    options = rig.node.kernel.options
+    rig.node.kernel.unmount()
+    await rig.link.settle()
+    assert (rig.link.is_mount_lost(), rig.link.grants[ref.uid].masks) == (True, {})
+    assert ("CacheNotEnforced", ref) in [(notice.reason, notice.about) for notice in rig.notices]
+    with pytest.raises(ClaimError, match="not mounted"):
+        await rig.desk.prepare(ref)
+    rig.node.kernel.mount(options)
+    await rig.link.settle()
+    assert (rig.link.is_mount_lost(), rig.node.value(SLOT, domain=1)) == (False, 0x7)
+
+
+async def test_a_container_is_in_its_group_when_the_hook_returns_and_never_waits_long(rig):
+    rig.link.conf = conf_of('rdt: {gold: {l: "L3:0=f0"}}')
+    await rig.groups.before_start(first := labelled(rig, "gold"))
+    assert rig.node.kernel.threads.homes[first.pid] is rig.node.kernel.groups["gold"]
+    with locked(rig.node.kernel):
+        began = time.monotonic()
+        await rig.groups.before_start(labelled(rig, "gold"))
+        assert time.monotonic() - began < 1.5
+    assert [notice.message for notice in rig.notices] == [
+        "container db starts outside its resctrl group, and is moved later: resctrl did not answer in time"
+    ]
