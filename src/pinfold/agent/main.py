@@ -147,6 +147,8 @@ def _wire_rdt_only(config: AgentConfig, keeper: Keeper, client: Client, metrics:
     runtime = Onlooker(keeper, config.host_path(NRI_SOCKET), metrics)
     parts = Parts(config, keeper, client, metrics, read_boot_id(), lambda: runtime.problem)
     parts.check("nri", parts.runtime_problem)
+    for name in ("registration", "slices"):  # It needs neither, so their alerts must not fire.
+        parts.check(name, lambda: None)
     parts.loops.append(runtime.stay_connected)
     _add_rdt(parts, runtime)
     return parts

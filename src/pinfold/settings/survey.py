@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
+from unicodedata import normalize
 
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.settings.config_file import API_VERSION, nearest_key, read_config
@@ -79,7 +80,9 @@ def _in_object(root: Fields) -> Iterator[Finding]:
         kind = one.text("kind") or root.text("kind").removesuffix("List")
         source = f"{kind} {name}".strip()
         data = one.get("data")
-        if not kind or (kind != "ConfigMap" and re.sub(r"\W", "", kind).lower() == "configmap"):
+        if not kind or (
+            kind != "ConfigMap" and re.sub(r"\W", "", normalize("NFKC", kind)).lower() == "configmap"
+        ):
             cause = f"kind {kind[:80]!r} names no Kubernetes object; write one such as `kind: ConfigMap`"
             yield Finding("unreadable", source, problems=(Problem((one.get("kind") or one).line, cause),))
             continue
