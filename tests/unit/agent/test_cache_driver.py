@@ -1,6 +1,8 @@
 """`dra.cache` and `rcgroup` inside the agent, in orders and under faults that the lab cannot stage."""
 
 import contextlib
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from types import SimpleNamespace
@@ -24,10 +26,14 @@ from pinfold.model.claim import ClaimRef
 from pinfold.model.errors import ClaimError
 from pinfold.model.rdt import RdtConfig
 from pinfold.node import events
+from tests.support import rig_steps
+from tests.support.agent_rig import agent_rig
+from tests.support.fake_runtime import make_container
 from tests.support.rdt_node import RdtNode, conf_of
 from tests.support.resctrl_memory import MemoryFiles
 from tests.support.stub_api import StubApi, claim_path, write_kubeconfig
-from tests.support.values import NODE, container, injected, node_state
+from tests.support.values import EIGHT_CPUS, NODE, container, injected, node_state
+from tests.support.waiting import until
 
 SLOT = "pinfold-claim-0"
 COMMON = {"pool": NODE, "shareID": "s"}
@@ -150,3 +156,19 @@ async def test_a_container_is_in_its_group_when_the_hook_returns_and_never_waits
     assert [notice.message for notice in rig.notices] == [
         "container db starts outside its resctrl group, and is moved later: resctrl did not answer in time"
     ]
+
+
+async def test_a_node_without_resctrl_serves_cpus_and_tells_a_labelled_pod():
+    async with agent_rig(EIGHT_CPUS, "--cache-claim-ways=4", "--cache-claim-groups=2") as agent:
+        made = make_container("db", env=await rig_steps.prepare(agent, rig_steps.allocate(agent.api, "db")))
+        cpuset = await rig_steps.start(agent, replace(made, sandbox=replace(made.sandbox, rc_group="gold")))
+        assert cpuset.read_text() == "4-5"
+        await until(lambda: "rcgroup=gold is not applied: this CPU or kernel has no resctrl" in agent.log())
+        assert not [path for _, path in agent.api.requests if path.endswith("configmaps")]
+
+
+def test_an_agent_without_rdt_loads_none_of_it():
+    script = "import sys, pinfold.cli.main, pinfold.agent.main; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
+    assert "pinfold.agent.main" in modules
+    assert not {"pinfold.host.resctrl", "pinfold.cache.plan", "pinfold.agent.rdt_driver"} & set(modules)
