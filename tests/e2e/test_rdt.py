@@ -18,6 +18,7 @@ from tests.e2e.test_install import client
 from tests.e2e.workloads import DRA, STAY, Pod, Workloads, container
 
 SLOT = "pinfold-claim-0"
+CACHE_SLICES = f"{DRA}/resourceslices?fieldSelector=spec.driver=dra.cache"
 CONFIG = {"cacheClaimWays": 4, "cacheClaimGroups": 1, "rdtGroupNamespaces": "private=ops"}
 pytestmark = pytest.mark.needs(node="native", gate="DRAConsumableCapacity")
 
@@ -39,6 +40,8 @@ def double(cluster, node, agent):
         yield double
         agent.stop()
     double.label_node(RDT=None, HWDRC=None)
+    cluster.api.delete(CACHE_SLICES)
+    node.run(["sh", "-c", "rm -f /var/run/cdi/.pinfold/resctrl-*.json"])
 
 
 @pytest.fixture
@@ -204,8 +207,7 @@ def test_retiring_leaves_no_group_and_no_label(resctrl, cluster):
         cluster, {"config": CONFIG, "resctrlDir": POINT, "retire": True, "setupRuntime": {"enabled": False}}
     )
     assert (resctrl.groups(), resctrl.labels()) == (set(), (None, None))
-    slices = f"{DRA}/resourceslices?fieldSelector=spec.driver=dra.cache"
-    assert not any(one["spec"].get("devices") for one in cluster.api.get(slices)["items"])
+    assert not any(one["spec"].get("devices") for one in cluster.api.get(CACHE_SLICES)["items"])
 
 
 @pytest.fixture
@@ -229,6 +231,7 @@ def static_policy(node, agent):
 @pytest.mark.deployment
 def test_the_rdt_only_example_runs_beside_the_static_policy(resctrl, static_policy, cluster, node):
     values = YAML(typ="safe").load(EXAMPLES / "rdt/values.yaml")
+    values["resources"] = {"requests": {"cpu": "0"}}  # A node of two CPUs has one left to allocate.
     chart.install(cluster, values | {"resctrlDir": POINT, "setupRuntime": {"enabled": False}})
     cluster.kubectl("apply", "--filename=-", stdin=(EXAMPLES / "rdt/config-map.yaml").read_text())
     resctrl.wait_for_groups("gold", "batch")
