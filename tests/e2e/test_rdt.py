@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
@@ -11,6 +12,7 @@ from lab.agent import AGENT_PORT
 from lab.api import ApiError
 from lab.node_config import KUBELET_CONFIG
 from lab.waiting import wait_for
+from pinfold.host.hwdrc import read_processor
 from tests.e2e.needs import unmet
 from tests.e2e.resctrl import PARENT, POINT, Double, threads_of
 from tests.e2e.test_examples import EXAMPLES, apply
@@ -19,6 +21,7 @@ from tests.e2e.workloads import DRA, STAY, Pod, Workloads, container
 
 SLOT = "pinfold-claim-0"
 CACHE_SLICES = f"{DRA}/resourceslices?fieldSelector=spec.driver=dra.cache"
+HWDRC = "disabled" if read_processor(Path("/")).may_have_hwdrc else "no"
 CONFIG = {"cacheClaimWays": 4, "cacheClaimGroups": 1, "rdtGroupNamespaces": "private=ops"}
 pytestmark = pytest.mark.needs(node="native", gate="DRAConsumableCapacity")
 
@@ -34,9 +37,9 @@ def double(cluster, node, agent):
     double = Double(cluster, node)
     node.run(["mkdir", "-p", PARENT])
     agent.ensure(config=CONFIG, resctrlDir=POINT)
-    wait_for("the labels of a node without resctrl", lambda: double.labels() == ("no", "no"))
+    wait_for("the labels of a node without resctrl", lambda: double.labels() == ("no", HWDRC))
     with double.mounted():
-        wait_for("the label to follow the mount", lambda: double.labels() == ("enabled", "no"))
+        wait_for("the label to follow the mount", lambda: double.labels() == ("enabled", HWDRC))
         yield double
         agent.stop()
     double.label_node(RDT=None, HWDRC=None)
@@ -196,7 +199,7 @@ def test_the_agent_may_change_no_other_label(resctrl, cluster, node, agent):
             with pytest.raises(ApiError, match="set its labels RDT and HWDRC"):
                 as_agent.patch(resctrl.node_path, {"metadata": {"labels": labels}})
     resctrl.label_node(RDT="no")
-    wait_for("the agent to mend its label", lambda: resctrl.labels() == ("enabled", "no"))
+    wait_for("the agent to mend its label", lambda: resctrl.labels() == ("enabled", HWDRC))
 
 
 @pytest.mark.deployment

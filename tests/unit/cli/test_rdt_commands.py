@@ -6,6 +6,9 @@ import pytest
 
 from lab.isolation.workspace import CHECKOUT
 from pinfold.cli.main import run
+from tests.support.agent_rig import write_host
+from tests.support.resctrl_machines import hardware, snapshot_files
+from tests.support.sysfs import write_files
 
 CONFIG_MAP = (CHECKOUT / "examples/rdt/config-map.yaml").read_text()
 RC_CONF = "".join(line[4:] for line in CONFIG_MAP.partition("rc.conf: |\n")[2].splitlines(keepends=True))
@@ -101,3 +104,12 @@ def test_slices_show_the_cache(capsys, flags, devices, remark):
     ]
     assert amounts == [{"ways": "4", "slots": "2"}] * devices
     assert remark in output.err
+
+
+def test_slices_read_a_copy_of_resctrl_and_count_other_programs_groups(tmp_path, capsys):
+    copy = {f"sys/fs/resctrl/{path}": text for path, text in snapshot_files("intel-4s-groups").items()}
+    write_host(write_files(tmp_path, copy), hardware("intel-4s-groups").machine)
+    assert run(["slices", f"--host-root={tmp_path}", "--cache-claim-ways=4", "--cache-claim-groups=5"]) == 0
+    output = capsys.readouterr()
+    assert "each L3 takes 3 cache claims, not 5: the machine has 7 groups" in output.err
+    assert output.out.count("cache-l3-") == 4
