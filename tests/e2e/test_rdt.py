@@ -48,8 +48,9 @@ def double(cluster, node, agent):
 
 
 @pytest.fixture
-def resctrl(double):
+def resctrl(double, node):
     yield double
+    node.run(["rmdir", f"{POINT}/theirs"], check=False)
     double.unconfigure()
     double.label_node(ngroup=None)
     double.wait_for_groups()
@@ -107,7 +108,6 @@ def test_each_config_map_applies_in_its_turn(resctrl, node):
     applies("changed")
     resctrl.unconfigure("default")
     applies()
-    node.run(["rmdir", f"{POINT}/theirs"])
 
 
 def test_a_bad_config_map_is_named_and_changes_nothing(resctrl):
@@ -188,7 +188,6 @@ def test_a_cache_claim_has_its_ways_alone_and_the_next_waits_for_a_group(
         0x7FFF,
         "",
     )
-    node.run(["rmdir", f"{POINT}/theirs"])
 
 
 def test_the_agent_may_change_no_other_label(resctrl, cluster, node, agent):
