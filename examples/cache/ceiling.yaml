@@ -37,7 +37,7 @@ spec:
   containers:
     - name: main
       image: busybox
-      command: [sh, -c, "strings /proc/1/environ | grep ^DRA_CACHE; trap exit TERM; sleep 3600 & wait"]
+      command: [sh, -c, "env | grep ^DRA_CACHE; trap exit TERM; sleep 3600 & wait"]
       resources:
         claims:
           - name: part

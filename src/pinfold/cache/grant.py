@@ -147,7 +147,8 @@ def cdi_edits(grant: CacheGrant) -> dict[str, dict[str, Any]]:
     """For the workload to read. It proves nothing: the cache goes with the CPUs."""
     ways = ",".join(f"{hold.l3}={hold.ways}" for hold in grant.holds)
     uid = grant.claim.uid
-    return {f"claim-{uid}": {"env": [f"{ENV_PREFIX}{uid}={ways}"]}} if ways else {}
+    name = ENV_PREFIX + uid.replace("-", "_")  # A shell drops a variable whose name has a hyphen.
+    return {f"claim-{uid}": {"env": [f"{name}={ways}"]}} if ways else {}
 
 
 def prepared_cache(grant: CacheGrant) -> list[PreparedDevice]:
