@@ -1,5 +1,6 @@
 """The kubelet's calls for `dra.cache`."""
 
+import contextlib
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 
 import structlog
@@ -80,13 +81,14 @@ class CacheDesk(Desk):
         try:
             await self._enforce(grants[uid])
         except BaseException:  # Also when the kubelet gives up: a repeated call must check again.
-            del grants[uid]
-            self._resctrl.soon()
+            self._unbook(uid)
             raise
         try:
             await self._write(self._files.store, grants[uid])
         except ClaimError:
-            await self._release(claim.ref)
+            with contextlib.suppress(ClaimError):  # What stops the writing may stop the removal too.
+                await self._write(self._files.erase, claim.ref)
+            self._unbook(uid)
             raise
 
     async def _store_again(self, uid: str) -> None:
@@ -97,7 +99,10 @@ class CacheDesk(Desk):
 
     async def _release(self, claim: ClaimRef) -> None:
         await self._write(self._files.erase, claim)
-        if self._resctrl.grants.pop(claim.uid, None):
+        self._unbook(claim.uid)
+
+    def _unbook(self, uid: str) -> None:
+        if self._resctrl.grants.pop(uid, None):
             self._resctrl.soon()
 
     async def _enforce(self, grant: CacheGrant) -> None:

@@ -116,7 +116,7 @@ def locked(kernel):
     kernel.locked = False
 
 
-async def test_a_refused_claim_leaves_nothing(rig):
+async def test_a_refused_claim_leaves_nothing(rig, tmp_path):
     async def refused(ref, cause):
         with pytest.raises(ClaimError, match=cause):
             await rig.desk.prepare(ref)
@@ -127,6 +127,10 @@ async def test_a_refused_claim_leaves_nothing(rig):
     await refused(allocate(rig, "b", CPUS, CACHE | {"device": "cache-l3-000"}), "its CPUs are under L3 1")
     with locked(rig.node.kernel):
         await refused(allocate(rig, "c", CPUS, CACHE), "another program has held the lock")
+    (tmp_path / "dra.k8s.io-cache_claim-claim-d.json").mkdir()
+    with pytest.raises(ClaimError, match="cannot write the claim's files"):
+        await rig.desk.prepare(allocate(rig, "d", CPUS, CACHE))
+    assert rig.link.grants == {}
     await rig.link.settle()
     assert rig.node.value("", domain=1) == 0x7FFF
 
