@@ -1,6 +1,7 @@
 """`pinfold check`."""
 
 import sys
+from pathlib import PurePath
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -9,15 +10,23 @@ from pinfold.cli.files import read_bytes
 from pinfold.cli.output import Output, print_document
 from pinfold.cli.patch_files import with_patches
 from pinfold.model.errors import InputError
+from pinfold.settings.finding import Finding
 from pinfold.settings.problems import FileError
-from pinfold.settings.survey import Finding, survey
+from pinfold.settings.survey import survey
 
-_TITLES = {"config": "a valid config file", "sysfsOverlay": "a valid sysfs overlay", "other": "passed over"}
-_TITLES["patch"] = "a valid patch"
+_TITLES = {
+    "config": "a valid config file",
+    "sysfsOverlay": "a valid sysfs overlay",
+    "rcConf": "a valid rc.conf",
+    "patch": "a valid patch",
+    "other": "passed over",
+}
 
 
 def check(
-    *files: Annotated[str, Parameter(help="A config file, a sysfs overlay, or manifests with ConfigMaps.")],
+    *files: Annotated[
+        str, Parameter(help="A config file, a sysfs overlay, an rc.conf, or ConfigMaps of those.")
+    ],
     output: Output = "text",
 ) -> int:
     if not files:
@@ -27,6 +36,8 @@ def check(
     for file, finding in results:
         for problem in finding.problems:
             print(_printable(problem.located(file)), file=sys.stderr)
+        for warning in finding.warnings:
+            print(_printable(f"{warning.located(file)} (a warning)"), file=sys.stderr)
         if output == "text" and not finding.problems:
             _print_text(file, finding)
     if output != "text":
@@ -36,7 +47,7 @@ def check(
 
 def _findings(file: str) -> list[Finding]:
     try:
-        return with_patches(data := read_bytes(file), survey(data))
+        return with_patches(data := read_bytes(file), survey(data, PurePath(file).name))
     except FileError as error:
         return [Finding("unreadable", problems=error.problems)]
 
@@ -46,7 +57,7 @@ def _print_text(file: str, finding: Finding) -> None:
     for name, value in sorted(finding.values.items()):
         shown = str(value).lower() if isinstance(value, bool) else value or '""'
         print(_printable(f"  {name}: {shown}"))
-    if finding.kind == "config" and not finding.values:
+    if finding.kind in ("config", "rcConf") and not finding.values:
         print("  (sets nothing)")
 
 
