@@ -1,0 +1,47 @@
+"""What can go wrong with a machine's parts, and what the operator wants done about it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from pinfold.model.cpuset import NO_CPUS, CpuSet
+
+
+class FaultKind(StrEnum):
+    UNPLUGGED = "unplugged"
+    MEMORY_ERRORS = "memory-errors"
+    THERMAL = "thermal"
+    RESCTRL = "resctrl"
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    kind: FaultKind
+    part: str  # Such as "CPU 5". With the kind, it tells a fault from others over time.
+    problem: str
+    cpus: CpuSet = NO_CPUS
+    numa_node: int | None = None  # Of memory errors. None: any of them.
+
+    @property
+    def message(self) -> str:
+        return f"{self.part} {self.problem}"
+
+
+HealthPolicy = Mapping[FaultKind, str]  # The taint's effect. A kind that is absent is only reported.
+DEFAULT_POLICY: HealthPolicy = dict.fromkeys(FaultKind, "NoSchedule")
+
+
+@dataclass(frozen=True, slots=True)
+class Throttling:
+    """One core's or socket's counters since boot."""
+
+    cpus: CpuSet
+    events: int
+    milliseconds: int | None  # None before Linux 5.5.
+
+
+@dataclass(frozen=True, slots=True)
+class Counters:
+    time: float = 0.0
+    throttling: Mapping[str, Throttling] = field(default_factory=dict)  # By part.
+    memory_errors: Mapping[int | None, int] = field(default_factory=dict)  # By NUMA node, where it is known.

@@ -1,0 +1,127 @@
+"""From sysfs to faults, over time."""
+
+import pytest
+
+from pinfold.health.damping import counting, damp
+from pinfold.health.detect import from_counters, unplugged
+from pinfold.health.policy import parse_policy
+from pinfold.health.report import cpu_health
+from pinfold.host.machine_record import remember, remembered
+from pinfold.host.sensors import Sensors
+from pinfold.model.claim import ClaimRef
+from pinfold.model.errors import InputError
+from pinfold.model.grant import Grant, Share
+from pinfold.model.health import Counters, Fault, FaultKind
+from pinfold.model.machine import Machine
+from tests.support.sysfs import CPU, NODE, write_files
+from tests.support.values import EIGHT_CPUS, cpus
+
+(GONE,) = unplugged(cpus("0-7"), cpus("0-4,6-7"))
+HOT = Fault(FaultKind.THERMAL, "a core", "is hot")
+EDAC = "sys/devices/system/edac/mc"
+
+
+def counted_at(fault, present, seconds):
+    courses, times = {}, []
+    for now in range(seconds):
+        courses = damp(courses, [fault] if present(now) else [], now)
+        times += [now] if counting(courses) else []
+    return times
+
+
+def test_an_unplugged_cpu_counts_at_once_and_longer_when_it_returns():
+    assert counted_at(GONE, lambda now: now in (0, 100), 200) == [*range(15), *range(100, 130)]
+
+
+def test_a_quick_flap_is_one_fault():
+    assert counted_at(GONE, lambda now: now % 10 == 0, 100) == [*range(100)]
+
+
+def test_only_lasting_heat_counts():
+    assert counted_at(HOT, lambda now: now % 60 < 55, 600) == []
+    assert counted_at(HOT, lambda now: now <= 70, 600) == [*range(60, 370)]
+
+
+def faults(root, before, after):
+    sensors = Sensors(write_files(root, before), {}, EIGHT_CPUS)
+    first = sensors.counters(0)
+    write_files(root, after)
+    return [fault.message for fault in from_counters(first, sensors.counters(20))]
+
+
+@pytest.mark.parametrize(("timed", "hot"), [(True, ["2-3"]), (False, ["0-1", "2-3"])])
+def test_throttling(tmp_path, timed, hot):
+    def counters(cpu, count, milliseconds):
+        prefix = f"{CPU}/cpu{cpu}/thermal_throttle/core_throttle"
+        return {f"{prefix}_count": count} | ({f"{prefix}_total_time_ms": milliseconds} if timed else {})
+
+    before = counters(0, 5, 9000) | counters(2, 0, 0) | counters(4, 7, 50000)
+    found = faults(tmp_path, before, counters(0, 6, 9100) | counters(2, 90, 2500))
+    assert found == [f"the core of CPUs {core} is throttled for heat" for core in hot]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({f"{EDAC}/mc0/ue_count": 2}, "the memory has had 2 uncorrected errors"),
+        (
+            {f"{EDAC}/mc0/ue_count": 1, f"{EDAC}/mc0/device/numa_node": 1},
+            "node 1 has had 1 uncorrected error",
+        ),
+        (
+            {f"{EDAC}/mc0/ue_count": 1, f"{NODE}/node1/memory_failure/total": 1},
+            "node 1 has had 1 uncorrected error",
+        ),
+    ],
+)
+def test_memory_errors(tmp_path, files, message):
+    quiet = {f"{EDAC}/mc1/ue_count": 0, f"{EDAC}/mc1/ce_count": 40, f"{NODE}/node0/memory_failure/total": 0}
+    (found,) = faults(tmp_path, quiet, files)
+    assert found.endswith(message)
+
+
+def test_a_machine_without_sensors_has_no_faults(tmp_path):
+    assert Sensors(tmp_path, {}, EIGHT_CPUS).counters(1) == Counters(1)
+
+
+def test_a_device_is_unhealthy_only_for_a_held_cpu():
+    def health(held):
+        grant = Grant(ClaimRef("ns", "a", "a"), (Share(cpus(held), "", device="one"),))
+        return [(one.healthy, one.message) for one in cpu_health("n", ["one", "other"], [grant], [GONE])]
+
+    assert health("4-5") == [(False, "CPU 5 was unplugged"), (True, "")]
+    assert health("6-7") == [(True, ""), (True, "")]
+
+
+def test_the_policy():
+    assert parse_policy(" unplugged = NoExecute, thermal=None,") == {
+        "unplugged": "NoExecute",
+        "memory-errors": "NoSchedule",
+        "resctrl": "NoSchedule",
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("thermal", "write such as"),
+        ("termal=None", "did you mean thermal"),
+        ("thermal=noexecute", "did you mean NoExecute"),
+        ("thermal=None,thermal=None", "twice"),
+        ("unplugged=None", "cannot be delivered"),
+    ],
+)
+def test_a_bad_policy(text, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_policy(text)
+
+
+def test_an_unplugged_cpu_keeps_its_place_while_claims_are_held(tmp_path):
+    smaller = Machine(EIGHT_CPUS.cpus[:5] + EIGHT_CPUS.cpus[6:], smt_enabled=True, offline=cpus("5"))
+    remember(tmp_path, "boot", EIGHT_CPUS)
+    assert remembered(tmp_path, "boot", smaller) == smaller
+    (tmp_path / "dra.cpu_a.json").touch()
+    assert remembered(tmp_path, "boot", smaller) == EIGHT_CPUS
+    assert remembered(tmp_path, "next boot", smaller) == smaller
+    (tmp_path / "machine").write_text("{")
+    assert remembered(tmp_path, "boot", smaller) == smaller
