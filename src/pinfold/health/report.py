@@ -21,11 +21,7 @@ def cpu_health(
 
 
 def memory_health(pool: str, name: str, numa_node: int, faults: Sequence[Fault]) -> DeviceHealth:
-    return _health(pool, name, [fault for fault in faults if concerns_memory(fault, numa_node)])
-
-
-def concerns_memory(fault: Fault, numa_node: int) -> bool:
-    return fault.kind is FaultKind.MEMORY_ERRORS and fault.numa_node in (None, numa_node)
+    return _health(pool, name, [fault for fault in faults if fault.concerns_memory(numa_node)])
 
 
 def unplugged_cpus(faults: Iterable[Fault]) -> CpuSet:

@@ -26,6 +26,9 @@ class Fault:
     def message(self) -> str:
         return f"{self.part} {self.problem}"
 
+    def concerns_memory(self, numa_node: int) -> bool:
+        return self.kind is FaultKind.MEMORY_ERRORS and self.numa_node in (None, numa_node)
+
 
 HealthPolicy = Mapping[FaultKind, str]  # The taint's effect. A kind that is absent is only reported.
 DEFAULT_POLICY: HealthPolicy = dict.fromkeys(FaultKind, "NoSchedule")

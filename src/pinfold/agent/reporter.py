@@ -1,0 +1,107 @@
+"""Keeps each claim's device metadata and status equal to its grants. No pod waits for this."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+import structlog
+
+from pinfold.agent.desk import Desk
+from pinfold.daemon.signal import wait_or_timeout
+from pinfold.kube.claim_status import Condition, DeviceStatus, report_status
+from pinfold.kube.claims import claim_path, read_claim
+from pinfold.kube.client import ApiError, Client, Object
+from pinfold.model.claim import AllocationResult, ClaimRef
+from pinfold.model.granted import Granted
+from pinfold.node.effects import Notice
+
+log = structlog.get_logger()
+
+# Lets a claim's other drivers finish, so that one write serves all, and its containers start first.
+_GATHER_SECONDS = 0.5
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 300.0
+
+
+class Reporter:
+    def __init__(self, desks: Sequence[Desk], client: Client, notify: Callable[[Notice], None]) -> None:
+        self._desks = desks
+        self._client = client
+        self._notify = notify
+        self._said: set[str] = set()
+
+    async def keep_metadata(self) -> None:
+        changed = self._listen()
+        for desk in self._desks:
+            await desk.remove_stray_metadata()
+        while True:
+            changed.clear()
+            problems = [problem for desk in self._desks for problem in await desk.refresh_metadata()]
+            for claim, problem in problems:
+                self._notify(Notice("MetadataStale", problem, claim))
+            await wait_or_timeout(changed, _LONGEST_RETRY_SECONDS if problems else None)
+            await asyncio.sleep(_GATHER_SECONDS)
+
+    async def keep_status(self) -> None:
+        changed = self._listen()
+        reported: dict[ClaimRef, list[Granted]] = {}
+        pause = 0.0
+        while True:
+            await asyncio.sleep(_GATHER_SECONDS)
+            changed.clear()
+            wanted: dict[ClaimRef, list[Granted]] = {}
+            for granted in (granted for desk in self._desks for granted in desk.described.values()):
+                wanted.setdefault(granted.claim, []).append(granted)
+            reported = {
+                claim: grants
+                for claim, grants in wanted.items()
+                if reported.get(claim) == grants or await self._report(claim, grants)
+            }
+            is_done = len(reported) == len(wanted)
+            pause = 0.0 if is_done else min(pause * 2 or _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
+            await wait_or_timeout(changed, pause or None)
+
+    def _listen(self) -> asyncio.Event:
+        changed = asyncio.Event()
+        for desk in self._desks:
+            for signal in (*desk.signals(), desk.described_anew):
+                signal.connect(changed)
+        return changed
+
+    async def _report(self, ref: ClaimRef, grants: Sequence[Granted]) -> bool:
+        """False if it is to be tried again."""
+        try:
+            claim = await self._client.get(claim_path(ref.namespace, ref.name))
+            statuses = [status for granted in grants for status in _statuses(claim, granted)]
+            if statuses and not await report_status(self._client, claim, statuses):
+                self._off("the API server drops it; turn on the DRAResourceClaimDeviceStatus gate")
+        except ApiError as error:
+            if error.status == 403:
+                self._off("this account may not patch resourceclaims/status; grant the chart's rights")
+            log.debug("cannot write a claim's status", claim=str(ref), error=str(error))
+            # Without the rights, trying again would be a write for each claim in every round.
+            return error.status in (403, 404)
+        return True
+
+    def _off(self, why: str) -> None:
+        if why not in self._said:
+            self._said.add(why)
+            log.warning(f"claims do not show what they were granted: {why}")
+
+
+def _statuses(claim: Object, granted: Granted) -> list[DeviceStatus]:
+    """Nothing for a claim that was replaced, or allocated anew elsewhere."""
+    current = read_claim(claim, granted.driver)
+    if current.ref.uid != granted.claim.uid or [_place(result) for result in current.results] != [
+        _place(device.result) for device in granted.devices
+    ]:
+        return []
+    statuses = []
+    # A device that a claim both watches and uses has one entry, and the use comes last.
+    pairs = sorted(zip(current.results, granted.devices, strict=True), key=lambda p: not p[0].admin_access)
+    for result, device in pairs:
+        condition = Condition("Ready", not device.fault, "Unhealthy" if device.fault else "Granted", device.fault)
+        statuses.append(DeviceStatus(granted.driver, result, condition, device.facts))
+    return statuses
+
+
+def _place(result: AllocationResult) -> tuple[str, str, str]:
+    return result.request, result.pool, result.device
