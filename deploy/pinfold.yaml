@@ -250,6 +250,13 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [patch, update]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    resourceNames: ["dra.cpu", "dra.memory", "dra.cache"]
+    verbs: ["associated-node:patch", "associated-node:update"]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -560,6 +567,7 @@ metadata:
     app.kubernetes.io/instance: "pinfold"
     app.kubernetes.io/version: "0.1.0"
 spec:
+  extendedResourceName: pinfold.dev/core
   selectors:
     - cel:
         expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?level.orValue("") == "core"
@@ -576,6 +584,20 @@ spec:
   selectors:
     - cel:
         expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?coreType.orValue("") == "e-core"
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: dra.cpu-group
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  extendedResourceName: pinfold.dev/cpu-group
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?numCPUs.orValue(0) > 0 && device.attributes["dra.cpu"].?level.orValue("") == ""
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -599,6 +621,7 @@ metadata:
     app.kubernetes.io/instance: "pinfold"
     app.kubernetes.io/version: "0.1.0"
 spec:
+  extendedResourceName: pinfold.dev/l3
   selectors:
     - cel:
         expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?level.orValue("") == "l3"
@@ -612,6 +635,7 @@ metadata:
     app.kubernetes.io/instance: "pinfold"
     app.kubernetes.io/version: "0.1.0"
 spec:
+  extendedResourceName: pinfold.dev/numa-node
   selectors:
     - cel:
         expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?level.orValue("") == "numa"
@@ -632,12 +656,27 @@ spec:
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
+  name: dra.cpu-single
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  extendedResourceName: pinfold.dev/cpu
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?numCPUs.orValue(0) == 0
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
   name: dra.cpu-socket
   labels:
     app.kubernetes.io/name: pinfold
     app.kubernetes.io/instance: "pinfold"
     app.kubernetes.io/version: "0.1.0"
 spec:
+  extendedResourceName: pinfold.dev/socket
   selectors:
     - cel:
         expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?level.orValue("") == "socket"

@@ -17,12 +17,22 @@ GATES = "PINFOLD_LAB_GATES"
 PROGRAMS = "PINFOLD_LAB_PROGRAMS"
 LOGS = "PINFOLD_LAB_LOGS"
 
-_ALPHA = {"DRAListTypeAttributes": True, "DRANodeAllocatableResources": True}
+_ALPHA = {
+    "DRAListTypeAttributes": True,
+    "DRANodeAllocatableResources": True,
+    "DRAResourcePoolStatus": True,
+    "DRAWorkloadResourceClaims": True,
+    "GenericWorkload": True,
+}
+_POOL_STATUS = "resource.k8s.io/v1alpha3=true"
 # The gates and API versions that each release needs for the same DRA features. The rest are on already.
 _DRA: dict[str, tuple[Mapping[str, bool], tuple[str, ...]]] = {
     "1.34": (DRA_GATES, ("resource.k8s.io/v1alpha3=true",)),
-    "1.36": ({"DRADeviceTaintRules": True, **_ALPHA}, ("resource.k8s.io/v1beta2=true",)),
-    "1.37": (_ALPHA, ()),
+    "1.36": (
+        {"DRADeviceTaintRules": True, **_ALPHA},
+        ("resource.k8s.io/v1beta2=true", _POOL_STATUS, "scheduling.k8s.io/v1alpha2=true"),
+    ),
+    "1.37": (_ALPHA, (_POOL_STATUS, "scheduling.k8s.io/v1beta1=true")),
 }
 # The first of each tells the version.
 _PROGRAMS = {

@@ -35,7 +35,9 @@ class Auditor:
         # One thread, so that writes land in the order in which they were decided.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cgroups")
         self._blind_rounds = 0
-        self._wake = keeper.offer_changed.connect(keeper.memory_changed.connect())
+        self._wake = asyncio.Event()
+        for signal in (keeper.offer_changed, keeper.memory_changed, keeper.faults_changed):
+            signal.connect(self._wake)
         self.audited = asyncio.Event()  # Set after each round; its one reader clears it.
 
     @property
@@ -62,7 +64,9 @@ class Auditor:
     async def _audit_all(self) -> None:
         state = self._keeper.state
         containers = list(state.containers.values())
-        found = await self._audit(containers, set(state.users.values()))
+        # A claim has one user on record, and may have more.
+        pods = {*state.users.values(), *(tracked.container.sandbox for tracked in containers if tracked.held)}
+        found = await self._audit(containers, pods)
         await self._keep_memory()
         if found:
             self._blind_rounds = 0

@@ -9,8 +9,12 @@ from pinfold.agent.desk import Desk
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.resctrl_link import ResctrlLink
 from pinfold.cache.grant import HWDRC_REFUSAL, CpuPart, cpu_part, grant_cache, is_current, prepared_cache
-from pinfold.cache.offer import device_name
+from pinfold.cache.granted import granted_cache
+from pinfold.cache.offer import cache_devices, device_name
+from pinfold.daemon.signal import Signal
+from pinfold.health.report import cache_health
 from pinfold.host.grant_files import GrantFiles
+from pinfold.host.metadata import MetadataFiles
 from pinfold.host.resctrl_steward import Report
 from pinfold.kube.claims import claim_path, read_claim
 from pinfold.kube.client import ApiError, Client, Object
@@ -18,6 +22,7 @@ from pinfold.kube.pod_claims import claims_beside
 from pinfold.model.claim import Claim, ClaimRef, PreparedDevice
 from pinfold.model.device import CPU_DRIVER, DeviceHealth
 from pinfold.model.errors import ClaimError
+from pinfold.model.granted import Granted
 from pinfold.model.rdt import CACHE_DRIVER, CacheGrant
 from pinfold.model.resctrl import FeatureState
 
@@ -32,18 +37,31 @@ class CacheDesk(Desk):
         keeper: Keeper,
         client: Client,
         runtime_problem: Callable[[], str | None],
+        metadata: MetadataFiles,
         files: GrantFiles[CacheGrant],
         resctrl: ResctrlLink,
     ) -> None:
-        super().__init__(keeper, client, runtime_problem)
+        super().__init__(keeper, client, runtime_problem, metadata)
         self._files = files
         self._resctrl = resctrl
 
     async def watch_health(self) -> AsyncIterator[Sequence[DeviceHealth]]:
-        async for _ in self._resctrl.changed.follow():
+        async for _ in self._resctrl.changed.follow(self._keeper.faults_changed):
             held = {hold.l3 for grant in self._resctrl.grants.values() for hold in grant.holds}
             l3s = sorted(held.union(self._resctrl.report.stock.l3s))
-            yield [DeviceHealth(self._keeper.state.name, device_name(l3)) for l3 in l3s]
+            state = self._keeper.state
+            yield [cache_health(state.name, device_name(l3), state.faults) for l3 in l3s]
+
+    def signals(self) -> Sequence[Signal]:
+        return self._resctrl.changed, self._keeper.faults_changed
+
+    def held_uids(self) -> Collection[str]:
+        return self._resctrl.grants.keys()
+
+    def _granted(self, uid: str) -> Granted:
+        state = self._keeper.state
+        devices = cache_devices(state.machine, state.offer.devices, self._resctrl.last_stock)
+        return granted_cache({one.name: one for one in devices}, self._resctrl.grants[uid], state.faults)
 
     def idle_uids(self) -> Collection[str]:
         busy = {uid for tracked in self._keeper.state.containers.values() for uid in tracked.held}

@@ -24,7 +24,8 @@ class CacheOffering:
 
     def wanted(self) -> Sequence[Device]:
         state = self._keeper.state
-        return cache_devices(state.machine, state.offer.devices, self._resctrl.report.stock)
+        # Without the mount they stay, tainted: only so can their pods be evicted.
+        return cache_devices(state.machine, state.offer.devices, self._resctrl.last_stock)
 
     def devices(self, features: ServerFeatures) -> tuple[Device, ...]:
         return tuple(self.wanted())

@@ -1,6 +1,5 @@
 """The kubelet's calls for `dra.cpu`."""
 
-import asyncio
 import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 
@@ -11,11 +10,16 @@ from pinfold.agent.desk import Desk
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.metrics import Metrics, counted
 from pinfold.cpu.delivery import prepared_devices
+from pinfold.cpu.granted import granted_cpus
+from pinfold.daemon.signal import Signal
+from pinfold.health.report import cpu_health
 from pinfold.host.ledger import LedgerFiles
+from pinfold.host.metadata import MetadataFiles
 from pinfold.kube.client import Client
 from pinfold.model.claim import Claim, ClaimRef, PreparedDevice
 from pinfold.model.device import CPU_DRIVER, DeviceHealth
 from pinfold.model.errors import ClaimError
+from pinfold.model.granted import Granted
 from pinfold.node import events
 from pinfold.node.effects import Effect, Erase, Store
 
@@ -32,9 +36,11 @@ class CpuDesk(Desk):
         client: Client,
         auditor: Auditor,
         runtime_problem: Callable[[], str | None],
+        metadata: MetadataFiles,
         metrics: Metrics,
     ) -> None:
-        super().__init__(keeper, client, runtime_problem)
+        super().__init__(keeper, client, runtime_problem, metadata)
+        self.is_health_watched = False
         self._metrics = metrics
         self._files = files
         self._auditor = auditor
@@ -48,9 +54,28 @@ class CpuDesk(Desk):
             await super().unprepare(claim)
 
     async def watch_health(self) -> AsyncIterator[Sequence[DeviceHealth]]:
+        self.is_health_watched = True
+        told = None
+        async for _ in Signal.follow(*self.signals()):
+            state = self._keeper.state
+            names = (device.name for device in state.offer.devices)
+            if (health := cpu_health(state.name, names, state.ledger.grants.values(), state.faults)) != told:
+                yield (told := health)
+
+    def signals(self) -> Sequence[Signal]:
+        return self._keeper.ledger_changed, self._keeper.offer_changed, self._keeper.faults_changed
+
+    def held_uids(self) -> Collection[str]:
+        return self._keeper.state.ledger.grants.keys()
+
+    def _granted(self, uid: str) -> Granted:
         state = self._keeper.state
-        yield [DeviceHealth(state.name, device.name) for device in state.offer.devices]
-        await asyncio.Event().wait()
+        grant = state.ledger.grants[uid]
+        names = {share.device for share in grant.shares}
+        # A device can be carved away under its claim.
+        offered = (*state.whole_offer.devices, *state.offer.devices)
+        devices = {device.name: device for device in offered if device.name in names}
+        return granted_cpus(state.machine, devices, grant, state.ledger.claimed, state.faults)
 
     async def adopt(self, claim: Claim) -> None:
         """Give a nameless grant its claim."""
@@ -65,7 +90,7 @@ class CpuDesk(Desk):
         async with self._lock(uid):
             grant = self._keeper.state.ledger.grants.get(uid)
             if grant is not None and grant.anonymous and self._is_idle(uid):
-                await self._release(grant.claim)
+                await self._forget(grant.claim)
                 log.info("dropped a stale CDI spec", uid=uid, cpus=str(grant.cpus))
 
     def idle_uids(self) -> Collection[str]:

@@ -1,6 +1,7 @@
 """What each of the agent's drivers does with the kubelet's calls."""
 
 import asyncio
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +11,15 @@ from weakref import WeakValueDictionary
 import structlog
 
 from pinfold.agent.keeper import Keeper
+from pinfold.daemon.signal import Signal
+from pinfold.host.metadata import MetadataFiles
 from pinfold.kube.claims import fetch_claim
 from pinfold.kube.client import ApiError, Client
 from pinfold.model.claim import Claim, ClaimRef, PreparedDevice
 from pinfold.model.device import DeviceHealth
 from pinfold.model.errors import ClaimError, HeldError, PinfoldError
+from pinfold.model.granted import Granted
+from pinfold.slices.metadata import with_metadata
 
 log = structlog.get_logger()
 
@@ -29,7 +34,16 @@ class Desk(ABC):
 
     driver: str
 
-    def __init__(self, keeper: Keeper, client: Client, runtime_problem: Callable[[], str | None]) -> None:
+    def __init__(
+        self,
+        keeper: Keeper,
+        client: Client,
+        runtime_problem: Callable[[], str | None],
+        metadata: MetadataFiles,
+    ) -> None:
+        self.described: dict[str, Granted] = {}  # By claim UID: what its metadata says.
+        self.described_anew = Signal()
+        self._metadata = metadata
         self._keeper = keeper
         self._client = client
         self._runtime_problem = runtime_problem
@@ -41,12 +55,23 @@ class Desk(ABC):
     def watch_health(self) -> AsyncIterator[Sequence[DeviceHealth]]: ...
 
     @abstractmethod
+    def signals(self) -> Sequence[Signal]:
+        """One of them is sent whenever a grant, or what is said of it, may have changed."""
+
+    @abstractmethod
+    def held_uids(self) -> Collection[str]: ...
+
+    @abstractmethod
     def idle_uids(self) -> Collection[str]:
         """The claims that it holds, and that no container runs on."""
 
     @abstractmethod
     def _held(self, uid: str) -> ClaimRef | None:
         """The claim, if it is booked under its name."""
+
+    @abstractmethod
+    def _granted(self, uid: str) -> Granted:
+        """Of a claim that is booked under its name."""
 
     @abstractmethod
     async def _book(self, claim: Claim) -> None:
@@ -66,16 +91,60 @@ class Desk(ABC):
         # Taken before the claim is read, so that a slow prepare cannot finish after its unprepare.
         async with self._lock(claim.uid):
             try:
+                is_new = claim.uid not in self.held_uids()
                 await self._prepare(claim)
+                await self._describe_prepared(claim, is_new)
             except PinfoldError as error:
                 log.warning("claim refused", driver=self.driver, claim=str(claim), cause=str(error))
                 raise
-            return self._prepared(claim.uid)
+            return with_metadata(self.driver, claim.uid, self._prepared(claim.uid))
 
     async def unprepare(self, claim: ClaimRef) -> None:
         async with self._lock(claim.uid):
-            await self._release(claim)
+            await self._forget(claim)
         log.info("released", driver=self.driver, claim=str(claim), uid=claim.uid)
+
+    async def refresh_metadata(self) -> list[tuple[ClaimRef, str]]:
+        """Gives the claims for which it failed, and why."""
+        problems = []
+        for uid in {*self.held_uids(), *self.described}:
+            await asyncio.sleep(0)  # Hooks must not wait for all claims.
+            if (self._granted(uid) if self._held(uid) else None) == self.described.get(uid):
+                continue
+            async with self._lock(uid):
+                if (claim := self._held(uid)) is None:
+                    self.described.pop(uid, None)
+                    continue
+                try:
+                    await self._describe(uid)
+                except ClaimError as error:
+                    problems.append((claim, f"the device metadata in its containers is out of date: {error}"))
+        return problems
+
+    async def remove_stray_metadata(self) -> None:
+        with contextlib.suppress(ClaimError):  # Such files harm nobody.
+            await self._write(self._metadata.keep_only, set(self.held_uids()))
+
+    async def _describe(self, uid: str) -> None:
+        granted = self._granted(uid)
+        await self._write(self._metadata.write, granted)
+        self.described[uid] = granted
+        self.described_anew.send()
+
+    async def _describe_prepared(self, claim: ClaimRef, is_new: bool) -> None:
+        try:
+            await self._describe(claim.uid)
+        except ClaimError:
+            if is_new:
+                with contextlib.suppress(ClaimError):  # What stops the writing may stop the removal too.
+                    await self._write(self._metadata.remove, claim)
+                await self._release(claim)
+            raise
+
+    async def _forget(self, claim: ClaimRef) -> None:
+        await self._write(self._metadata.remove, claim)
+        await self._release(claim)
+        self.described.pop(claim.uid, None)
 
     async def release_abandoned(self, uids: Iterable[str]) -> None:
         """Free those of the grants whose claim is gone: the kubelet can forget to unprepare."""
@@ -95,7 +164,7 @@ class Desk(ABC):
         # Allocated here anew, it may serve another pod on the old grant, with no new prepare call.
         is_here = claim is not None and any(r.pool == self._keeper.state.name for r in claim.results)
         if not is_here and self._is_idle(uid):
-            await self._release(ref)
+            await self._forget(ref)
             log.info("released an abandoned claim", driver=self.driver, claim=str(ref))
 
     async def _prepare(self, ref: ClaimRef) -> None:

@@ -21,6 +21,7 @@ class Keeper:
         self.ledger_changed = Signal()
         self.memory_changed = Signal()
         self.offer_changed = Signal()
+        self.faults_changed = Signal()
 
     def feed(self, event: Event) -> list[Effect]:
         """Apply an event. Notices are sent from here; the other effects are the caller's to carry out."""
@@ -32,6 +33,8 @@ class Keeper:
             self.memory_changed.send()
         if self.state.offer is not before.offer:
             self.offer_changed.send()
+        if self.state.faults is not before.faults:
+            self.faults_changed.send()
         for effect in effects:
             if isinstance(effect, Notice):
                 self.notify(effect)

@@ -1,16 +1,19 @@
 """Start-up, wiring and shutdown of the node agent."""
 
 import asyncio
+import contextlib
 import gc
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import structlog
 
 from pinfold.agent.auditor import Auditor
 from pinfold.agent.cpu_desk import CpuDesk
 from pinfold.agent.cpu_offering import CpuOffering
+from pinfold.agent.feature_log import log_features_off
 from pinfold.agent.janitor import keep_tidy
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.memory_driver import add_memory_driver
@@ -20,10 +23,12 @@ from pinfold.agent.notices import Notices
 from pinfold.agent.nri_link import NRI_SOCKET, NriLink
 from pinfold.agent.onlooker import Onlooker
 from pinfold.agent.parts import Parts
+from pinfold.agent.reporter import Reporter
 from pinfold.agent.retirement import Retirement
 from pinfold.agent.runtime import RuntimeLink
 from pinfold.agent.startup_taint import remove_startup_taint
 from pinfold.agent.takeover import Takeover
+from pinfold.agent.watchman import Watchman
 from pinfold.cpu.offer import offer
 from pinfold.daemon.endpoints import HealthServer
 from pinfold.daemon.running import run_until_signalled
@@ -34,8 +39,9 @@ from pinfold.host.grant_files import LEDGER_FOLDER
 from pinfold.host.hugetlb import Hugetlb, hugetlb_is_memory
 from pinfold.host.kubelet_policy import require_no_static_policy
 from pinfold.host.ledger import LedgerFiles, Recovery, read_boot_id
+from pinfold.host.machine_record import remember, remembered
 from pinfold.host.memory import MemoryReader
-from pinfold.host.metadata import MetadataFiles
+from pinfold.host.sensors import Sensors
 from pinfold.host.topology import read_machine
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
@@ -44,9 +50,13 @@ from pinfold.model.config import AgentConfig
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.device import CPU_DRIVER, CpuOffer
 from pinfold.model.errors import InputError
+from pinfold.model.machine import Machine
 from pinfold.model.rdt import CACHE_DRIVER
 from pinfold.node.effects import Notice
 from pinfold.node.state import initial_state
+
+if TYPE_CHECKING:
+    from pinfold.agent.resctrl_link import ResctrlLink
 
 log = structlog.get_logger()
 
@@ -62,13 +72,14 @@ def run(config: AgentConfig) -> None:
 async def serve(config: AgentConfig) -> None:
     kubelet_root = config.host_path(config.kubelet_root)
     cdi_directory = config.host_path(CDI_DIRECTORY)
-    machine = read_machine(config.host_root, config.sysfs_overlay)
+    files = LedgerFiles(cdi_directory, read_boot_id())
+    machine = remembered(
+        files.directory, read_boot_id(), read_machine(config.host_root, config.sysfs_overlay)
+    )
     idle = config.retire or config.rdt.only
     offered = CpuOffer((), NO_CPUS, shared=machine.online) if idle else offer(machine, config.cpu)
     if not config.rdt.only:
         require_no_static_policy(kubelet_root)
-    metadata = MetadataFiles(cdi_directory, config.kubelet_root, kubelet_root, offered.devices)
-    files = LedgerFiles(cdi_directory, read_boot_id(), metadata)
     metrics = Metrics()
 
     async with Client(load_credentials(config.kubeconfig)) as client, asyncio.TaskGroup() as tasks:
@@ -83,7 +94,7 @@ async def serve(config: AgentConfig) -> None:
             )
 
         notices = Notices(client, config.node_name, metrics)
-        recovery = _recover(config, files)
+        recovery = _recover(config, files, machine)
         for problem in recovery.problems:
             notices.send(Notice("LedgerDamaged", problem))
         state = initial_state(config.node_name, machine, offered, recovery.grants)
@@ -103,8 +114,10 @@ async def serve(config: AgentConfig) -> None:
         gc.freeze()  # Or each full collection walks every module, in the middle of some hook.
 
 
-def _recover(config: AgentConfig, files: LedgerFiles) -> Recovery:
+def _recover(config: AgentConfig, files: LedgerFiles, machine: Machine) -> Recovery:
     if not config.rdt.only:
+        with contextlib.suppress(OSError):  # A ledger that cannot be written fails each claim by name.
+            remember(files.directory, read_boot_id(), machine)
         return files.recover()
     # The CDI specs of a dra-driver-cpu beside us are not ours to adopt.
     if any(files.directory.glob("dra.*_*.json")):
@@ -126,13 +139,20 @@ def _wire(config: AgentConfig, keeper: Keeper, files: LedgerFiles, client: Clien
     parts.check("nri", parts.runtime_problem)
     parts.loops += [runtime.stay_connected, runtime.push_updates, auditor.run]
 
-    desk = CpuDesk(keeper, files, client, auditor, parts.runtime_problem, metrics)
+    desk = CpuDesk(keeper, files, client, auditor, parts.runtime_problem, parts.metadata(CPU_DRIVER), metrics)
     takeover = Takeover(keeper, client, desk)
     parts.serve(desk)
-    parts.publish(CpuOffering(keeper, start=takeover.tried))
+    publisher = parts.publish(CpuOffering(keeper, start=takeover.tried))
     add_memory_driver(parts, memory, hugetlb)
-    _add_rdt(parts, runtime)
+    watchman = Watchman(parts, Sensors(config.host_root, config.sysfs_overlay, keeper.state.machine), cgroups)
+    if resctrl := _add_rdt(parts, runtime):
+        watchman.watch_resctrl(resctrl.is_mount_lost, resctrl.changed)
+    reporter = Reporter(parts.desks, client)
     parts.loops += [
+        watchman.run,
+        partial(reporter.keep_metadata, keeper.notify),
+        reporter.keep_status,
+        partial(log_features_off, client, publisher, parts.is_ready, lambda: desk.is_health_watched),
         takeover.run,
         partial(keep_tidy, keeper, parts.desks, config.host_path(config.kubelet_root)),
     ]
@@ -154,13 +174,14 @@ def _wire_rdt_only(config: AgentConfig, keeper: Keeper, client: Client, metrics:
     return parts
 
 
-def _add_rdt(parts: Parts, runtime: NriLink) -> None:
+def _add_rdt(parts: Parts, runtime: NriLink) -> "ResctrlLink | None":
     ledger = parts.config.host_path(CDI_DIRECTORY) / LEDGER_FOLDER
     # Switched off, it still serves what it has granted: those pods could not end otherwise.
     if parts.config.rdt.managed or any(ledger.glob(f"{CACHE_DRIVER}_*.json")):
         from pinfold.agent.rdt_driver import add_rdt  # Most nodes never pay for its modules.
 
-        add_rdt(parts, runtime)
+        return add_rdt(parts, runtime)
+    return None
 
 
 async def _become_the_only_agent(files: LedgerFiles) -> None:

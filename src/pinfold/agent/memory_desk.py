@@ -10,13 +10,18 @@ from pinfold.agent.desk import Desk
 from pinfold.agent.growth import Growth
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.memory_stock import MemoryStock
+from pinfold.daemon.signal import Signal
+from pinfold.health.report import memory_health
 from pinfold.host.grant_files import GrantFiles
+from pinfold.host.metadata import MetadataFiles
 from pinfold.kube.client import Client
 from pinfold.memory.delivery import prepared_memory
 from pinfold.memory.grant import grant_memory, is_current, pages_of, pages_to_grow, require_free_pages
+from pinfold.memory.granted import granted_memory
 from pinfold.model.claim import Claim, ClaimRef, PreparedDevice
 from pinfold.model.device import MEMORY_DRIVER, DeviceHealth
 from pinfold.model.errors import ClaimError
+from pinfold.model.granted import Granted
 from pinfold.model.memory import MemoryGrant
 from pinfold.model.quantity import format_bytes
 from pinfold.node import events
@@ -33,20 +38,34 @@ class MemoryDesk(Desk):
         keeper: Keeper,
         client: Client,
         runtime_problem: Callable[[], str | None],
+        metadata: MetadataFiles,
         files: GrantFiles[MemoryGrant],
         stock: MemoryStock,
         growth: Growth,
         is_additive: Callable[[], bool],
     ) -> None:
-        super().__init__(keeper, client, runtime_problem)
+        super().__init__(keeper, client, runtime_problem, metadata)
         self._files = files
         self._stock = stock
         self._growth = growth
         self._is_additive = is_additive
 
     async def watch_health(self) -> AsyncIterator[Sequence[DeviceHealth]]:
-        async for _ in self._stock.changed.follow():
-            yield [DeviceHealth(self._keeper.state.name, name) for name in self._stock.supplies]
+        async for _ in self._stock.changed.follow(self._keeper.faults_changed):
+            state, supplies = self._keeper.state, self._stock.supplies
+            yield [
+                memory_health(state.name, name, one.pool.node, state.faults) for name, one in supplies.items()
+            ]
+
+    def signals(self) -> Sequence[Signal]:
+        return self._stock.changed, self._keeper.faults_changed
+
+    def held_uids(self) -> Collection[str]:
+        return self._keeper.state.memory.keys()
+
+    def _granted(self, uid: str) -> Granted:
+        devices = {device.name: device for device in self._stock.wanted()}
+        return granted_memory(devices, self._keeper.state.memory[uid], self._keeper.state.faults)
 
     def idle_uids(self) -> Collection[str]:
         state = self._keeper.state

@@ -56,7 +56,10 @@ def add_memory_driver(parts: Parts, reader: MemoryReader, hugetlb: Hugetlb) -> N
         return bool(memory.node_allocatable and features and features.maps_without_limits)
 
     growth = Growth(stock, parts.metrics)
-    parts.serve(MemoryDesk(keeper, parts.client, parts.runtime_problem, files, stock, growth, is_additive))
+    metadata = parts.metadata(MEMORY_DRIVER)
+    parts.serve(
+        MemoryDesk(keeper, parts.client, parts.runtime_problem, metadata, files, stock, growth, is_additive)
+    )
     parts.loops.append(stock.run)
     if memory.on_demand or has_grown:
         binder = Binder(

@@ -34,6 +34,7 @@ _STATE_GAUGES: Mapping[str, tuple[str, Callable[[NodeState], int]]] = {
     "dra_cpu_reserved_cpus": ("CPUs kept for the host.", lambda s: len(s.offer.reserved)),
     "dra_cpu_resource_claims_active": ("Prepared claims.", lambda s: len(s.ledger.grants)),
     "pinfold_shared_pool_cpus": ("CPUs that containers without a claim run on.", lambda s: len(s.pool)),
+    "pinfold_hardware_faults": ("Faults of the hardware that count now.", lambda s: len(s.faults)),
     "pinfold_pinned_containers": (
         "Containers on claimed CPUs.",
         lambda s: sum(bool(tracked.held) for tracked in s.containers.values()),

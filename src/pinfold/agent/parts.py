@@ -14,6 +14,7 @@ from pinfold.daemon.endpoints import Check
 from pinfold.host.carving import CarvingFile
 from pinfold.host.cdi import CDI_DIRECTORY
 from pinfold.host.grant_files import LEDGER_FOLDER
+from pinfold.host.metadata import MetadataFiles
 from pinfold.kube.client import Client
 from pinfold.kubelet.plugin import KubeletPlugin
 from pinfold.model.config import AgentConfig
@@ -52,6 +53,10 @@ class Parts:
         self.check("slices", lambda: self.patcher.problem)
         return publisher
 
+    def metadata(self, driver: str) -> MetadataFiles:
+        config, root = self.config, self.config.kubelet_root
+        return MetadataFiles(driver, config.host_path(CDI_DIRECTORY), root, config.host_path(root))
+
     def serve(self, desk: Desk) -> None:
         root = self.config.kubelet_root
         plugin = KubeletPlugin(
@@ -60,6 +65,9 @@ class Parts:
         self.desks.append(desk)
         self.loops.append(plugin.run)
         self.check("registration", lambda: plugin.problem)
+
+    def is_ready(self) -> bool:
+        return not any(check() for check in self.checks.values())
 
     def check(self, name: str, check: Check) -> None:
         """Checks of one name give the first of their problems."""

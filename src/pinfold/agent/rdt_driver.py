@@ -27,7 +27,7 @@ from pinfold.host.resctrl_record import GroupRecord
 from pinfold.host.resctrl_steward import Steward
 from pinfold.host.threads import Threads
 from pinfold.kube.rc_config import RcConfigWatch
-from pinfold.model.rdt import RESCTRL_DIRECTORY, Budget, Drc, Place, RcConf
+from pinfold.model.rdt import CACHE_DRIVER, RESCTRL_DIRECTORY, Budget, Drc, Place, RcConf
 from pinfold.model.resctrl import FeatureState, MountOptions
 from pinfold.node.effects import Notice
 
@@ -55,7 +55,8 @@ def add_rdt(parts: Parts, runtime: NriLink) -> ResctrlLink:
     if config.retire:
         parts.check("retirement", partial(_left_to_undo, resctrl, hwdrc))
     if grants or config.rdt.budget.ways:
-        parts.serve(CacheDesk(keeper, parts.client, parts.runtime_problem, files, resctrl))
+        metadata = parts.metadata(CACHE_DRIVER)
+        parts.serve(CacheDesk(keeper, parts.client, parts.runtime_problem, metadata, files, resctrl))
         parts.publish(CacheOffering(keeper, resctrl))
     if rdt.budget.ways and (cause := misfit(keeper.state.machine, keeper.state.offer.devices)):
         keeper.notify(Notice("CacheNotOffered", cause))

@@ -22,13 +22,12 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 300.0
 
 
 class Reporter:
-    def __init__(self, desks: Sequence[Desk], client: Client, notify: Callable[[Notice], None]) -> None:
+    def __init__(self, desks: Sequence[Desk], client: Client) -> None:
         self._desks = desks
         self._client = client
-        self._notify = notify
         self._said: set[str] = set()
 
-    async def keep_metadata(self) -> None:
+    async def keep_metadata(self, notify: Callable[[Notice], None]) -> None:
         changed = self._listen()
         for desk in self._desks:
             await desk.remove_stray_metadata()
@@ -36,7 +35,7 @@ class Reporter:
             changed.clear()
             problems = [problem for desk in self._desks for problem in await desk.refresh_metadata()]
             for claim, problem in problems:
-                self._notify(Notice("MetadataStale", problem, claim))
+                notify(Notice("MetadataStale", problem, claim))
             await wait_or_timeout(changed, _LONGEST_RETRY_SECONDS if problems else None)
             await asyncio.sleep(_GATHER_SECONDS)
 
@@ -98,7 +97,9 @@ def _statuses(claim: Object, granted: Granted) -> list[DeviceStatus]:
     # A device that a claim both watches and uses has one entry, and the use comes last.
     pairs = sorted(zip(current.results, granted.devices, strict=True), key=lambda p: not p[0].admin_access)
     for result, device in pairs:
-        condition = Condition("Ready", not device.fault, "Unhealthy" if device.fault else "Granted", device.fault)
+        condition = Condition(
+            "Ready", not device.fault, "Unhealthy" if device.fault else "Granted", device.fault
+        )
         statuses.append(DeviceStatus(granted.driver, result, condition, device.facts))
     return statuses
 

@@ -29,6 +29,7 @@ class ResctrlLink:
         self.grants = {grant.claim.uid: grant for grant in grants}
         self.conf: RcConf | None = None  # None: unknown or unreadable, so the last good one stays.
         self.report = Report(FeatureState.NO, FeatureState.NO, absence="resctrl has not been read yet")
+        self.last_stock = self.report.stock  # While the mount is lost, what there was before.
         self.looked = asyncio.Event()  # Set after the first pass.
         self.changed = Signal()  # Sent when the report changes, and so with any grant's masks.
         self._keeper = keeper
@@ -95,6 +96,8 @@ class ResctrlLink:
         self.report = report
         self._was_mounted |= report.absence is None
         self.looked.set()
+        if not self.is_mount_lost():
+            self.last_stock = report.stock
         notices = list(report.notices)
         for uid, grant in self.grants.items():
             masks = {hold.l3: report.masks[hold] for hold in grant.holds if hold in report.masks}

@@ -67,7 +67,7 @@ def grant_cache(
         users = _cpu_claims(claim, results[0].request, l3, by_l3.keys(), parts)
         ceiling = _ceiling(stock, claim, l3, results)
         holds.append(Hold(l3, _free_slot(stock, others, l3, ways, users), ways, users, ceiling))
-    return CacheGrant(claim.ref, _bare(claim.results), tuple(holds))
+    return CacheGrant(claim.ref, _bare(claim.results), tuple(holds), claim.pod_claim_name)
 
 
 def _cpu_claims(

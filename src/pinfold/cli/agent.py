@@ -22,6 +22,7 @@ from pinfold.cli.flags import (
     node_name,
 )
 from pinfold.cli.serving import BindAddress, Kubeconfig, Verbosity, check_verbosity, parse_bind_address
+from pinfold.health.policy import parse_policy
 from pinfold.model.config import AgentConfig
 from pinfold.model.errors import InputError
 from pinfold.settings.keys import boolean, memory_config, rdt_config, text_of
@@ -36,6 +37,12 @@ def agent(
     resctrl_dir: Annotated[
         str | None,
         Parameter(metavar="DIR", group="RDT options", help="Where the agent finds the host's resctrl."),
+    ] = None,
+    health_policy: Annotated[
+        str | None,
+        Parameter(
+            metavar="RULES", help="The taint for each fault, such as unplugged=NoExecute,thermal=None."
+        ),
     ] = None,
     hostname_override: HostnameOverride = None,
     kubeconfig: Kubeconfig = None,
@@ -64,6 +71,7 @@ def agent(
         **asdict(memory),
         **asdict(cache),
         **asdict(rdt),
+        health_policy=health_policy,
         hostname_override=hostname_override,
         kubeconfig=kubeconfig,
         startup_taint=startup_taint,
@@ -82,6 +90,7 @@ def agent(
         # dra-driver-cpu's install has neither the classes nor the mounts for memory.
         memory=memory_config(chosen.settings, offered_by_default=not sysfs_only),
         rdt=resctrl,
+        health_policy=parse_policy(text_of(chosen.settings, "healthPolicy")),
         host_root=host_root_path(host_root),
         kubelet_root=Path(kubelet_root_dir),
         kubeconfig=Path(kubeconfig) if kubeconfig else None,

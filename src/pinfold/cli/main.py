@@ -23,6 +23,7 @@ _COMMANDS = {
     "slices": "Show the ResourceSlices that the agent would publish.",
     "topology": "Show a machine's sockets, NUMA nodes, L3 caches and cores.",
     "uncordon": "Undo a cordon or a drain.",
+    "whoami": "Inside a container, show what its claims were granted.",
 }
 
 

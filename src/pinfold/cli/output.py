@@ -58,5 +58,10 @@ def print_facts(facts: Mapping[str, object]) -> None:
         print(label.ljust(width), value)
 
 
+def plain(text: str) -> str:
+    """What comes from a cluster must not steer the terminal."""
+    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"

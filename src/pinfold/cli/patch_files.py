@@ -18,8 +18,8 @@ from pinfold.patches.match import Match, Place, expressions_of, match, reaches
 from pinfold.patches.merge import merge
 from pinfold.patches.patch import KIND, Patch, max_taints
 from pinfold.settings.document import Node, decode, documents
-from pinfold.settings.problems import FileError, Problem
 from pinfold.settings.finding import Finding
+from pinfold.settings.problems import FileError, Problem
 from pinfold.slices.layout import subject_of
 
 _BY_DRIVER = ("dra.cpu", "dra.cache")  # The chart's classes that are all of a driver's devices.

@@ -51,7 +51,9 @@ def _read(path: Path) -> Any:
     for _ in range(_ATTEMPTS):
         try:
             with path.open(encoding="utf-8") as file:
-                document = next(one for one in _stream(file.read(_MAX_BYTES)) if one["apiVersion"] in _VERSIONS)
+                document = next(
+                    one for one in _stream(file.read(_MAX_BYTES)) if one["apiVersion"] in _VERSIONS
+                )
             list(_rows(document))
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}; check the container's mounts") from None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pinfold.cpu.attributes import attributes_of
 from pinfold.model.cpuset import CpuSet
-from pinfold.model.device import CPU_CAPACITY, Carving, CpuOffer, Device
+from pinfold.model.device import CPU_CAPACITY, L3_LIST, NUMA_LIST, Carving, CpuOffer, Device
 from pinfold.model.machine import Machine
 
 
@@ -43,7 +43,8 @@ def units(device: Device) -> tuple[CpuSet, ...]:
 
 
 def piece(machine: Machine, device: Device, name: str, cpus: CpuSet) -> Device:
-    attributes = {**device.attributes, **attributes_of(machine, cpus), "dra.cpu/numCPUs": len(cpus)}
+    kept = {name: value for name, value in device.attributes.items() if name not in (NUMA_LIST, L3_LIST)}
+    attributes = {**kept, **attributes_of(machine, cpus), "dra.cpu/numCPUs": len(cpus)}
     if "dra.cpu/cpuIDs" in attributes:
         attributes["dra.cpu/cpuIDs"] = str(cpus)
     mapped = device.node_allocatable

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from pinfold.model.container import CpuResources
-from pinfold.model.cpuset import CpuSet
+from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CpuOffer
 from pinfold.model.machine import Machine
 
@@ -12,14 +12,15 @@ from pinfold.model.machine import Machine
 _MINIMUM_QUOTA = 1000
 
 
-def shared_pool(machine: Machine, offer: CpuOffer, claimed: CpuSet) -> CpuSet:
+def shared_pool(machine: Machine, offer: CpuOffer, claimed: CpuSet, unplugged: CpuSet = NO_CPUS) -> CpuSet:
     """The CPUs of every container without a claim. Never empty: a runtime reads that as no change."""
-    unclaimed = machine.online - claimed
+    online = (machine.online - unplugged) or machine.online
+    unclaimed = online - claimed
     if ordinary := unclaimed - offer.isolated:
         ordinary = (ordinary - offer.carving.vacated) or ordinary
         return (ordinary - offer.reserved) or ordinary
-    # Only grants made under other flags can hold all of those. Their CPUs are the last to be intruded on.
-    return unclaimed or offer.shared or (offer.reserved & machine.online)
+    # Only after an unplugging, or with grants made under other flags. Claims are the last to be intruded on.
+    return unclaimed or offer.shared & online or offer.reserved & online or CpuSet.of([online.lowest])
 
 
 def limit_covers(resources: CpuResources, own: CpuSet) -> bool:

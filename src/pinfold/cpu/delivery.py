@@ -11,7 +11,6 @@ from pinfold.model.errors import InputError
 from pinfold.model.grant import Grant, Share
 
 CDI_KIND = "dra.k8s.io/cpu"
-METADATA_KIND = "dra.cpu/metadata"
 CPUSET_PREFIX = "DRA_CPUSET_"
 PROOF_PREFIX = "PINFOLD_GRANT_"
 ENV_PREFIXES = (CPUSET_PREFIX, PROOF_PREFIX)
@@ -54,8 +53,6 @@ def prepared_devices(grant: Grant) -> list[PreparedDevice]:
             if share.cpus
             else []
         )
-        if all(device.request != request for device in devices):
-            ids.append(f"{METADATA_KIND}={uid}_{request}")
         devices.append(PreparedDevice(request, share.pool, share.device, tuple(ids), share.share_id))
     return devices
 

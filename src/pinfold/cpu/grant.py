@@ -102,6 +102,7 @@ def named(grant: Grant, claim: Claim) -> Grant:
         shares=tuple(shares),
         pod_uids=claim.pod_uids,
         pod_claim_name=claim.pod_claim_name,
+        shared=claim.shared,
     )
 
 

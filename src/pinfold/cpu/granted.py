@@ -1,13 +1,13 @@
 """A CPU grant, as its containers and its claim's status show it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from pinfold.model.claim import AllocationResult
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER, Device
 from pinfold.model.grant import Grant, Share
 from pinfold.model.granted import Granted, GrantedDevice
-from pinfold.model.health import Fault, FaultKind
+from pinfold.model.health import Fault, unplugged_cpus
 from pinfold.model.machine import Machine
 
 
@@ -26,11 +26,12 @@ def granted_cpus(
         result = AllocationResult(share.request, share.pool, share.device, share.share_id)
         return GrantedDevice(result, facts, device.attributes, "; ".join(fault.message for fault in own))
 
-    return Granted(CPU_DRIVER, grant.claim, tuple(map(described, grant.shares)), grant.pod_claim_name)
+    shares = tuple(map(described, grant.shares))
+    return Granted(CPU_DRIVER, grant.claim, shares, grant.pod_claim_name, grant.adopted)
 
 
-def _facts(machine: Machine, share: Share, faults: Collection[Fault]) -> Mapping[str, int | str]:
-    cpus = share.cpus - CpuSet.union(fault.cpus for fault in faults if fault.kind is FaultKind.UNPLUGGED)
+def _facts(machine: Machine, share: Share, faults: Sequence[Fault]) -> Mapping[str, int | str]:
+    cpus = share.cpus - unplugged_cpus(faults)
     members = [machine.by_id[cpu] for cpu in cpus & machine.online]
     facts: dict[str, int | str] = {
         "cpuset": str(cpus),

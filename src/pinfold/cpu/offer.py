@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pinfold.cpu.attributes import L3_ATTRIBUTE, attributes_of
 from pinfold.cpu.kinds import by_threads, kinds
+from pinfold.cpu.order import in_packing_order
 from pinfold.cpu.partition import partitioned
 from pinfold.cpu.smt_layout import smt_layout
 from pinfold.model.config import Allocator, CpuConfig, DeviceMode, GroupBy
@@ -25,9 +26,9 @@ def offer(machine: Machine, config: CpuConfig) -> CpuOffer:
     available = machine.online - reserved - shared
     match config.mode:
         case DeviceMode.GROUPED:
-            devices = list(_grouped(machine, config, available))
+            devices = in_packing_order(machine, list(_grouped(machine, config, available)))
         case DeviceMode.INDIVIDUAL:
-            devices = list(_individual(machine, machine.online - reserved, shared))
+            devices = in_packing_order(machine, list(_individual(machine, machine.online - reserved, shared)))
         case DeviceMode.PARTITIONED:
             devices = partitioned(machine, config, available)
     # What whole cores leave over, such as the sibling of a reserved CPU.

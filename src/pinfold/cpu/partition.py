@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from pinfold.cpu.attributes import attributes_of
 from pinfold.cpu.kinds import kinds
+from pinfold.cpu.order import in_packing_order
 from pinfold.model.config import CpuConfig
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_CAPACITY, Counter, Device
@@ -46,7 +47,9 @@ def partitioned(machine: Machine, config: CpuConfig, offered: CpuSet) -> list[De
     by_size = sorted(levels.values(), key=lambda level: max((len(one.cpus) for one in level), default=0))
     # Who asks for an L3 is better served by one that has no reserved or shared CPU.
     return [
-        one for level in by_size for one in sorted(level, key=lambda d: not d.attributes[WHOLE_ATTRIBUTE])
+        one
+        for level in by_size
+        for one in sorted(in_packing_order(machine, level), key=lambda d: not d.attributes[WHOLE_ATTRIBUTE])
     ]
 
 

@@ -14,16 +14,19 @@ class Signal:
         self._listeners.append(listener or asyncio.Event())
         return self._listeners[-1]
 
-    async def follow(self) -> AsyncIterator[None]:
-        """Yields at once, and then after each change."""
-        listener = self.connect()
+    async def follow(self, *others: "Signal") -> AsyncIterator[None]:
+        """Yields at once, and then after each change, of the others too."""
+        listener = asyncio.Event()
+        for signal in (self, *others):
+            signal.connect(listener)
         try:
             while True:
                 yield
                 await listener.wait()
                 listener.clear()
         finally:
-            self._listeners.remove(listener)
+            for signal in (self, *others):
+                signal._listeners.remove(listener)
 
     def send(self) -> None:
         for listener in self._listeners:

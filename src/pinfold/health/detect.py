@@ -12,8 +12,8 @@ _THROTTLED_SHARE = 0.1
 RESCTRL_LOST = Fault(FaultKind.RESCTRL, "resctrl", "is no longer mounted, so no cache way is exclusive")
 
 
-def unplugged(known: CpuSet, online: CpuSet) -> Iterator[Fault]:
-    for cpu in known - online:
+def unplugged(absent: CpuSet) -> Iterator[Fault]:
+    for cpu in absent:
         yield Fault(FaultKind.UNPLUGGED, f"CPU {cpu}", "was unplugged", CpuSet.of([cpu]))
 
 

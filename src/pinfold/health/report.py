@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.device import DeviceHealth
 from pinfold.model.grant import Grant
 from pinfold.model.health import Fault, FaultKind
@@ -24,8 +24,8 @@ def memory_health(pool: str, name: str, numa_node: int, faults: Sequence[Fault])
     return _health(pool, name, [fault for fault in faults if fault.concerns_memory(numa_node)])
 
 
-def unplugged_cpus(faults: Iterable[Fault]) -> CpuSet:
-    return CpuSet.union(fault.cpus for fault in faults if fault.kind is FaultKind.UNPLUGGED)
+def cache_health(pool: str, name: str, faults: Sequence[Fault]) -> DeviceHealth:
+    return _health(pool, name, [fault for fault in faults if fault.kind is FaultKind.RESCTRL])
 
 
 def _health(pool: str, name: str, faults: Sequence[Fault]) -> DeviceHealth:

@@ -33,6 +33,7 @@ class _Record(Header, rename="camel"):
     uid: str
     results: tuple[_Result, ...]
     holds: tuple[_Hold, ...]
+    pod_claim_name: str | None = None
 
 
 class CacheFormat:
@@ -55,7 +56,9 @@ class CacheFormat:
         )
         claim = grant.claim
         return msgspec.json.encode(
-            _Record(VERSION, boot_id, claim.namespace, claim.name, claim.uid, results, holds)
+            _Record(
+                VERSION, boot_id, claim.namespace, claim.name, claim.uid, results, holds, grant.pod_claim_name
+            )
         )
 
     def decode(self, content: bytes, boot_id: str) -> CacheGrant | None:
@@ -69,7 +72,9 @@ class CacheFormat:
             Hold(h.l3, h.slot, h.ways, h.cpu_claims, Ceiling(*h.ceiling) if h.ceiling else None)
             for h in record.holds
         )
-        return CacheGrant(ClaimRef(record.namespace, record.name, record.uid), results, holds)
+        return CacheGrant(
+            ClaimRef(record.namespace, record.name, record.uid), results, holds, record.pod_claim_name
+        )
 
     def cdi_edits(self, grant: CacheGrant) -> Mapping[str, Mapping[str, Any]]:
         return cdi_edits(grant)

@@ -1,6 +1,7 @@
 """The cpusets and CPU quotas of containers and pods, on cgroup v1 and v2."""
 
 import contextlib
+import re
 from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from pinfold.host.cgroupfs import is_unified, is_writable, read, read_note, unde
 from pinfold.model.cgroup import ContainerReading, PodQuota
 from pinfold.model.cpuset import CpuSet
 
+_OF_KUBELET = re.compile(r"kubepods.*|burstable|besteffort|pod.*")
 _parse_cpus = lru_cache(maxsize=256)(CpuSet.parse)
 
 
@@ -23,6 +25,22 @@ class Cgroups:
     @property
     def writable(self) -> bool:
         return is_writable(self._cpuset_root)
+
+    @property
+    def survives_unplugging(self) -> bool:
+        """Version 1 strikes the CPU from every cpuset for good, and moves tasks out of an empty one."""
+        return self._unified
+
+    def readmit(self, pod: str, cpus: CpuSet) -> None:
+        """Give the CPUs back to every pod's cgroup and those above, which lie along the path of this one."""
+        directory = Path(under(self._cpuset_root, pod))
+        above = [path for path in reversed(directory.parents) if Path(self._cpuset_root) in path.parents]
+        top = next((path for path in above if path.name.startswith("kubepods")), directory)
+        below = (path.parent for path in top.rglob("cpuset.cpus") if _OF_KUBELET.fullmatch(path.parent.name))
+        for path in sorted({*above, *below}):
+            with contextlib.suppress(FileNotFoundError):
+                if not cpus <= (own := _parse_cpus(read(f"{path}/cpuset.cpus"))):
+                    write(f"{path}/cpuset.cpus", str(own | cpus))
 
     def read_container(self, name: str, *, with_quota: bool) -> ContainerReading | None:
         try:

@@ -11,7 +11,6 @@ from pathlib import Path
 from pinfold.host.cdi import CdiSpecs
 from pinfold.host.files import remove_file, remove_temporaries, replace_file
 from pinfold.host.grant_files import CLAIM_UID, LEDGER_FOLDER
-from pinfold.host.metadata import MetadataFiles
 from pinfold.host.records import decode_record, encode_record
 from pinfold.model.claim import ClaimRef
 from pinfold.model.device import CPU_DRIVER
@@ -33,8 +32,7 @@ class Recovery:
 
 
 class LedgerFiles:
-    def __init__(self, cdi_directory: Path, boot_id: str, metadata: MetadataFiles) -> None:
-        self._metadata = metadata
+    def __init__(self, cdi_directory: Path, boot_id: str) -> None:
         self.directory = cdi_directory / LEDGER_FOLDER
         self._specs = CdiSpecs(cdi_directory)
         self._boot_id = boot_id
@@ -55,11 +53,9 @@ class LedgerFiles:
         self._make_directory()
         replace_file(path, encode_record(grant, self._boot_id))
         self._specs.write(grant)
-        self._metadata.write(grant, overwrite=not grant.adopted)
 
     def erase(self, claim: ClaimRef) -> None:
         if CLAIM_UID.fullmatch(claim.uid):  # Nothing was ever stored under any other.
-            self._metadata.remove(claim)
             self._specs.remove(claim.uid)
             remove_file(self._record(claim.uid))
 
@@ -99,7 +95,6 @@ class LedgerFiles:
                 else:
                     recovery.grants.append(grant)
                     self._specs.write(grant)
-                    self._metadata.write(grant, overwrite=False)
                 return
         try:
             recovery.grants.append(self._specs.read(uid))

@@ -34,6 +34,7 @@ class _Record(Header, rename="camel"):
     pod_uids: tuple[str, ...]
     pod_claim_name: str | None
     additive: bool
+    shared: bool = False
 
 
 class MemoryFormat:
@@ -56,7 +57,7 @@ class MemoryFormat:
             for s in grant.shares
         )
         names = grant.claim.namespace, grant.claim.name, grant.claim.uid, grant.node_name
-        rest = grant.pod_uids, grant.pod_claim_name, grant.additive
+        rest = grant.pod_uids, grant.pod_claim_name, grant.additive, grant.shared
         return msgspec.json.encode(_Record(VERSION, boot_id, *names, shares, *rest))
 
     def decode(self, content: bytes, boot_id: str) -> MemoryGrant | None:
@@ -65,7 +66,7 @@ class MemoryFormat:
         claim = ClaimRef(record.namespace, record.name, record.uid)
         shares = tuple(map(_share, record.shares))
         return MemoryGrant(
-            claim, record.pool, shares, record.pod_uids, record.pod_claim_name, record.additive
+            claim, record.pool, shares, record.pod_uids, record.pod_claim_name, record.additive, record.shared
         )
 
     def cdi_edits(self, grant: MemoryGrant) -> Mapping[str, Mapping[str, Any]]:

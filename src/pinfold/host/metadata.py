@@ -3,70 +3,87 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
 
-from pinfold.cpu.delivery import METADATA_KIND
-from pinfold.cpu.metadata import metadata_files
 from pinfold.host.cdi import CDI_VERSION
 from pinfold.host.files import remove_file, replace_file
+from pinfold.host.grant_files import CLAIM_UID
 from pinfold.model.claim import ClaimRef
-from pinfold.model.device import CPU_DRIVER, Device
 from pinfold.model.errors import ClaimError
-from pinfold.model.grant import Grant
+from pinfold.model.granted import Granted
+from pinfold.slices.metadata import MetadataFile, cdi_kind, metadata_files
 
-_FOLDER = f"plugins/{CPU_DRIVER}/dra-device-metadata"
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
 _MAX_FILE_NAME = 255
+
+
+class _Owner(msgspec.Struct):
+    uid: str = ""
+    generation: int = 0
+
+
+class _Head(msgspec.Struct):
+    metadata: _Owner
 
 
 class MetadataFiles:
     """`kubelet_root` is as the host names it, `local_kubelet_root` as this process finds it."""
 
     def __init__(
-        self, cdi_directory: Path, kubelet_root: Path, local_kubelet_root: Path, devices: Iterable[Device]
+        self, driver: str, cdi_directory: Path, kubelet_root: Path, local_kubelet_root: Path
     ) -> None:
+        self._driver = driver
         self._cdi_directory = cdi_directory
-        self._host_root = kubelet_root / _FOLDER
-        self._root = local_kubelet_root / _FOLDER
-        self._devices = {device.name: device for device in devices}
+        folder = f"plugins/{driver}/dra-device-metadata"
+        self._host_root = kubelet_root / folder
+        self._root = local_kubelet_root / folder
 
-    def write(self, grant: Grant, *, overwrite: bool = True) -> None:
-        claim = grant.claim
-        for file in metadata_files(grant, self._devices):
+    def write(self, granted: Granted) -> None:
+        claim = granted.claim
+        for file in metadata_files(granted):
             if (folder := _claim_folder(claim)) is None or not _NAME.fullmatch(file.request):
                 raise ClaimError(f"claim {claim} or its request has a name that Kubernetes does not allow")
             relative = Path(folder, file.request, "metadata.json")
-            if overwrite or not (self._root / relative).exists():
-                content = b"".join(msgspec.json.encode(document) + b"\n" for document in file.documents)
-                _write_in_place(self._root / relative, content)
+            if not (granted.adopted and (self._root / relative).exists()):
+                _update(self._root / relative, file, claim.uid)
             mount = {
                 "hostPath": str(self._host_root / relative),
                 "containerPath": file.container_path,
                 "options": ["ro", "bind"],
             }
             device = {"name": f"{claim.uid}_{file.request}", "containerEdits": {"mounts": [mount]}}
-            spec = {"cdiVersion": CDI_VERSION, "kind": METADATA_KIND, "devices": [device]}
-            replace_file(self._spec(claim.uid, file.request), msgspec.json.encode(spec))
+            spec = {"cdiVersion": CDI_VERSION, "kind": cdi_kind(self._driver), "devices": [device]}
+            path, content = self._spec(claim.uid, file.request), msgspec.json.encode(spec)
+            if _read(path) != content:  # Each change in that directory has the runtime read all of it.
+                replace_file(path, content)
 
     def remove(self, claim: ClaimRef) -> None:
+        if not CLAIM_UID.fullmatch(claim.uid):  # Nothing was ever stored under any other.
+            return
         for spec in self._cdi_directory.glob(self._spec(claim.uid, "*").name):
             remove_file(spec)
         # A grant without a name leaves only the files' content to go by.
-        folder = _claim_folder(claim) or "*"
-        for path in list(self._root.glob(f"{folder}/*/metadata.json")):
-            content = path.read_bytes()
+        for path in list(self._root.glob(f"{_claim_folder(claim) or '*'}/*/metadata.json")):
+            content = _read(path)
             # A newer claim of the same name may have the folder by now.
             if f'"{claim.uid}"'.encode() in content or (claim.name and not content):
-                remove_file(path)
-                with contextlib.suppress(OSError):
-                    path.parent.rmdir()
-                    path.parent.parent.rmdir()
+                _remove(path)
+
+    def keep_only(self, uids: Collection[str]) -> None:
+        """The files outlive a reboot, and grants do not."""
+        prefix = self._spec("", "").stem.removesuffix("_")
+        for spec in self._cdi_directory.glob(f"{prefix}*.json"):
+            if spec.name.removeprefix(prefix).partition("_")[0] not in uids:
+                remove_file(spec)
+        for path in list(self._root.glob("*/*/metadata.json")):
+            if (uid := _owner(_read(path)).uid) and uid not in uids:
+                _remove(path)
 
     def _spec(self, uid: str, request: str) -> Path:
-        return self._cdi_directory / f"{CPU_DRIVER}_metadata_{uid}_{request}.json"
+        return self._cdi_directory / f"{self._driver}_metadata_{uid}_{request}.json"
 
 
 def _claim_folder(claim: ClaimRef) -> str | None:
@@ -76,13 +93,41 @@ def _claim_folder(claim: ClaimRef) -> str | None:
     return folder if len(folder) <= _MAX_FILE_NAME else claim.uid
 
 
-def _write_in_place(path: Path, content: bytes) -> None:
-    """A container's bind mount holds on to the inode, and would miss a rename."""
-    with contextlib.suppress(FileNotFoundError):
-        if path.read_bytes() == content:
-            return
+def _update(path: Path, file: MetadataFile, uid: str) -> None:
+    """In place: a container's bind mount holds on to the inode, and would miss a rename."""
+
+    def content(generation: int) -> bytes:
+        return b"".join(msgspec.json.encode(document) + b"\n" for document in file.documents(generation))
+
+    before = _read(path)
+    generation = owner.generation if (owner := _owner(before)).uid == uid else 0
+    if before == content(generation):
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
-        os.fchmod(file.fileno(), 0o644)
-        file.write(content)
-        file.truncate()
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as output:
+        os.fchmod(output.fileno(), 0o644)
+        # Padded, so that no reader finds the new text followed by the end of the old.
+        after = content(generation + 1)
+        output.write(after.ljust(len(before)))
+        output.truncate(len(after))
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+
+
+def _owner(content: bytes) -> _Owner:
+    try:
+        return msgspec.json.decode(content.partition(b"\n")[0], type=_Head).metadata
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return _Owner()
+
+
+def _remove(path: Path) -> None:
+    remove_file(path)
+    with contextlib.suppress(OSError):
+        path.parent.rmdir()
+        path.parent.parent.rmdir()

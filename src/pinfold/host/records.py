@@ -37,6 +37,7 @@ class _Record(Header, rename="camel"):
     shares: tuple[_Share, ...]
     pod_claim_name: str | None = None
     adopted: bool = False
+    shared: bool = False
 
 
 def encode_record(grant: Grant, boot_id: str) -> bytes:
@@ -46,8 +47,8 @@ def encode_record(grant: Grant, boot_id: str) -> bytes:
         for s in grant.shares
     )
     names = claim.namespace, claim.name, claim.uid
-    record = _Record(VERSION, boot_id, *names, grant.pod_uids, shares, grant.pod_claim_name, grant.adopted)
-    return msgspec.json.encode(record)
+    rest = grant.pod_claim_name, grant.adopted, grant.shared
+    return msgspec.json.encode(_Record(VERSION, boot_id, *names, grant.pod_uids, shares, *rest))
 
 
 def decode_current(content: bytes, boot_id: str, kind: type[_Whole]) -> _Whole | None:
@@ -71,4 +72,4 @@ def decode_record(content: bytes, boot_id: str) -> Grant | None:
         for s in record.shares
     )
     claim = ClaimRef(record.namespace, record.name, record.uid)
-    return Grant(claim, shares, record.pod_uids, record.pod_claim_name, record.adopted)
+    return Grant(claim, shares, record.pod_uids, record.pod_claim_name, record.adopted, record.shared)

@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from pinfold.kube.client import ApiError, Client, Object
-from pinfold.model.claim import AllocationResult, Claim, ClaimRef, OpaqueConfig
+from pinfold.model.claim import SHARING_ANNOTATION, AllocationResult, Claim, ClaimRef, OpaqueConfig
 
 CLAIMS = "/apis/resource.k8s.io/v1/resourceclaims"
 _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
@@ -43,6 +43,7 @@ def _read_claim(claim: Object, ref: ClaimRef, driver: str) -> Claim:
     status = claim.get("status") or {}
     allocation = status.get("allocation")
     devices = (allocation or {}).get("devices") or {}
+    annotations = claim["metadata"].get("annotations") or {}
     return Claim(
         ref=ref,
         results=tuple(
@@ -59,7 +60,9 @@ def _read_claim(claim: Object, ref: ClaimRef, driver: str) -> Claim:
             for consumer in status.get("reservedFor") or ()
             if consumer["resource"] == "pods" and not consumer.get("apiGroup")
         ),
-        pod_claim_name=(claim["metadata"].get("annotations") or {}).get(_POD_CLAIM_NAME),
+        pod_claim_name=annotations.get(_POD_CLAIM_NAME),
+        shared=annotations.get(SHARING_ANNOTATION) == "true"
+        or any(consumer["resource"] == "podgroups" for consumer in status.get("reservedFor") or ()),
     )
 
 

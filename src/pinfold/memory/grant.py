@@ -46,6 +46,11 @@ def read_shares(
             )
         )
     _check_mounts(shares)
+    if claim.shared and pages_of(shares):
+        raise ClaimError(
+            "the claim is shared between pods, and no cgroup could hold them together to its hugepages; "
+            "give each pod a claim of its own for those"
+        )
     return tuple(shares)
 
 
@@ -89,7 +94,9 @@ def grant_memory(
         raise ClaimError(
             f"{problem}: the supply has shrunk since it was allocated; restore it, or recreate the pod"
         )
-    return MemoryGrant(claim.ref, node_name, shares, claim.pod_uids, claim.pod_claim_name, additive)
+    return MemoryGrant(
+        claim.ref, node_name, shares, claim.pod_uids, claim.pod_claim_name, additive, claim.shared
+    )
 
 
 def _by_device(shares: Iterable[MemoryShare]) -> Counter[str]:

@@ -3,6 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+SHARING_ANNOTATION = "pinfold.dev/share-between-pods"
+SHARING_ADVICE = (
+    "give each pod its own claim, with a ResourceClaimTemplate, or recreate the claim with the annotation "
+    f'{SHARING_ANNOTATION}: "true"'
+)
+
 
 @dataclass(frozen=True, slots=True)
 class ClaimRef:
@@ -45,6 +51,7 @@ class Claim:
     allocated: bool = True
     pod_uids: tuple[str, ...] = ()  # The pods in `reservedFor`, in its order.
     pod_claim_name: str | None = None  # Set when the claim was made from a template.
+    shared: bool = False  # Several pods may use it at once.
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.health import DEFAULT_POLICY, HealthPolicy
 from pinfold.model.memory import MemoryConfig
 from pinfold.model.rdt import RdtConfig
 
@@ -59,6 +60,7 @@ class AgentConfig:
     retire: bool = False  # Offer nothing and give all CPUs back.
     sysfs_only: bool = False  # `host_root` holds only the host's /sys, as dra-driver-cpu's HOST_ROOT does.
     memory: MemoryConfig = field(default_factory=MemoryConfig)
+    health_policy: HealthPolicy = field(default_factory=lambda: DEFAULT_POLICY)
     rdt: RdtConfig = field(default_factory=RdtConfig)
 
     def host_path(self, path: str | Path) -> Path:

@@ -18,7 +18,9 @@ class Version:
     text: str
 
 
-AttributeValue = bool | int | str | Version | tuple[str, ...]
+AttributeValue = bool | int | str | Version | tuple[str, ...] | tuple[int, ...]
+# Where CPUs span several of these. Under the usual names, a match would promise more than placement keeps.
+NUMA_LIST, L3_LIST = "dra.cpu/numaNodeIDs", "dra.cpu/cacheL3IDs"
 
 
 @dataclass(frozen=True, slots=True, order=True)

@@ -33,6 +33,7 @@ class Grant:
     pod_claim_name: str | None = None
     # Made by dra-driver-cpu. Its running containers have no token, and each gets the whole claim.
     adopted: bool = False
+    shared: bool = False  # Several pods may use it at once.
 
     @property
     def cpus(self) -> CpuSet:

@@ -23,3 +23,4 @@ class Granted:
     claim: ClaimRef
     devices: tuple[GrantedDevice, ...]
     pod_claim_name: str | None = None
+    adopted: bool = False  # The metadata that dra-driver-cpu wrote for it stays.

@@ -1,6 +1,6 @@
 """What can go wrong with a machine's parts, and what the operator wants done about it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -28,6 +28,10 @@ class Fault:
 
     def concerns_memory(self, numa_node: int) -> bool:
         return self.kind is FaultKind.MEMORY_ERRORS and self.numa_node in (None, numa_node)
+
+
+def unplugged_cpus(faults: Iterable[Fault]) -> CpuSet:
+    return CpuSet.union(fault.cpus for fault in faults if fault.kind is FaultKind.UNPLUGGED)
 
 
 HealthPolicy = Mapping[FaultKind, str]  # The taint's effect. A kind that is absent is only reported.

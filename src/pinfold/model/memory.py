@@ -89,6 +89,7 @@ class MemoryGrant:
     pod_claim_name: str | None = None
     # Its hugepages come on top of the pod's own. Otherwise those are taken to repeat them.
     additive: bool = False
+    shared: bool = False  # Several pods may use it at once.
 
 
 @dataclass(frozen=True, slots=True)

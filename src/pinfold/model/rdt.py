@@ -106,6 +106,7 @@ class CacheGrant:
     claim: ClaimRef
     results: tuple[AllocationResult, ...]
     holds: tuple[Hold, ...]
+    pod_claim_name: str | None = None
     # By L3, as last read from resctrl. A mask moves when others are repacked, so no record has it.
     masks: Mapping[int, int] = field(default_factory=dict, compare=False)
 

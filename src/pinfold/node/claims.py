@@ -30,6 +30,8 @@ def prepare(state: NodeState, claim: Claim, secret: str) -> Outcome:
             )
         return state, [Erase(claim.ref)]
     grant = grant_claim(state.machine, state.offer, state.name, state.ledger.grants.values(), claim, secret)
+    if gone := grant.cpus & state.unplugged:
+        raise ClaimError(f"CPUs {gone} were unplugged; plug them in again, or recreate the pod and its claim")
     return _booked(replace(state, never_used=state.never_used | {uid}), grant)
 
 
@@ -49,6 +51,7 @@ def erased(state: NodeState, uid: str) -> NodeState:
 
 
 def carved(state: NodeState, carving: Carving) -> NodeState:
+    carving = replace(carving, vacated=carving.vacated | state.unplugged)
     if carving == state.offer.carving:
         return state
     whole = state.whole_offer

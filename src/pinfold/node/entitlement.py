@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pinfold.cpu.delivery import Proof, announced_cpus, proofs
+from pinfold.model.claim import SHARING_ADVICE
 from pinfold.model.container import Container, Sandbox
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.grant import Grant
@@ -27,14 +28,14 @@ def entitlement(container: Container, ledger: Ledger, users: Mapping[str, Sandbo
 
     def give(grant: Grant, cpus: CpuSet, *, shared_pool: bool = False) -> None:
         uid = grant.claim.uid
-        if (user := users.get(uid, pod)).uid == pod.uid:
+        if (user := users.get(uid, pod)).uid == pod.uid or grant.shared:
             found.held[uid] = found.held.get(uid, NO_CPUS) | cpus
             if shared_pool:
                 found.pooled |= {uid}
         else:
             found.conflict = (
                 f"claim {grant.claim} is in use by pod {user.namespace}/{user.name}, and exclusive CPUs "
-                "serve one pod at a time; give each pod its own claim, with a ResourceClaimTemplate"
+                f"serve one pod at a time; {SHARING_ADVICE}"
             )
 
     for proof in proofs(container.env):

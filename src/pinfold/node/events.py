@@ -7,6 +7,7 @@ from pinfold.model.cgroup import ContainerReading, PodQuota
 from pinfold.model.claim import Claim, ClaimRef
 from pinfold.model.container import Container, CpuResources, Sandbox
 from pinfold.model.device import Carving
+from pinfold.model.health import Fault
 from pinfold.model.memory import MemoryGrant
 
 
@@ -43,6 +44,13 @@ class Carve:
     """Replaces the earlier carving. Grants stay as they are."""
 
     carving: Carving
+
+
+@dataclass(frozen=True, slots=True)
+class Faults:
+    """All that count now."""
+
+    faults: tuple[Fault, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +123,7 @@ Event = (
     | MemoryBooked
     | MemoryErased
     | Carve
+    | Faults
     | Synchronize
     | Create
     | Seen

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from pinfold.memory.confine import missing_limit
 from pinfold.memory.delivery import proven_shares
+from pinfold.model.claim import SHARING_ADVICE
 from pinfold.model.container import Container, MemoryResources, Sandbox
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.memory import ORDINARY, MemoryGrant, MemoryHold, bytes_by_page_size
@@ -43,12 +44,12 @@ def memory_rights(
             rights.notices = [Notice("UnknownGrant", message, pod)]
             continue
         grant, index = proven
-        if (user := users.get(grant.claim.uid, pod)).uid == pod.uid:
+        if (user := users.get(grant.claim.uid, pod)).uid == pod.uid or grant.shared:
             held[grant.claim.uid, index] = grant.shares[index]
         else:
             rights.conflict = (
                 f"claim {grant.claim} is in use by pod {user.namespace}/{user.name}, and its memory serves "
-                "one pod at a time; give each pod its own claim, with a ResourceClaimTemplate"
+                f"one pod at a time; {SHARING_ADVICE}"
             )
     if not held:
         return rights

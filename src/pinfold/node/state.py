@@ -10,6 +10,7 @@ from pinfold.model.container import Container, Sandbox
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CpuOffer
 from pinfold.model.grant import Grant
+from pinfold.model.health import Fault
 from pinfold.model.machine import Machine
 from pinfold.model.memory import MemoryGrant, MemoryHold
 
@@ -96,6 +97,8 @@ class NodeState:
     memory: Mapping[str, MemoryGrant] = field(default_factory=dict)  # By claim UID.
     hugetlb_is_memory: bool = False  # Whether the kernel charges hugepages to the memory limit too.
     uncarved: CpuOffer | None = None  # What `offer` was before any carving.
+    faults: tuple[Fault, ...] = ()
+    unplugged: CpuSet = NO_CPUS  # They keep their place in `machine` and in grants, but nothing runs on them.
 
     @property
     def whole_offer(self) -> CpuOffer:
@@ -103,12 +106,13 @@ class NodeState:
 
     @cached_property
     def pool(self) -> CpuSet:
-        return shared_pool(self.machine, self.offer, self.ledger.claimed)
+        return shared_pool(self.machine, self.offer, self.ledger.claimed, self.unplugged)
 
     def wanted(self, tracked: Tracked) -> CpuSet:
         if not tracked.held:
             return self.pool
-        return tracked.own | self.pool if tracked.in_pool else tracked.own or self.pool
+        own = tracked.own - self.unplugged
+        return own | self.pool if tracked.in_pool else own or self.pool
 
     def idle_grants(self) -> list[Grant]:
         """The grants that no container is running on."""

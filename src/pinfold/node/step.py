@@ -1,7 +1,9 @@
 """The one way in which a node's state changes."""
 
+from dataclasses import replace
 from typing import assert_never
 
+from pinfold.model.health import unplugged_cpus
 from pinfold.node import claims, containers, events, memory, repair
 from pinfold.node.effects import Erase, Outcome
 from pinfold.node.state import NodeState
@@ -44,5 +46,7 @@ def step(state: NodeState, event: events.Event) -> Outcome:
             return memory.erased(state, uid), []
         case events.Carve(carving):
             return claims.carved(state, carving), []
+        case events.Faults(faults):
+            return replace(state, faults=faults, unplugged=unplugged_cpus(faults)), []
         case _:
             assert_never(event)

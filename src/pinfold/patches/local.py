@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pinfold.model.cpuset import CpuSet
-from pinfold.model.device import CPU_DRIVER, Device, Taint
+from pinfold.model.device import CPU_DRIVER, MEMORY_DRIVER, Device, Taint
+from pinfold.model.health import Fault, FaultKind, HealthPolicy
+from pinfold.model.rdt import CACHE_DRIVER
 from pinfold.patches.match import Match
-from pinfold.patches.patch import OFFLINE, Filter, Patch
+from pinfold.patches.patch import NO_EXECUTE, OFFLINE, Filter, Patch
 
 _NUMA_NODE = "resource.kubernetes.io/numaNode"
 
@@ -22,6 +24,22 @@ class LocalRule:
     cpus: CpuSet | None = None
     numa_node: int | None = None
     reason: str = "unhealthy"
+
+
+def fault_rules(faults: Sequence[Fault], policy: HealthPolicy, stranded: CpuSet) -> list[LocalRule]:
+    """Whatever the policy, the holders of `stranded` CPUs are evicted."""
+    drivers = {FaultKind.MEMORY_ERRORS: MEMORY_DRIVER, FaultKind.RESCTRL: CACHE_DRIVER}
+    return [
+        LocalRule(
+            drivers.get(fault.kind, CPU_DRIVER),
+            "NoExecute" if policy[fault.kind] == NO_EXECUTE or fault.cpus & stranded else "NoSchedule",
+            fault.message,
+            fault.cpus or None,
+            fault.numa_node,
+        )
+        for fault in faults
+        if fault.kind in policy
+    ]
 
 
 def local_matches(rules: Sequence[LocalRule], driver: str, devices: Sequence[Device]) -> list[Match]:

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from pinfold.cache.access import parse_namespaces
 from pinfold.cache.ceiling import parse_ceiling
+from pinfold.health.policy import parse_policy
 from pinfold.memory.amounts import parse_amounts, parse_growth
 from pinfold.model.config import Allocator, CpuConfig, DeviceMode, GroupBy
 from pinfold.model.cpuset import CpuSet
@@ -110,6 +111,7 @@ KEYS = {
     "offerMemory": Key("offer-memory", boolean),
     "reservedMemory": Key("reserved-memory", _checked_by(parse_amounts)),
     "hugepagesOnDemand": Key("hugepages-on-demand", _checked_by(parse_growth)),
+    "healthPolicy": Key("health-policy", _checked_by(parse_policy)),
     "manageRDT": Key("manage-rdt", boolean),
     "rdtOnly": Key("rdt-only", boolean),
     "cacheClaimWays": Key("cache-claim-ways", _count),

@@ -116,6 +116,7 @@ def _uses(resource_slice: Mapping[str, Any]) -> set[tuple[str, ...]]:
         for feature, group, field in (
             ("consumable_capacity", "capacity", "requestPolicy"),
             ("list_attributes", "attributes", "strings"),
+            ("list_attributes", "attributes", "ints"),
         ):
             entries = device.get(group) or {}
             uses.update((feature, device["name"], name) for name in entries if entries[name].get(field))
@@ -126,7 +127,7 @@ def features_off(devices: Sequence[Device], features: ServerFeatures) -> list[st
     """A sentence, with the remedy, for each thing that the devices want and the slices go without."""
 
     def attributes(of: Callable[[Device], set[str]]) -> str:
-        return " and ".join(sorted({name for device in devices for name in of(device)}))
+        return " and ".join(sorted({name for device in devices for name in of(device)} - limits.UNASKED))
 
     sentences = []
     if not features.consumable_capacity and any(device.shareable for device in devices):
@@ -151,7 +152,7 @@ def features_off(devices: Sequence[Device], features: ServerFeatures) -> list[st
             "the API server drops device taints, which keep ordinary claims off isolated CPUs, so those CPUs "
             "are not offered; turn on the DRADeviceTaints gate, or omit --separate-isolated-cpus"
         )
-    if not features.list_attributes and (names := attributes(limits.lists)):
+    if not features.list_attributes and (names := attributes(limits.many_valued)):
         sentences.append(
             f"the API server takes no list attributes, so devices lack {names}; turn on the "
             "DRAListTypeAttributes gate (Kubernetes 1.36 or later), or omit --expose-pcie-roots"

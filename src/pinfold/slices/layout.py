@@ -91,9 +91,8 @@ def _device(device: Device, features: ServerFeatures, sets: counters.CounterSets
     body: dict[str, Any] = {"name": device.name}
     if shareable:
         body["allowMultipleAllocations"] = True
-    unfit = limits.too_long(device) | (limits.too_many if features.list_attributes else limits.lists)(device)
-    if names := sorted(device.attributes.keys() - unfit):
-        body["attributes"] = {name: _attribute(device.attributes[name]) for name in names}
+    if attributes := _attributes(device, features):
+        body["attributes"] = attributes
     if device.capacity:
         body["capacity"] = {
             name: {"value": _spelt(value, device.policy(name))}
@@ -115,6 +114,17 @@ def _device(device: Device, features: ServerFeatures, sets: counters.CounterSets
     return body
 
 
+def _attributes(device: Device, features: ServerFeatures) -> dict[str, Any]:
+    unfit = limits.too_many(device) if features.list_attributes else limits.many_valued(device)
+    attributes = {}
+    for name in sorted(device.attributes.keys() - unfit - limits.too_long(device)):
+        value = device.attributes[name]
+        if isinstance(value, tuple) and not features.list_attributes:
+            value = value[0]
+        attributes[name] = spelt_attribute(value)
+    return attributes
+
+
 def _node_allocatable(mapped: Mapped, shareable: bool, features: ServerFeatures) -> dict[str, Any]:
     # A claim on a device that is not shared consumes no capacity, and gets all of it.
     key = {"capacityKey": mapped.capacity} if shareable else {}
@@ -127,9 +137,9 @@ def _node_allocatable(mapped: Mapped, shareable: bool, features: ServerFeatures)
     return {}
 
 
-def _attribute(value: AttributeValue) -> dict[str, Any]:
+def spelt_attribute(value: AttributeValue) -> dict[str, Any]:
     if isinstance(value, tuple):
-        return {"strings": list(value)}
+        return {"strings" if isinstance(value[0], str) else "ints": list(value)}
     if isinstance(value, Version):
         return {"version": value.text}
     if isinstance(value, bool):

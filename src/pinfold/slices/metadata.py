@@ -1,5 +1,6 @@
 """The device metadata file that a container finds for each request of its claims."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,7 +27,7 @@ def cdi_kind(driver: str) -> str:
     return f"{driver}/metadata"
 
 
-def with_metadata(driver: str, uid: str, devices: list[PreparedDevice]) -> list[PreparedDevice]:
+def with_metadata(driver: str, uid: str, devices: Sequence[PreparedDevice]) -> list[PreparedDevice]:
     """The first device of each request also mounts that request's file."""
     first = {device.request: index for index, device in reversed(list(enumerate(devices)))}
     return [

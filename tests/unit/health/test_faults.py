@@ -16,7 +16,7 @@ from pinfold.model.machine import Machine
 from tests.support.sysfs import CPU, NODE, write_files
 from tests.support.values import EIGHT_CPUS, cpus
 
-(GONE,) = unplugged(cpus("0-7"), cpus("0-4,6-7"))
+(GONE,) = unplugged(cpus("5"))
 HOT = Fault(FaultKind.THERMAL, "a core", "is hot")
 EDAC = "sys/devices/system/edac/mc"
 

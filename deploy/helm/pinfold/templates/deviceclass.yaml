@@ -10,7 +10,10 @@ spec:
     - cel:
         expression: device.driver == "dra.cpu"
 {{- /* A selector that reads a missing attribute fails the pod, so each has a fallback. */}}
+{{- $units := dict "single" "cpu" "group" "cpu-group" "core" "core" "l3" "l3" "numa" "numa-node" "socket" "socket" }}
 {{- range $name, $test := dict
+  "single" `.?numCPUs.orValue(0) == 0`
+  "group" `.?numCPUs.orValue(0) > 0 && device.attributes["dra.cpu"].?level.orValue("") == ""`
   "core" `.?level.orValue("") == "core"`
   "l3" `.?level.orValue("") == "l3"`
   "numa" `.?level.orValue("") == "numa"`
@@ -27,6 +30,9 @@ metadata:
   labels:
     {{- include "pinfold.labels" $ | nindent 4 }}
 spec:
+  {{- with get $units $name }}
+  extendedResourceName: pinfold.dev/{{ . }}
+  {{- end }}
   selectors:
     - cel:
         expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"]{{ $test }}

@@ -24,7 +24,6 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get{{ if include "pinfold.grows" . }}, list, watch{{ end }}]
-  {{- if include "pinfold.grows" . }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
     verbs: [patch, update]
@@ -32,7 +31,6 @@ rules:
     resources: [resourceclaims/driver]
     resourceNames: {{ include "pinfold.drivers" . }}
     verbs: ["associated-node:patch", "associated-node:update"]
-  {{- end }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -1,0 +1,123 @@
+"""Looks for faults of the hardware, and has the node act on those that count."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import structlog
+
+from pinfold.agent.parts import Parts
+from pinfold.daemon.signal import Signal, wait_or_timeout
+from pinfold.health.damping import Courses, counting, damp
+from pinfold.health.detect import RESCTRL_LOST, from_counters, unplugged
+from pinfold.host.cgroups import Cgroups
+from pinfold.host.sensors import Sensors
+from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.errors import InputError
+from pinfold.model.health import Counters, Fault
+from pinfold.node import events
+from pinfold.node.effects import Notice
+from pinfold.node.stranded import stranded_cpus
+from pinfold.patches.local import fault_rules
+
+log = structlog.get_logger()
+
+_LOOK_SECONDS = 1.0
+_COUNTER_SECONDS = 20.0  # They are two files for each core.
+
+
+class Watchman:
+    """It looks once when it is made, so that a restart publishes no faulty device."""
+
+    def __init__(self, parts: Parts, sensors: Sensors, cgroups: Cgroups) -> None:
+        self._parts = parts
+        self._keeper = parts.keeper
+        self._sensors = sensors
+        self._cgroups = cgroups
+        self._wake = asyncio.Event()
+        self._is_resctrl_lost: Callable[[], bool] = lambda: False
+        self._courses: Courses = {}
+        self._counters = Counters()
+        self._counted: Sequence[Fault] = ()
+        self._absent = self._stranded = NO_CPUS
+        self._count()
+        self._absent = self._absent_now()
+        self._judge()
+
+    def watch_resctrl(self, is_lost: Callable[[], bool], changed: Signal) -> None:
+        self._is_resctrl_lost = is_lost
+        changed.connect(self._wake)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_counting())
+            while True:
+                await wait_or_timeout(self._wake, _LOOK_SECONDS)
+                self._wake.clear()
+                absent = self._absent_now()
+                if (back := self._absent - absent) and not await self._readmit(back):
+                    absent |= back
+                self._absent = absent
+                self._judge()
+
+    async def _keep_counting(self) -> None:
+        while True:
+            await asyncio.sleep(_COUNTER_SECONDS)
+            await asyncio.to_thread(self._count)
+
+    def _count(self) -> None:
+        try:
+            before, self._counters = self._counters, self._sensors.counters(time.monotonic())
+        except InputError as error:
+            log.debug("cannot read the hardware's counters", error=str(error))
+        else:
+            self._counted = tuple(from_counters(before, self._counters))
+
+    def _absent_now(self) -> CpuSet:
+        try:
+            return self._keeper.state.machine.online - self._sensors.online()
+        except InputError as error:
+            log.debug("cannot read which CPUs are online", error=str(error))
+            return self._absent
+
+    async def _readmit(self, cpus: CpuSet) -> bool:
+        """Until that is done, no container could be created on these CPUs."""
+        if self._cgroups.survives_unplugging:
+            return True
+        pod = next((t.container.sandbox for t in self._keeper.state.containers.values()), None)
+        try:
+            if pod:
+                await asyncio.to_thread(self._cgroups.readmit, pod.cgroup_parent, cpus)
+        except OSError as error:
+            message = f"cannot give CPUs {cpus} back to the pods' cgroups: {error.strerror}; reboot the node"
+            self._keeper.notify(Notice("CgroupWriteFailed", message))
+            return False
+        return True
+
+    def _present(self) -> Iterator[Fault]:
+        yield from unplugged(self._absent)
+        yield from self._counted
+        if self._is_resctrl_lost():
+            yield RESCTRL_LOST
+
+    def _judge(self) -> None:
+        self._courses = damp(self._courses, self._present(), time.monotonic())
+        faults, before = counting(self._courses), self._keeper.state.faults
+        if not faults and not before:
+            return
+        if faults != before:
+            self._keeper.feed(events.Faults(faults))
+            self._tell(before, faults)
+        state = self._keeper.state
+        stranded = NO_CPUS if self._cgroups.survives_unplugging else stranded_cpus(state)
+        stranded = (stranded | self._stranded) & state.unplugged
+        if faults != before or stranded != self._stranded:
+            self._stranded = stranded
+            rules = fault_rules(faults, self._parts.config.health_policy, stranded)
+            self._parts.patcher.set_local("health", rules)
+
+    def _tell(self, before: Sequence[Fault], faults: Sequence[Fault]) -> None:
+        for fault in (fault for fault in faults if fault not in before):
+            self._keeper.notify(Notice("HardwareFault", fault.message))
+        for kind, part in {(f.kind, f.part) for f in before} - {(f.kind, f.part) for f in faults}:
+            log.info("a fault has ended", kind=kind.value, part=part)
