@@ -88,6 +88,8 @@ def test_rights_follow_the_features():
         "nodes": {"get"},
         "resourceslices": {"list", "watch", "create", "update", "delete"},
         "resourceclaims": {"get"},
+        "resourceclaims/status": {"patch", "update"},
+        "resourceclaims/driver": {"associated-node:patch", "associated-node:update"},
         "events": {"create"},
     }
     assert rights(takeover=False) == least

@@ -21,9 +21,13 @@ def dotted(version):
 
 
 def gate_is_on(cluster, name):
+    return gate_in_metrics(cluster.api, name)
+
+
+def gate_in_metrics(api, name):
     """False also for a gate that the release does not know."""
     pattern = rf'^kubernetes_feature_enabled{{name="{re.escape(name)}",[^}}]*}} 1$'
-    return bool(re.search(pattern, cluster.api.text("/metrics"), re.MULTILINE))
+    return bool(re.search(pattern, api.text("/metrics"), re.MULTILINE))
 
 
 def unmet(cluster, *, cpus=0, node=None, kubernetes=(), containerd=(), gate=None, without_gate=None):

@@ -9,7 +9,7 @@ from lab.api import ApiError
 from lab.isolation.workspace import CHECKOUT
 from lab.waiting import wait_for
 from pinfold.patches.patch import OFFLINE, PATCHES
-from tests.e2e.test_examples import apply
+from tests.e2e.examples import apply
 from tests.e2e.workloads import DRA, request
 from tests.support.patches import patch_object, selector
 

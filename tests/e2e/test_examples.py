@@ -1,16 +1,11 @@
 """Every file in examples/ runs. Those in its folders run with the tests of their feature."""
 
-import json
 
 import pytest
-from ruamel.yaml import YAML
 
-from lab.images import BUSYBOX
-from lab.isolation.workspace import CHECKOUT
 from pinfold.model.cpuset import CpuSet
-from tests.e2e.workloads import Pod
+from tests.e2e.examples import EXAMPLES, apply
 
-EXAMPLES = CHECKOUT / "examples"
 SHARES = "DRAConsumableCapacity"
 ONE_CORE = "the threads of a core"
 
@@ -40,18 +35,6 @@ CASES = [
 ]
 
 
-def apply(workloads, name):
-    objects = list(YAML(typ="safe").load_all(EXAMPLES / f"{name}.yaml"))
-    [pod] = [one for one in objects if one["kind"] == "Pod"]
-    # The lab has one image and no pod network.
-    pod["spec"]["hostNetwork"] = True
-    for container in pod["spec"]["containers"]:
-        container["image"] = BUSYBOX
-    items = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-    workloads.cluster.kubectl("apply", f"--namespace={workloads.namespace}", "--filename=-", stdin=items)
-    return Pod(workloads, pod["metadata"]["name"])
-
-
 def test_no_example_is_left_out():
     assert {path.name for path in EXAMPLES.glob("*.yaml")} == {f"{case.id}.yaml" for case in CASES}
 
@@ -69,13 +52,3 @@ def test_example(agent, workloads, online, name, counts, config):
     assert len(exclusive) == sum(counts.values())
     for container, count in counts.items():
         assert len(found[container]) == count if count else found[container] == online - exclusive
-
-
-@pytest.mark.needs(gate=SHARES)
-def test_a_container_reads_its_device_metadata(agent, workloads, node):
-    agent.ensure()
-    pid = apply(workloads, "first-pod").running().pid()
-    folder = f"/proc/{pid}/root/var/run/kubernetes.io/dra-device-attributes/resourceclaimtemplates/cpu/cpu"
-    metadata = json.loads(node.read(f"{folder}/dra.cpu-metadata.json").splitlines()[0])
-    assert (metadata["kind"], metadata["podClaimName"]) == ("DeviceMetadata", "cpu")
-    assert metadata["requests"][0]["devices"][0]["attributes"]["dra.cpu/allocatedNumCPUs"] == {"int": 1}

@@ -4,6 +4,7 @@ import pytest
 
 from lab.waiting import wait_for
 from pinfold.model.quantity import parse_quantity
+from tests.e2e.examples import apply
 from tests.e2e.memory import (
     MIB,
     aligned_claim,
@@ -46,8 +47,7 @@ def test_a_pod_with_only_a_claim_counts_against_the_node(cluster, node, agent, w
     agent.ensure(config={"publishNodeAllocatableResourceMapping": True})
     allocatable = cluster.api.get(f"/api/v1/nodes/{node.name}")["status"]["allocatable"]
     share = int(parse_quantity(capacity(cluster, node, "memory-numa000"))) // 2 // MIB * MIB
-    aligned_claim(workloads, "db", request(1), memory(str(share)))
-    db = workloads.pod("db", container(claims=["db"])).running()
+    db = apply(workloads, "features/node-allocatable", ("256Mi", f'"{share}"')).running()
     assert memory_limit(node, db) == share
 
     # Either fits an empty node with room to spare for the agent.
@@ -63,6 +63,6 @@ def test_a_pod_with_only_a_claim_counts_against_the_node(cluster, node, agent, w
         waiting[-1].event(f"Insufficient {resource}")
     db.delete()
     # The scheduler looks again when the claim goes, or after five minutes.
-    cluster.api.delete(f"{workloads.claims}/db")
+    cluster.api.delete(workloads.claims)
     for pod in waiting:
         wait_for(f"{pod.name} to be bound", lambda pod=pod: pod.get()["spec"].get("nodeName"))

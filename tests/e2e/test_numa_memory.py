@@ -7,6 +7,7 @@ import pytest
 from lab.waiting import wait_for
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.quantity import parse_quantity
+from tests.e2e.examples import apply
 from tests.e2e.memory import (
     MIB,
     MOUNT,
@@ -23,7 +24,6 @@ from tests.e2e.memory import (
     pages_by_node,
     toucher,
 )
-from tests.e2e.test_examples import apply
 from tests.e2e.workloads import container, request
 
 pytestmark = [pytest.mark.emulated, pytest.mark.needs(node="vm", cpus=8, gate="DRAConsumableCapacity")]
@@ -104,3 +104,21 @@ def test_the_example(node, pools, workloads):
     number = allowed_mems(node, pod.pid())
     assert pod.cpus() <= CpuSet.parse(node.read(f"/sys/devices/system/node/node{number}/cpulist"))
     assert f" {MOUNT} hugetlbfs " in node.read(f"/proc/{pod.pid()}/mounts")
+
+
+def test_a_prioritized_list_falls_back_on_small_pages(node, pools, workloads):
+    pod = apply(workloads, "features/prioritized-pages").running()
+    mounts = [line.split() for line in node.read(f"/proc/{pod.pid()}/mounts").splitlines()]
+    assert [(one[1], "pagesize=2M" in one[3]) for one in mounts if one[2] == "hugetlbfs"] == [
+        ("/hugepages-2Mi", True)
+    ]
+
+
+@pytest.mark.needs(gate="DRANodeAllocatableResources")
+def test_claimed_hugepages_count_against_the_node(pools, agent, workloads):
+    agent.ensure(config={"publishNodeAllocatableResourceMapping": True})
+    aligned_claim(workloads, "db", hugepages("32Mi"))
+    workloads.pod("db", container(claims=["db"])).running()
+    native = container()
+    native["resources"]["limits"] = {"hugepages-2Mi": "34Mi", "memory": "64Mi"}
+    workloads.pod("native", native).event("Insufficient hugepages-2Mi")

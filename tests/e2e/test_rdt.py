@@ -13,9 +13,10 @@ from lab.api import ApiError
 from lab.node_config import KUBELET_CONFIG
 from lab.waiting import wait_for
 from pinfold.host.hwdrc import read_processor
+from pinfold.model.granted import METADATA_ROOT
+from tests.e2e.examples import EXAMPLES, apply
 from tests.e2e.needs import unmet
 from tests.e2e.resctrl import PARENT, POINT, Double, threads_of
-from tests.e2e.test_examples import EXAMPLES, apply
 from tests.e2e.test_install import client
 from tests.e2e.workloads import DRA, STAY, Pod, Workloads, container
 
@@ -166,6 +167,13 @@ def test_a_cache_claim_has_its_ways_alone_and_the_next_waits_for_a_group(
         assert resctrl.value(SLOT, "MB") == 2_000_000_000 // 2**20
 
     check_exclusive()
+    folder = f"/proc/{pod.pid()}/root{METADATA_ROOT}/resourceclaimtemplates/*/*"
+    described = json.loads(node.run(["sh", "-c", f"head -n 1 {folder}/dra.cache-metadata.json"]))
+    granted = described["requests"][0]["devices"][0]["attributes"]
+    assert (granted["dra.cache/ways"], granted["dra.cache/mask"]) == (
+        {"int": 2},
+        {"string": f"{resctrl.value(SLOT):x}"},
+    )
     cache = {"deviceClassName": "dra.cache", "capacity": {"requests": {"ways": "1"}}}
     waiting = workloads.pinned("second", {"name": "cache", "exactly": cache})
     waiting.event("cannot allocate all claims")

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 import pytest
 
 from lab.waiting import wait_for
+from tests.e2e.examples import apply
 from tests.e2e.workloads import STAY, container
 
 BURN = f"for n in 1 2; do timeout 4 sh -c 'while :; do :; done' & done; wait; echo burnt; {STAY}"
@@ -66,12 +67,24 @@ def test_a_limit_below_the_cpus_stays(agent, workloads, node):
 @pytest.mark.needs(kubernetes=(1, 37))
 def test_a_resize_keeps_the_pin(cluster, agent, workloads, node):
     agent.ensure()
-    pod = workloads.pinned("app", limit="500m").running()
+    pod = apply(workloads, "features/resize").running()
     own, main = pod.cpus(), pod.cgroup("cpu")
     for limit, expected in (("1", None), ("300m", 30_000)):
         patch = json.dumps(
             {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": limit}}}]}}
         )
-        cluster.kubectl("-n", workloads.namespace, "patch", "pod", "app", "--subresource=resize", "-p", patch)
+        cluster.kubectl(
+            "-n", workloads.namespace, "patch", "pod", pod.name, "--subresource=resize", "-p", patch
+        )
         wait_for(f"quota {expected}", lambda expected=expected: quota(node, main) == expected, timeout=90)
         assert (pod.cpus(), pod.status()["restartCount"]) == (own, 0)
+
+
+def test_resizing_a_neighbour_keeps_it_off_the_claim(cluster, agent, workloads, node, online):
+    agent.ensure()
+    web = workloads.pod("web", container(limit="200m")).running()
+    own = workloads.pinned("db").running().cpus()
+    patch = json.dumps({"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": "300m"}}}]}})
+    cluster.kubectl("-n", workloads.namespace, "patch", "pod", "web", "--subresource=resize", "-p", patch)
+    wait_for("the new quota", lambda: quota(node, web.cgroup("cpu")) == 30_000, timeout=90)
+    assert (web.cpus(), web.status()["restartCount"]) == (online - own, 0)

@@ -13,6 +13,7 @@ MACHINES = (
     Machine(CPULESS_NODE, "cgroupfs"),
     Machine(Topology(1, 2, 1, node_mebibytes=1536), "systemd", cgroup_version=1),
 )
+LIMIT = "640Mi"
 
 
 @pytest.fixture(scope="package")
@@ -21,6 +22,21 @@ def lab():
         pytest.skip("make test-vm runs this")
     with start_cluster(replace(options_from_environment(), machines=MACHINES)) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="package")
+def installed(lab):
+    # One runtime sets containers' hugepage limits, and the other does not.
+    lab.nodes[1].configure_containerd(hugetlb=True)
+    lab.nodes[1].restart("containerd")
+    values = {
+        "config": {"hugepagesOnDemand": f"hugepages-2Mi={LIMIT}"},
+        "controller": {"enabled": True, "nodeSelector": {"kubernetes.io/hostname": lab.nodes[1].name}},
+        "setupRuntime": {"enabled": False},
+    }
+    chart.install(lab, values)
+    yield
+    chart.stop_agents(lab)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,6 +4,7 @@ import pytest
 
 from lab import chart
 from lab.waiting import wait_for
+from tests.e2e.examples import apply
 from tests.e2e.memory import (
     MIB,
     MOUNT,
@@ -22,26 +23,11 @@ from tests.e2e.memory import (
     toucher,
 )
 from tests.e2e.workloads import Pod, Workloads, container
+from tests.fleet.conftest import LIMIT
 
 pytestmark = pytest.mark.emulated
 
-LIMIT = "640Mi"
 ON_DEMAND = "hugepages-2m-numa000-ondemand"
-
-
-@pytest.fixture(scope="module")
-def installed(lab):
-    # One runtime sets containers' hugepage limits, and the other does not.
-    lab.nodes[1].configure_containerd(hugetlb=True)
-    lab.nodes[1].restart("containerd")
-    values = {
-        "config": {"hugepagesOnDemand": f"hugepages-2Mi={LIMIT}"},
-        "controller": {"enabled": True, "nodeSelector": {"kubernetes.io/hostname": lab.nodes[1].name}},
-        "setupRuntime": {"enabled": False},
-    }
-    chart.install(lab, values)
-    yield
-    chart.stop_agents(lab)
 
 
 @pytest.fixture
@@ -75,6 +61,13 @@ def test_the_pool_grows_before_the_pod_is_bound_and_shrinks_after(lab, workloads
     assert (found["huge anonymous"], found["huge file"]) == ({0: 1}, {0: 3})
     pod.delete()
     wait_for("the pages to go back", lambda: pool_size(node, 0) == 0, timeout=90)
+
+
+def test_the_example(lab, workloads):
+    pod = apply(workloads, "memory/on-demand").running()
+    assert sum(pool_size(node, 0) for node in lab.nodes) + pool_size(lab.node, 1) == 4
+    pod.delete()
+    wait_for("the pages to go back", lambda: not any(pool_size(node, 0) for node in lab.nodes), timeout=90)
 
 
 def test_pages_go_back_if_the_pod_never_comes(lab, workloads):

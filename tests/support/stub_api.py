@@ -97,7 +97,10 @@ class StubApi:
             "allocation": {"devices": {"results": results}},
             "reservedFor": [{"resource": "pods", "name": "pod", "uid": pod_uid}],
         }
-        self.put(claim_path(claim), {"metadata": {"uid": claim.uid}, "status": status})
+        self.put(
+            claim_path(claim),
+            {"metadata": {"namespace": claim.namespace, "uid": claim.uid}, "status": status},
+        )
 
     def _record(self, path: str, kind: str, item: dict) -> dict:
         item = item | {"metadata": item["metadata"] | {"resourceVersion": str(len(self._history) + 1)}}
@@ -123,6 +126,8 @@ class StubApi:
                 return await self._watch(request)
             metadata = {"resourceVersion": str(len(self._history))}
             return web.json_response({"metadata": metadata, "items": self.items(path)})
+        if path not in self.objects and (whole := path.removesuffix("/status")) in self.objects:
+            path, body["status"] = whole, self.objects[whole]["status"] | body["status"]
         if path not in self.objects:
             return failure(404, f"{path} not found")
         expected = body.get("preconditions") or body.get("metadata") or {}

@@ -1,11 +1,8 @@
 """Short ways to write the values that node tests need."""
 
-from pathlib import Path
-
 from pinfold.cpu.delivery import cdi_devices, prepared_devices
 from pinfold.cpu.offer import offer
 from pinfold.host.ledger import LedgerFiles
-from pinfold.host.metadata import MetadataFiles
 from pinfold.model.claim import AllocationResult, Claim, ClaimRef
 from pinfold.model.config import CpuConfig
 from pinfold.model.container import Container, CpuResources, Sandbox
@@ -27,11 +24,8 @@ def node_state(grants=(), machine=EIGHT_CPUS, **config):
     return initial_state(NODE, machine, offer(machine, CpuConfig(**config)), grants)
 
 
-def ledger_files(directory, boot_id="boot-1", devices=()):
-    """CDI specs in `directory`, and the kubelet's root below it."""
-    return LedgerFiles(
-        directory, boot_id, MetadataFiles(directory, Path("/var/lib/kubelet"), directory / "kubelet", devices)
-    )
+def ledger_files(directory, boot_id="boot-1"):
+    return LedgerFiles(directory, boot_id)
 
 
 def share(amount, device="cpudevnuma001", request="cpu", **fields):

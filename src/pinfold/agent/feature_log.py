@@ -31,8 +31,10 @@ async def log_features_off(
     try:
         async for feature, why in _off_in_server(client):
             _say(feature, why)
-    except ApiError as error:
+    except (ApiError, KeyError) as error:
         log.info("cannot tell which other features are off", error=str(error))
+    else:
+        log.info("features surveyed")
 
 
 async def _off_in_server(client: Client) -> AsyncIterator[tuple[str, str]]:

@@ -78,6 +78,8 @@ class Reporter:
             log.debug("cannot write a claim's status", claim=str(ref), error=str(error))
             # Without the rights, trying again would be a write for each claim in every round.
             return error.status in (403, 404)
+        except (KeyError, TypeError):  # The node must go on pinning, whatever is in a claim.
+            log.exception("cannot read a claim's status", claim=str(ref))
         return True
 
     def _off(self, why: str) -> None:

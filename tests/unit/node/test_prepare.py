@@ -73,7 +73,7 @@ def test_admin_access_books_nothing_even_on_a_full_device():
     state, _, _ = prepare(node_state(), claim("a", share(4)))
     state, grant, _ = prepare(state, claim("monitor", share(4, admin_access=True)))
     assert state.ledger.claimed == cpus("4-7")
-    assert [device.cdi_ids for device in prepared_devices(grant)] == [("dra.cpu/metadata=uid-monitor_cpu",)]
+    assert [device.cdi_ids for device in prepared_devices(grant)] == [()]
 
 
 def test_named_cpus_are_placed_before_free_choices():

@@ -1,0 +1,40 @@
+"""Runs the files of examples/ in the lab."""
+
+import json
+
+from ruamel.yaml import YAML
+
+from lab import chart
+from lab.images import BUSYBOX
+from lab.isolation.workspace import CHECKOUT
+from tests.e2e.workloads import Pod
+
+EXAMPLES = CHECKOUT / "examples"
+
+
+def load(name, *swaps):
+    """A swap is a text of the file and what stands in for it."""
+    text = (EXAMPLES / f"{name}.yaml").read_text()
+    for old, new in swaps:
+        assert old in text
+        text = text.replace(old, new)
+    return list(YAML(typ="safe").load_all(text))
+
+
+def apply_all(workloads, name, *swaps):
+    objects = load(name, *swaps)
+    pods = [one for one in objects if one["kind"] == "Pod"]
+    for pod in pods:
+        # The lab has no registry and no pod network.
+        pod["spec"]["hostNetwork"] = True
+        for container in pod["spec"]["containers"]:
+            is_ours = "pinfold" in container["image"]
+            container["image"] = chart.import_image(workloads.cluster) if is_ours else BUSYBOX
+    items = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    workloads.cluster.kubectl("apply", f"--namespace={workloads.namespace}", "--filename=-", stdin=items)
+    return [Pod(workloads, pod["metadata"]["name"]) for pod in pods]
+
+
+def apply(workloads, name, *swaps):
+    [pod] = apply_all(workloads, name, *swaps)
+    return pod
