@@ -89,14 +89,15 @@ class Resctrl:
         """Hold this around reading, deciding and writing. It nests."""
         return self._access.locked()
 
-    def info(self) -> ResctrlInfo:
+    def info(self, groups: list[Group] | None = None) -> ResctrlInfo:
+        """`groups` spares a second reading of them."""
         if not self.mounted():
             raise ResctrlError(
                 f"resctrl is not mounted on {self._files.location}; "
                 "on the node, run: mount -t resctrl resctrl /sys/fs/resctrl",
                 errno.ENOENT,
             )
-        groups = self.groups()
+        groups = groups or self.groups()
         highest = self._record.highest_bandwidths() if self._record else {}
         for group in groups:
             for name, value in _highest_bandwidths(group.schemata).items():

@@ -106,10 +106,11 @@ class Steward:
         return self._resctrl.state()
 
     def _look(self, demand: Demand) -> Scene:
-        info, groups = self._resctrl.info(), {group.name: group for group in self._resctrl.groups()}
+        found = self._resctrl.groups()
+        groups = {group.name: group for group in found}
         if ROOT_GROUP not in groups:
             raise ResctrlError("resctrl was unmounted while it was being read; mount it again")
-        return Scene(info, groups, demand)
+        return Scene(self._resctrl.info(found), groups, demand)
 
     def _apply_best(self, scene: Scene, conf: RcConf | None) -> tuple[Scene, Plan]:
         """The wanted configuration, else the last good one, else none: claims must not suffer for either."""
