@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 from pinfold.cli.files import read_bytes
 from pinfold.cli.output import Output, print_document
+from pinfold.cli.patch_files import with_patches
 from pinfold.model.errors import InputError
 from pinfold.settings.finding import Finding
 from pinfold.settings.problems import FileError
@@ -17,6 +18,7 @@ _TITLES = {
     "config": "a valid config file",
     "sysfsOverlay": "a valid sysfs overlay",
     "rcConf": "a valid rc.conf",
+    "patch": "a valid patch",
     "other": "passed over",
 }
 
@@ -45,7 +47,7 @@ def check(
 
 def _findings(file: str) -> list[Finding]:
     try:
-        return survey(read_bytes(file), PurePath(file).name)
+        return with_patches(data := read_bytes(file), survey(data, PurePath(file).name))
     except FileError as error:
         return [Finding("unreadable", problems=error.problems)]
 

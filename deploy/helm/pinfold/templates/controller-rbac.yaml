@@ -17,7 +17,25 @@ metadata:
 rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch, update]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, deviceclasses]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [devicetaintrules]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [pinfold.dev]
+    resources: [resourceslicepatches]
+    verbs: [list, watch]
+  - apiGroups: [pinfold.dev]
+    resources: [resourceslicepatches/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
