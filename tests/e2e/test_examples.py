@@ -1,6 +1,5 @@
 """Every file in examples/ runs. Those in its folders run with the tests of their feature."""
 
-
 import pytest
 
 from pinfold.model.cpuset import CpuSet

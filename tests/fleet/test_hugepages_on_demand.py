@@ -22,7 +22,7 @@ from tests.e2e.memory import (
     pool_size,
     toucher,
 )
-from tests.e2e.workloads import Pod, Workloads, container
+from tests.e2e.workloads import DRA, Pod, Workloads, container
 from tests.fleet.conftest import LIMIT
 
 pytestmark = pytest.mark.emulated
@@ -35,6 +35,11 @@ def workloads(lab, installed):
     workloads = Workloads(lab, lab.node)
     yield workloads
     workloads.clear()
+
+
+def slices_of(lab, node):
+    items = lab.api.get(f"{DRA}/resourceslices?fieldSelector=spec.nodeName={node.name}")["items"]
+    return {one["metadata"]["uid"] for one in items}
 
 
 def test_memory_without_cpus_is_offered_and_used(lab, workloads):
@@ -80,7 +85,10 @@ def test_pages_go_back_if_the_pod_never_comes(lab, workloads):
         lab.api.delete(f"{pod.path}?gracePeriodSeconds=0")
         wait_for("the pages to go back", lambda: pool_size(node, 0) == 0, timeout=90)
     finally:
+        before = slices_of(lab, node)
         node.start("kubelet")
+    # A kubelet that starts deletes its node's slices.
+    wait_for("new slices", lambda: len(slices_of(lab, node) - before) == len(before), timeout=90)
     chart.wait_ready(lab)
 
 

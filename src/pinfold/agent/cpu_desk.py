@@ -83,6 +83,7 @@ class CpuDesk(Desk):
             grant = self._keeper.state.ledger.grants.get(claim.ref.uid)
             if grant is not None and grant.anonymous:
                 await self._book(claim)
+                await self._describe(claim.ref.uid)
                 log.info("adopted", claim=str(claim.ref), uid=claim.ref.uid, cpus=str(grant.cpus))
 
     async def release_unowned(self, uid: str) -> None:

@@ -96,6 +96,9 @@ class Desk(ABC):
                 await self._describe_prepared(claim, is_new)
             except PinfoldError as error:
                 log.warning("claim refused", driver=self.driver, claim=str(claim), cause=str(error))
+                if claim.uid not in self.held_uids():
+                    with contextlib.suppress(ClaimError):  # What stops the writing may stop the removal too.
+                        await self._write(self._metadata.remove, claim)
                 raise
             return with_metadata(self.driver, claim.uid, self._prepared(claim.uid))
 
@@ -136,8 +139,6 @@ class Desk(ABC):
             await self._describe(claim.uid)
         except ClaimError:
             if is_new:
-                with contextlib.suppress(ClaimError):  # What stops the writing may stop the removal too.
-                    await self._write(self._metadata.remove, claim)
                 await self._release(claim)
             raise
 

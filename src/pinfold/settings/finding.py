@@ -10,7 +10,7 @@ from pinfold.settings.problems import Problem
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    kind: Literal["config", "sysfsOverlay", "patch", "rcConf", "patch", "other", "unreadable"]
+    kind: Literal["config", "sysfsOverlay", "rcConf", "patch", "other", "unreadable"]
     source: str = ""  # The Kubernetes object, where there is one.
     values: Mapping[str, Value] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()

@@ -15,6 +15,7 @@ from pinfold.agent.rc_groups import RcGroups
 from pinfold.agent.resctrl_link import ResctrlLink
 from pinfold.host.cache_records import CacheFormat
 from pinfold.host.grant_files import GrantFiles
+from pinfold.host.metadata import MetadataFiles
 from pinfold.host.resctrl import Resctrl
 from pinfold.host.resctrl_mover import Mover
 from pinfold.host.resctrl_record import GroupRecord
@@ -56,7 +57,8 @@ async def rig(tmp_path):
         StubApi(NODE) as api,
         Client(load_credentials(write_kubeconfig(tmp_path / "kubeconfig", {"server": api.url}))) as client,
     ):
-        desk = CacheDesk(keeper, client, lambda: None, files, link)
+        metadata = MetadataFiles("dra.cache", tmp_path, tmp_path / "kubelet", tmp_path / "kubelet")
+        desk = CacheDesk(keeper, client, lambda: None, metadata, files, link)
         groups = RcGroups(keeper, client, link, mover, config)
         yield SimpleNamespace(
             node=node,

@@ -50,6 +50,7 @@ def test_a_grouped_device_carries_what_its_cpus_agree_on() -> None:
     device = offer(SERVER, CpuConfig()).devices[1]
     assert (device.shareable, device.capacity) == (True, {"dra.cpu/cpu": 8})
     assert device.attributes == {
+        "dra.cpu/cacheL3IDs": (2, 3),
         "dra.cpu/coreType": "standard",
         "dra.cpu/numCPUs": 8,
         "dra.cpu/numaNodeID": 1,

@@ -53,6 +53,7 @@ async def test_a_claim_holds_only_our_drivers_part(api, client):
         configs=(OpaqueConfig({"x": 1}, from_class=True), OpaqueConfig([2], ("a",))),
         pod_uids=("pod",),
         pod_claim_name="mine",
+        shared=True,
     )
 
 
