@@ -92,6 +92,7 @@ def _build(storage: Path, root: Path, name: str, archive: Path) -> None:
     partial.unlink(missing_ok=True)
     buildah("push", _BUILT, f"docker-archive:{partial}:{name}")
     partial.rename(archive)
+    buildah("rm", "--all")  # A build that failed leaves a container, which holds its layers.
     buildah("rmi", "--prune")
 
 

@@ -20,13 +20,14 @@ kind: Pod
 metadata:
   name: whoami
 spec:
+  terminationGracePeriodSeconds: 1
   resourceClaims:
     - {name: part, resourceClaimName: whoami}
   containers:
     - name: main
       # The image that the chart runs.
       image: localhost/pinfold:0.1.0
-      command: [sh, -c, "pinfold whoami; trap exit TERM; sleep 3600 & wait"]
+      command: [sh, -c, "pinfold whoami; exec python -c 'import signal; signal.pause()'"]
       resources:
         claims:
           - name: part

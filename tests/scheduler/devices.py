@@ -24,7 +24,8 @@ def published(machine, *flags):
     intel-2s: 2 NUMA nodes of 32 CPUs, an L3 each. intel-snc: 4 of 24, two to an L3.
     amd-2s: 2 of 128, with 8 L3s each.
     """
-    return [item["spec"] for item in json.loads(_printed(f"--machine={machine}", *flags))["items"]]
+    items = json.loads(_printed(f"--machine={machine}", *flags))["items"]
+    return [item["spec"] for item in items if item["spec"]["driver"] == CPU]
 
 
 def one_slice(driver, *devices):

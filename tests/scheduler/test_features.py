@@ -33,7 +33,7 @@ def needs(api):
     return check
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def gpus(api):
     spec = {"selectors": [{"cel": {"expression": f'device.driver == "{GPU}"'}}]}
     api.create(f"{DRA}/deviceclasses", {"metadata": {"name": GPU}, "spec": spec})
@@ -48,7 +48,8 @@ def slices(config, **features):
 
 def schedule_example(bench, name):
     wanted = load(f"features/{name}")[0]["spec"]["devices"]
-    return bench.schedule(*wanted["requests"], constraints=wanted["constraints"]).devices
+    outcome = bench.schedule(*wanted["requests"], constraints=wanted["constraints"])
+    return outcome.refusal or outcome.devices
 
 
 def test_cpus_follow_a_gpu_to_its_numa_node(bench, gpus):
