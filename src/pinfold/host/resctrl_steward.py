@@ -79,16 +79,16 @@ class Steward:
         self._hwdrc.look()
         try:
             state = self._state()
-            scene = self._look(demand) if state is FeatureState.ENABLED else None
         except ResctrlError as error:
             self._notices.append(Notice("ResctrlFailed", str(error)))
             return self._finished(Report(FeatureState.DISABLED, self._hwdrc.state, absence=str(error)))
-        if scene is None:
+        if state is not FeatureState.ENABLED:
             absence = "this CPU or kernel has no resctrl" if state is FeatureState.NO else _NOT_MOUNTED
             if conf and conf.drc and not conf.drc.enable:
                 self._hwdrc.steer(None)
             return self._finished(Report(state, self._hwdrc.state, absence=absence))
         try:
+            scene = self._look(demand)
             low = self._low_groups(scene)
             scene, done = self._apply_best(scene, conf)
             self._steer_hwdrc(scene, low)

@@ -198,3 +198,12 @@ def test_hwdrc_and_ceilings_exclude_each_other(tmp_path):
     assert "would lift the bandwidth ceilings of running claims" in node.configure(text)
     node.release(claim)
     assert "rc.conf:2: MB has no effect while HWDRC is on" in node.configure(text)
+
+
+def test_a_mount_with_something_unreadable_is_not_taken_for_lost(tmp_path):
+    node = RdtNode(INTEL, tmp_path, 4, 1)
+    node.settle()
+    (tmp_path / "resctrl-groups.json").write_text("{")
+    report = node.settle()
+    assert (report.rdt, report.absence) == (FeatureState.ENABLED, None)
+    assert "the record of Pinfold's resctrl groups" in report.failure
