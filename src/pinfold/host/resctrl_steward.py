@@ -15,12 +15,13 @@ from pinfold.host.hwdrc_switch import HwdrcSwitch
 from pinfold.host.resctrl import Resctrl
 from pinfold.host.resctrl_loans import LoanFile
 from pinfold.model.cpuset import CpuSet
-from pinfold.model.rdt import Hold, RcConf, Remark
+from pinfold.model.rdt import Drc, Hold, RcConf, Remark
 from pinfold.model.resctrl import ROOT_GROUP, Counters, FeatureState, MountOptions, ResctrlError
 from pinfold.node.effects import Notice
 
 RETRY_SECONDS = 60.0
 _REMARKS_SHOWN = 3
+_LIFTS_CEILINGS = "HWDRC would lift the bandwidth ceilings of running claims; it is applied once they end"
 _NOT_MOUNTED = (
     "resctrl is not mounted, or can only monitor; "
     "mount it on the node, or start the agent with --mount-resctrl"
@@ -142,13 +143,15 @@ class Steward:
         if conf == self._good:
             return True  # A domain that has gone offline since must not count against it.
         found = objections(scene, conf)
-        turns_on = self._hwdrc.allowed and self._hwdrc.state is FeatureState.DISABLED
-        if conf.drc and conf.drc.enable and turns_on and any(hold.ceiling for hold in scene.demand.holds):
-            cause = "HWDRC would lift the bandwidth ceilings of running claims; it is applied once they end"
-            found.append(Remark(conf.drc.place, cause))
+        if conf.drc and self._lifts_ceilings(scene, conf.drc):
+            found.append(Remark(conf.drc.place, _LIFTS_CEILINGS))
         if found:
             self._notices.append(refusal(conf.source, found))
         return not found
+
+    def _lifts_ceilings(self, scene: Scene, drc: Drc) -> bool:
+        turns_on = drc.enable and self._hwdrc.allowed and self._hwdrc.state is FeatureState.DISABLED
+        return turns_on and any(hold.ceiling for hold in scene.demand.holds)
 
     def _apply(self, scene: Scene, conf: RcConf | None) -> tuple[Scene, Plan]:
         if not roster(scene, conf) and not (done := plan(scene, conf, self._loans.loans)).writes:
@@ -198,6 +201,9 @@ class Steward:
                     "taint the kernel; to allow them, start the agent with --hwdrc"
                 )
                 self._notices.append(Notice("HwdrcFailed", message))
+        elif conf and conf.drc and self._lifts_ceilings(scene, conf.drc):
+            # They were admitted while it could not be turned on.
+            self._notices += warnings(conf.source, [Remark(conf.drc.place, _LIFTS_CEILINGS)])
         elif conf and conf.drc:
             hwdrc.steer(closids(conf.drc.low) if conf.drc.enable else None)
         elif hwdrc.low_closids and None not in closids(scene.ordinary):

@@ -207,3 +207,16 @@ def test_a_mount_with_something_unreadable_is_not_taken_for_lost(tmp_path):
     report = node.settle()
     assert (report.rdt, report.absence) == (FeatureState.ENABLED, None)
     assert "the record of Pinfold's resctrl groups" in report.failure
+
+
+def test_a_late_success_of_hwdrc_does_not_lift_a_ceiling(tmp_path):
+    node = RdtNode(INTEL, tmp_path, 4, 1, hwdrc=True)
+    text = rdt("a", drc="{enable: true, low: [a]}")
+    assert "does not show a group's CLOSID" in node.configure(text)
+    claim = node.book({0: 1}, "1G")
+    node.kernel.unmount()
+    node.kernel.mount(MountOptions(mba_mbps=True, debug=True))
+    assert "would lift the bandwidth ceilings of running claims" in node.configure(text)
+    assert maps(node) == [None, None]
+    node.release(claim)
+    assert node.settle().hwdrc is FeatureState.ENABLED
