@@ -13,9 +13,10 @@ class Roster:
     remove: tuple[str, ...]
     create_slots: tuple[str, ...]
     create: tuple[str, ...]
+    remove_last: tuple[str, ...]  # A removal turns threads out, so it waits unless its room is needed.
 
     def __bool__(self) -> bool:
-        return bool(self.remove or self.create_slots or self.create)
+        return bool(self.remove or self.create_slots or self.create or self.remove_last)
 
 
 def roster(scene: Scene, conf: RcConf | None) -> Roster:
@@ -24,8 +25,11 @@ def roster(scene: Scene, conf: RcConf | None) -> Roster:
     dropped = [name for name, group in scene.ordinary.items() if group.ours and name not in named]
     new = _to_create(scene, conf) if conf else []
     slots = scene.slots_within(scene.info.group_limit - (len(scene.ordinary) - len(dropped) + len(new)))
-    dropped += [group.name for slot, group in scene.slots.items() if group.ours and slot not in slots]
-    return Roster(tuple(dropped), tuple(slot_name(n) for n in slots if n not in scene.slots), tuple(new))
+    spare = [group.name for slot, group in scene.slots.items() if group.ours and slot not in slots]
+    new_slots = [slot_name(slot) for slot in slots if slot not in scene.slots]
+    count = len(scene.ordinary) + len(scene.slots) - len(spare) + len(new_slots) + len(new)
+    short = max(count - scene.info.group_limit, 0)
+    return Roster((*spare, *dropped[:short]), tuple(new_slots), tuple(new), tuple(dropped[short:]))
 
 
 def _to_create(scene: Scene, conf: RcConf) -> list[str]:

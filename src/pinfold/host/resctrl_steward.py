@@ -175,7 +175,9 @@ class Steward:
                     self._resctrl.write_cpus(name, value)
                 else:
                     self._resctrl.write_schemata(name, value)
-            return (self._look(scene.demand) if done.writes else scene), done
+            for name in changes.remove_last:
+                self._resctrl.remove_group(name)
+            return (self._look(scene.demand) if done.writes or changes.remove_last else scene), done
 
     def _create_slot(self, name: str) -> None:
         """Made ahead of any claim, so that no other program can take a group that the scheduler counts on."""

@@ -220,3 +220,19 @@ def test_a_late_success_of_hwdrc_does_not_lift_a_ceiling(tmp_path):
     assert maps(node) == [None, None]
     node.release(claim)
     assert node.settle().hwdrc is FeatureState.ENABLED
+
+
+def test_a_refusal_half_way_keeps_the_threads_of_a_dropped_group(tmp_path):
+    node = RdtNode(INTEL, tmp_path)
+    node.configure(rdt("a"))
+    group, thread = node.kernel.groups["a"], node.kernel.threads.spawn()
+    node.kernel.write_tasks(group, str(thread))
+    node.kernel.rmids_in_limbo = node.kernel.hardware.rmids
+    assert "the last good configuration stays" in node.configure(rdt("b"))
+    assert (node.report.groups, node.kernel.threads.homes[thread]) == ({"a"}, group)
+
+
+def test_dropped_groups_make_room_on_a_full_machine(tmp_path):
+    node = RdtNode(INTEL, tmp_path, 4, 2)
+    node.configure(rdt(*"abcde"))
+    assert (node.configure(rdt(*"efg")), node.report.groups) == ("", set("efg"))
