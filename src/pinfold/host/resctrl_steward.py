@@ -3,6 +3,7 @@
 Each pass starts from what the kernel shows, so start-up, a remount and others' writes are one case.
 """
 
+import errno
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -128,6 +129,8 @@ class Steward:
             try:
                 outcome = self._apply(scene, candidate)
             except ResctrlError as error:
+                if error.errno == errno.ETIMEDOUT:
+                    raise  # Another program has the lock, so nothing was written.
                 # If this fails too, the fault is not the configuration's.
                 scene, _ = self._apply(self._look(scene.demand), as_found(scene, candidate))
                 self._notices.append(

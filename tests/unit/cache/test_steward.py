@@ -236,3 +236,13 @@ def test_dropped_groups_make_room_on_a_full_machine(tmp_path):
     node = RdtNode(INTEL, tmp_path, 4, 2)
     node.configure(rdt(*"abcde"))
     assert (node.configure(rdt(*"efg")), node.report.groups) == ("", set("efg"))
+
+
+def test_a_held_lock_is_not_blamed_on_the_configuration(tmp_path):
+    node = RdtNode(INTEL, tmp_path)
+    node.configure(rdt("a"))
+    node.kernel.locked = True
+    node.configure(rdt("a", "b"))
+    assert [notice.reason for notice in node.report.notices] == ["ResctrlFailed"]
+    node.kernel.locked = False
+    assert node.settle().groups == {"a", "b"}
