@@ -90,6 +90,19 @@ def _excess(scene: Scene, conf: RcConf) -> Iterator[Remark]:
         )
 
 
+def stranded_lines(scene: Scene, conf: RcConf) -> list[Remark]:
+    """Those that were accepted before a remount with other options."""
+    offered = [resource.name for resource in scene.info.resources]
+    remedy = f"mount it as before, or use what it has: {', '.join(offered)}"
+    return [
+        Remark(place, f"the line has no effect, since resctrl no longer has {name}; {remedy}")
+        for group in conf.groups.values()
+        for place, line in group.lines
+        for name in line.resources
+        if name not in offered
+    ]
+
+
 def idle_bandwidth_lines(conf: RcConf) -> list[Remark]:
     """For when HWDRC is on."""
     cause = "MB has no effect while HWDRC is on; remove the line, or set drc.enable to false"

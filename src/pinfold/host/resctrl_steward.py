@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from pinfold.cache.offer import Stock, shortfalls, stock_of
 from pinfold.cache.plan import Plan, plan
-from pinfold.cache.roster import as_found, idle_bandwidth_lines, objections, roster
+from pinfold.cache.roster import as_found, idle_bandwidth_lines, objections, roster, stranded_lines
 from pinfold.cache.scene import Demand, Scene
 from pinfold.host.hwdrc_switch import HwdrcSwitch
 from pinfold.host.resctrl import Resctrl
@@ -220,6 +220,7 @@ class Steward:
         sizes = self._resctrl.sizes(ROOT_GROUP) if scene.slots else None
         stock = Stock() if sizes is None else stock_of(scene, scene.slots, sizes)
         notices += (Notice("CacheNotOffered", message) for message in shortfalls(scene, stock))
+        notices += warnings(conf.source, stranded_lines(scene, conf)) if conf else []
         shared_problem = done.shared_problem
         if self._hwdrc.state is FeatureState.ENABLED:
             notices += warnings(conf.source, idle_bandwidth_lines(conf)) if conf else []

@@ -246,3 +246,11 @@ def test_a_held_lock_is_not_blamed_on_the_configuration(tmp_path):
     assert [notice.reason for notice in node.report.notices] == ["ResctrlFailed"]
     node.kernel.locked = False
     assert node.settle().groups == {"a", "b"}
+
+
+def test_lines_that_a_remount_with_cdp_voids_are_told(tmp_path):
+    node = RdtNode(INTEL, tmp_path)
+    node.configure(rdt("a"))
+    node.kernel.unmount()
+    node.kernel.mount(MountOptions(cdp=True))
+    assert "rc.conf:2: the line has no effect, since resctrl no longer has L3" in node.configure(rdt("a"))
