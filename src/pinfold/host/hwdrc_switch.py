@@ -67,6 +67,11 @@ class HwdrcSwitch:
         if present != {word}:
             self._switch(wish, word)
 
+    def leave(self) -> None:
+        """Nothing is asked of it any more, so an earlier failure to switch no longer matters."""
+        if self._packages is not None:
+            self.problem, self._retry_at = None, 0.0
+
     def _switch(self, wish: _Wish, word: int | None) -> None:
         try:
             if wish is None:

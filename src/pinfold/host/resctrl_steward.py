@@ -214,6 +214,8 @@ class Steward:
         elif hwdrc.low_closids and None not in closids(scene.ordinary):
             # It stays on, but a removed group's CLOSID must not throttle the next group to get it.
             hwdrc.steer(closids(low_before))
+        else:
+            hwdrc.leave()
 
     def _report(self, scene: Scene, done: Plan) -> Report:
         conf, notices = self._good, self._notices
