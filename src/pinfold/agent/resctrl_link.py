@@ -41,6 +41,7 @@ class ResctrlLink:
         self._standing = Standing(keeper.notify)
         self._served: tuple[Demand, RcConf | None] | None = None
         self._was_mounted = bool(self.grants)
+        self._known_stock = self.report.stock  # Of the last pass that finished.
 
     def is_mount_lost(self) -> bool:
         """Whether resctrl has been in use and is out of reach now, so that no claim's mask is in force."""
@@ -96,8 +97,9 @@ class ResctrlLink:
         self.report = report
         self._was_mounted |= report.absence is None
         self.looked.set()
-        if not self.is_mount_lost():
-            self.last_stock = report.stock
+        if not report.absence and not report.failure:
+            self._known_stock = report.stock
+        self.last_stock = self._known_stock if self.is_mount_lost() else report.stock
         notices = list(report.notices)
         for uid, grant in self.grants.items():
             masks = {hold.l3: report.masks[hold] for hold in grant.holds if hold in report.masks}

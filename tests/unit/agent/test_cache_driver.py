@@ -178,3 +178,13 @@ def test_an_agent_without_rdt_loads_none_of_it():
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
     assert "pinfold.agent.main" in modules
     assert not {"pinfold.host.resctrl", "pinfold.cache.plan", "pinfold.agent.rdt_driver"} & set(modules)
+
+
+async def test_devices_stay_to_be_tainted_if_a_failed_pass_precedes_the_loss_of_the_mount(rig, tmp_path):
+    await rig.desk.prepare(allocate(rig, "a", CPUS, CACHE))
+    stock = rig.link.last_stock
+    (tmp_path / "resctrl-groups.json").write_text("{")
+    assert (await rig.link.settle()).failure
+    rig.node.kernel.unmount()
+    await rig.link.settle()
+    assert (rig.link.is_mount_lost(), rig.link.last_stock) == (True, stock)
