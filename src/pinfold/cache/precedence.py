@@ -1,5 +1,6 @@
 """Which of k8s-rdt-controller's ConfigMaps applies to a node."""
 
+import re
 from collections.abc import Container
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ NAMESPACE = "rc-config"
 NODE_GROUP_LABEL = "ngroup"
 NAME_PREFIX = "rc-config."
 DEFAULT = f"{NAME_PREFIX}default"
+_OBJECT_NAME = re.compile(r"[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")  # Narrower than a label's value.
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +32,11 @@ def choose(node: str, node_group: str, existing: Container[str], *, fallback: bo
     if not node_group or name not in (DEFAULT, None):
         return Choice(name)
     name = name if fallback else None
+    remedy = "create it, or remove the label"
+    if not _OBJECT_NAME.fullmatch(node_group):
+        remedy = "no ConfigMap can have that name, so change the label to lower-case letters, digits and -"
     return Choice(
         name,
         f"the node has {NODE_GROUP_LABEL}={node_group}, but there is no ConfigMap {NAMESPACE}/{names[1]}, so "
-        f"{name or 'none'} applies; create it, or remove the label",
+        f"{name or 'none'} applies; {remedy}",
     )

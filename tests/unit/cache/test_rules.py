@@ -66,3 +66,9 @@ def test_threads_are_found_on_either_cgroup_version_at_any_depth(tmp_path, root,
     assert threads.of_container(container("db")) == {7, 8, 9}
     assert threads.of_sandbox(container("db").sandbox) == {5}
     assert threads.of_container(container("gone")) == set()
+
+
+def test_a_node_group_that_no_config_map_can_be_named_for_gets_another_remedy():
+    assert "create it" in choose("n", "ice-lake.2", (), fallback=True).warning
+    for group in ("ICX", "ice_lake"):
+        assert "change the label" in choose("n", group, (), fallback=True).warning
