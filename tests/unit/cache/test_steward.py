@@ -198,3 +198,65 @@ def test_hwdrc_and_ceilings_exclude_each_other(tmp_path):
     assert "would lift the bandwidth ceilings of running claims" in node.configure(text)
     node.release(claim)
     assert "rc.conf:2: MB has no effect while HWDRC is on" in node.configure(text)
+
+
+def test_a_mount_with_something_unreadable_is_not_taken_for_lost(tmp_path):
+    node = RdtNode(INTEL, tmp_path, 4, 1)
+    node.settle()
+    (tmp_path / "resctrl-groups.json").write_text("{")
+    report = node.settle()
+    assert (report.rdt, report.absence) == (FeatureState.ENABLED, None)
+    assert "the record of Pinfold's resctrl groups" in report.failure
+
+
+def test_a_late_success_of_hwdrc_does_not_lift_a_ceiling(tmp_path):
+    node = RdtNode(INTEL, tmp_path, 4, 1, hwdrc=True)
+    text = rdt("a", drc="{enable: true, low: [a]}")
+    assert "does not show a group's CLOSID" in node.configure(text)
+    claim = node.book({0: 1}, "1G")
+    node.kernel.unmount()
+    node.kernel.mount(MountOptions(mba_mbps=True, debug=True))
+    assert "would lift the bandwidth ceilings of running claims" in node.configure(text)
+    assert maps(node) == [None, None]
+    node.release(claim)
+    assert node.settle().hwdrc is FeatureState.ENABLED
+
+
+def test_a_refusal_half_way_keeps_the_threads_of_a_dropped_group(tmp_path):
+    node = RdtNode(INTEL, tmp_path)
+    node.configure(rdt("a"))
+    group, thread = node.kernel.groups["a"], node.kernel.threads.spawn()
+    node.kernel.write_tasks(group, str(thread))
+    node.kernel.rmids_in_limbo = node.kernel.hardware.rmids
+    assert "the last good configuration stays" in node.configure(rdt("b"))
+    assert (node.report.groups, node.kernel.threads.homes[thread]) == ({"a"}, group)
+
+
+def test_dropped_groups_make_room_on_a_full_machine(tmp_path):
+    node = RdtNode(INTEL, tmp_path, 4, 2)
+    node.configure(rdt(*"abcde"))
+    assert (node.configure(rdt(*"efg")), node.report.groups) == ("", set("efg"))
+
+
+def test_a_held_lock_is_not_blamed_on_the_configuration(tmp_path):
+    node = RdtNode(INTEL, tmp_path)
+    node.configure(rdt("a"))
+    node.kernel.locked = True
+    node.configure(rdt("a", "b"))
+    assert [notice.reason for notice in node.report.notices] == ["ResctrlFailed"]
+    node.kernel.locked = False
+    assert node.settle().groups == {"a", "b"}
+
+
+def test_lines_that_a_remount_with_cdp_voids_are_told(tmp_path):
+    node = RdtNode(INTEL, tmp_path)
+    node.configure(rdt("a"))
+    node.kernel.unmount()
+    node.kernel.mount(MountOptions(cdp=True))
+    assert "rc.conf:2: the line has no effect, since resctrl no longer has L3" in node.configure(rdt("a"))
+
+
+def test_a_complaint_about_hwdrc_ends_with_the_wish(tmp_path):
+    node = RdtNode(INTEL, tmp_path, hwdrc=True)
+    assert "does not show a group's CLOSID" in node.configure(rdt("a", drc="{enable: true, low: [a]}"))
+    assert node.configure(rdt("a")) == ""
