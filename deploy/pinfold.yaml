@@ -208,6 +208,9 @@ rules:
     resources: [nodes]
     verbs: [list, watch]
   - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
 ---

@@ -7,7 +7,7 @@ from pinfold.cpu.carve import parent_name
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import InputError
-from pinfold.patches.eviction import grace_of, pods_of, results_of
+from pinfold.patches.eviction import grace_of, groups_of, members_of, members_query, pods_of, results_of
 from pinfold.patches.foreign import DeviceId, listed
 from pinfold.patches.match import expressions_of, match
 from pinfold.patches.patch import OWN_DRIVERS, Patch
@@ -84,7 +84,9 @@ async def scope_of(client: Client, patch: Patch) -> Scope:
     return Scope(frozenset(matched), agents, by_cpus=chosen.cpus is not None or overlap)
 
 
-def users_of(claims: list[Object], patch: Patch, scope: Scope, entries: dict[str, Entry]) -> list[User]:
+async def users_of(
+    client: Client, claims: list[Object], patch: Patch, scope: Scope, entries: dict[str, Entry]
+) -> list[User]:
     chosen = patch.filter
     holders = set(entries[CPU_DRIVER].claims) if CPU_DRIVER in entries else set()
 
@@ -107,8 +109,11 @@ def users_of(claims: list[Object], patch: Patch, scope: Scope, entries: dict[str
         graces = [grace for grace in times if grace is not None]
         names = tuple(dict.fromkeys(one["device"] for one in hit))
         metadata = claim["metadata"]
+        pods = pods_of(claim)
+        if groups_of(claim):
+            pods += members_of(claim, await client.list_all(*members_query(claim)))
         users += [
             User(metadata["namespace"], pod, uid, metadata["name"], names, min(graces, default=None))
-            for pod, uid in pods_of(claim)
+            for pod, uid in pods
         ]
     return sorted(set(users), key=lambda user: (user.namespace, user.pod, user.claim))

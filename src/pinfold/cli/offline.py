@@ -105,7 +105,7 @@ async def _take_offline(client: Client, body: Object, *, dry_run: bool) -> list[
     print(f"{node}: {what} offline for {patch.taints[0].value} {tail}", flush=True)
     if not dry_run:
         claims += await client.list_all(CLAIMS)
-    return users_of(claims, patch, scope, entries)
+    return await users_of(client, claims, patch, scope, entries)
 
 
 async def _store(client: Client, body: Object) -> tuple[Patch, bool]:

@@ -12,7 +12,16 @@ from pinfold.controller.view import View
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.kube.events import post_event
 from pinfold.kube.watch import Mirror
-from pinfold.patches.eviction import Eviction, evictions, native_order, pods_of, results_of
+from pinfold.patches.eviction import (
+    Eviction,
+    evictions,
+    groups_of,
+    members_of,
+    members_query,
+    native_order,
+    pods_of,
+    results_of,
+)
 from pinfold.patches.foreign import read_rule
 from pinfold.patches.patch import NO_EXECUTE
 from pinfold.patches.report import Order
@@ -20,6 +29,7 @@ from pinfold.patches.report import Order
 log = structlog.get_logger()
 
 _BUDGET_RETRY_SECONDS = 5.0
+_GROUP_SECONDS = 15.0  # A pod can join a PodGroup with no change to its claim.
 _LONGEST_WAIT_SECONDS = 3600.0
 
 _Pool = tuple[str, str]  # Driver and name.
@@ -108,7 +118,14 @@ class Evicting:
         if later := [one.due - now for one in found if one.due > now]:
             self._queue.add_after(key, min(later[0], _LONGEST_WAIT_SECONDS))
         causes = "; ".join(dict.fromkeys(one.cause for one in due))
-        for name, uid in pods_of(claim):
+        named, members = pods_of(claim), []
+        if groups := groups_of(claim):
+            members = members_of(claim, await self._client.list_all(*members_query(claim)))
+            self._queue.add_after(key, _GROUP_SECONDS)
+            causes += f"; the claim keeps its devices until you recreate PodGroup {', '.join(groups)}"
+        pods = {uid: name for name, uid in (*named, *members)}
+        done -= {step for step in done if step[0] not in pods}
+        for uid, name in pods.items():
             pod = {"apiVersion": "v1", "kind": "Pod", "namespace": claim["metadata"]["namespace"]}
             pod |= {"name": name, "uid": uid}
             if (uid, "DeviceEviction") in done:
@@ -118,7 +135,10 @@ class Evicting:
                     f"{found[0].cause}; the pod is evicted when its toleration ends, in {later[0]:.0f} s"
                 )
                 await self._tell(done, pod, "DeviceEvictionPending", message)
-            elif any(one.native for one in due) or await self._evict(key, done, pod, causes):
+                continue
+            # Kubernetes is relied on only for the pods that the claim names.
+            is_native = any(one.native for one in due) and (name, uid) in named
+            if is_native or await self._evict(key, done, pod, causes):
                 await self._tell(done, pod, "DeviceEviction", f"evicted, since {causes}")
 
     async def _evict(self, key: str, done: set[tuple[str, str]], pod: dict[str, str], causes: str) -> bool:

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from pinfold.model.device import Taint
-from pinfold.patches.patch import NO_EXECUTE, describe
+from pinfold.patches.patch import NO_EXECUTE, OWN_DRIVERS, describe
 from pinfold.patches.report import Order
 
 Json = Mapping[str, Any]
@@ -34,6 +34,35 @@ def pods_of(claim: Json) -> list[tuple[str, str]]:
     return [
         (one["name"], one["uid"]) for one in users if one["resource"] == "pods" and not one.get("apiGroup")
     ]
+
+
+def groups_of(claim: Json) -> list[str]:
+    """The PodGroups that it is reserved for. It does not name their pods."""
+    users = (claim.get("status") or {}).get("reservedFor") or ()
+    return [one["name"] for one in users if one["resource"] == "podgroups"]
+
+
+def members_query(claim: Json) -> tuple[str, dict[str, str]]:
+    """The path and parameters of a list that has all of `members_of`."""
+    node = next((one["pool"] for one in results_of(claim) if one["driver"] in OWN_DRIVERS), "")
+    path = f"/api/v1/namespaces/{claim['metadata']['namespace']}/pods"
+    return path, {"fieldSelector": f"spec.nodeName={node}"} if node else {}
+
+
+def members_of(claim: Json, pods: Iterable[Json]) -> list[tuple[str, str]]:
+    """Name and UID of each of the pods that is on the claim's devices through a PodGroup."""
+    groups, members = groups_of(claim), []
+    for pod in pods:
+        spec, status = pod["spec"], pod.get("status") or {}
+        entries = (*(spec.get("resourceClaims") or ()), *(status.get("resourceClaimStatuses") or ()))
+        if (
+            (spec.get("schedulingGroup") or {}).get("podGroupName") in groups
+            and any(one.get("resourceClaimName") == claim["metadata"]["name"] for one in entries)
+            and spec.get("nodeName")
+            and status.get("phase") not in ("Succeeded", "Failed")
+        ):
+            members.append((pod["metadata"]["name"], pod["metadata"]["uid"]))
+    return members
 
 
 def evictions(claim: Json, result: Json, orders: Iterable[Order], *, native: bool) -> Iterator[Eviction]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from pinfold.cli.main import run
+from pinfold.kube.claims import CLAIMS
 from pinfold.kube.kubeconfig import read_kubeconfigs
 from pinfold.patches.patch import PATCHES
 from tests.support.counters import devices_of
@@ -101,3 +102,19 @@ def test_kubeconfigs_merge_as_for_kubectl(tmp_path):
     second.write_text(json.dumps({"contexts": contexts, "clusters": clusters, "users": users}))
     cluster, user = read_kubeconfigs([first, second], "other")
     assert (cluster.server, user.token_file) == ("https://first", str(tmp_path / "b/token"))
+
+
+async def test_a_drain_lists_the_pods_of_a_group(tmp_path, capsys):
+    async with StubApi() as api:
+        spec = {"driver": "dra.cpu", "nodeName": "n", "pool": {"name": "n"}, "devices": [{"name": "d"}]}
+        api.put(f"{SLICES}/s", {"spec": spec})
+        result = {"driver": "dra.cpu", "pool": "n", "device": "d", "request": "cpu"}
+        group = {"apiGroup": "scheduling.k8s.io", "resource": "podgroups", "name": "workers", "uid": "g"}
+        status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [group]}
+        api.put(f"{CLAIMS}/c", {"metadata": {"namespace": "ns"}, "status": status})
+        pod = {"nodeName": "n", "schedulingGroup": {"podGroupName": "workers"}}
+        pod["resourceClaims"] = [{"name": "cpu", "resourceClaimName": "c"}]
+        api.put("/api/v1/namespaces/ns/pods/worker-0", {"spec": pod})
+        kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", {"server": api.url})
+        assert await asyncio.to_thread(run, ["drain", "n", "--dry-run", f"--kubeconfig={kubeconfig}"]) == 0
+    assert capsys.readouterr().out.splitlines()[-1].split() == ["ns", "worker-0", "c", "d", "evicted"]

@@ -1,0 +1,86 @@
+"""Whom the controller evicts, and what it tells them."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from pinfold.controller import evicting
+from pinfold.controller.metrics import ControllerMetrics
+from pinfold.controller.view import View
+from pinfold.kube.claims import CLAIMS
+from pinfold.kube.client import Client
+from pinfold.kube.credentials import load_credentials
+from pinfold.kube.watch import Mirror
+from pinfold.model.device import REPORT_ANNOTATION
+from pinfold.patches.patch import OFFLINE
+from pinfold.patches.report import Order, Report, encode_report
+from tests.support import stub_api
+from tests.support.waiting import running, until
+
+PODS = "/api/v1/namespaces/ns/pods"
+GROUP = {"apiGroup": "scheduling.k8s.io", "resource": "podgroups", "name": "workers", "uid": "group"}
+LONG_AGO = "2020-01-01T00:00:00Z"
+
+
+@pytest.fixture
+async def api(monkeypatch):
+    monkeypatch.setattr(stub_api, "_COLLECTIONS", (*stub_api._COLLECTIONS, "eviction"))
+    async with stub_api.StubApi() as api:
+        yield api
+
+
+@contextlib.asynccontextmanager
+async def controller(api, tmp_path, *consumers, native=False):
+    """With one claim, on a device that is offline."""
+    order = Order("d", OFFLINE, "hot", "claim", "cpu", "5", since=LONG_AGO)
+    taint = {"key": OFFLINE, "value": "hot", "effect": "NoExecute", "timeAdded": LONG_AGO}
+    devices = [{"name": "d", "taints": [taint] if native else []}]
+    metadata = {"annotations": {} if native else {REPORT_ANNOTATION: encode_report(Report(orders=(order,)))}}
+    spec = {"driver": "dra.cpu", "nodeName": "n", "pool": {"name": "n"}, "devices": devices}
+    api.put(f"{stub_api.SLICES}/s", {"metadata": metadata, "spec": spec})
+    result = {"driver": "dra.cpu", "pool": "n", "device": "d", "request": "cpu"}
+    status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": list(consumers)}
+    api.put(f"{CLAIMS}/c", {"metadata": {"namespace": "ns", "uid": "claim"}, "status": status})
+    kubeconfig = stub_api.write_kubeconfig(tmp_path / "kubeconfig", {"server": api.url})
+    async with Client(load_credentials(kubeconfig)) as client:
+        view, claims = View(client), Mirror(client, CLAIMS)
+        duty = evicting.Evicting(client, view, claims, ControllerMetrics().reconciles)
+
+        async def run():
+            await asyncio.gather(duty.run(), claims.run(), *(one.run() for one in view.mirrors))
+
+        async with running(run()):
+            yield
+
+
+def put_pod(api, name, claim="c", group="workers", node="n", phase="Running"):
+    spec = {"nodeName": node, "schedulingGroup": {"podGroupName": group}}
+    status = {"phase": phase, "resourceClaimStatuses": [{"name": "cpu", "resourceClaimName": claim}]}
+    api.put(f"{PODS}/{name}", {"spec": spec, "status": status})
+
+
+def evicted(api):
+    return sorted(path.rpartition("/")[2] for path in api.objects if "/eviction/" in path)
+
+
+def events(api, pod):
+    posted = api.items("/api/v1/namespaces/ns/events")
+    return {one["reason"]: one["message"] for one in posted if one["involvedObject"]["name"] == pod}
+
+
+@pytest.mark.parametrize("native", [False, True])
+async def test_the_pods_of_a_group_are_evicted_and_so_are_later_ones(api, tmp_path, monkeypatch, native):
+    monkeypatch.setattr(evicting, "_GROUP_SECONDS", 0.05)
+    put_pod(api, "member")
+    put_pod(api, "on-another-claim", claim="other")
+    put_pod(api, "of-another-group", group="other")
+    put_pod(api, "unscheduled", node="")
+    put_pod(api, "finished", phase="Succeeded")
+    async with controller(api, tmp_path, GROUP, native=native):
+        await until(lambda: events(api, "member"), 3)
+        assert "offline (hot)" in events(api, "member")["DeviceEviction"]
+        assert "recreate PodGroup workers" in events(api, "member")["DeviceEviction"]
+        put_pod(api, "replacement")
+        await until(lambda: events(api, "replacement"), 3)
+        assert evicted(api) == ["member", "replacement"]
