@@ -16,6 +16,7 @@ from pinfold.patches.eviction import (
     Eviction,
     evictions,
     groups_of,
+    is_overlooked,
     members_of,
     members_query,
     native_order,
@@ -136,8 +137,8 @@ class Evicting:
                 )
                 await self._tell(done, pod, "DeviceEvictionPending", message)
                 continue
-            # Kubernetes is relied on only for the pods that the claim names.
-            is_native = any(one.native for one in due) and (name, uid) in named
+            # Kubernetes is relied on only for pods and claims that name each other.
+            is_native = any(one.native for one in due) and (name, uid) in named and not is_overlooked(claim)
             if is_native or await self._evict(key, done, pod, causes):
                 await self._tell(done, pod, "DeviceEviction", f"evicted, since {causes}")
 

@@ -11,6 +11,8 @@ from pinfold.patches.report import Order
 
 Json = Mapping[str, Any]
 
+_FOR_EXTENDED_RESOURCES = "resource.kubernetes.io/extended-resource-claim"
+
 
 @dataclass(frozen=True, slots=True)
 class Eviction:
@@ -34,6 +36,11 @@ def pods_of(claim: Json) -> list[tuple[str, str]]:
     return [
         (one["name"], one["uid"]) for one in users if one["resource"] == "pods" and not one.get("apiGroup")
     ]
+
+
+def is_overlooked(claim: Json) -> bool:
+    """Kubernetes evicts by a pod's `spec.resourceClaims`, which lacks the one for extended resources."""
+    return _FOR_EXTENDED_RESOURCES in (claim["metadata"].get("annotations") or ())
 
 
 def groups_of(claim: Json) -> list[str]:

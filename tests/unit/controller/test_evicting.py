@@ -31,7 +31,7 @@ async def api(monkeypatch):
 
 
 @contextlib.asynccontextmanager
-async def controller(api, tmp_path, *consumers, native=False):
+async def controller(api, tmp_path, *consumers, native=False, annotations=None):
     """With one claim, on a device that is offline."""
     order = Order("d", OFFLINE, "hot", "claim", "cpu", "5", since=LONG_AGO)
     taint = {"key": OFFLINE, "value": "hot", "effect": "NoExecute", "timeAdded": LONG_AGO}
@@ -41,7 +41,8 @@ async def controller(api, tmp_path, *consumers, native=False):
     api.put(f"{stub_api.SLICES}/s", {"metadata": metadata, "spec": spec})
     result = {"driver": "dra.cpu", "pool": "n", "device": "d", "request": "cpu"}
     status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": list(consumers)}
-    api.put(f"{CLAIMS}/c", {"metadata": {"namespace": "ns", "uid": "claim"}, "status": status})
+    metadata = {"namespace": "ns", "uid": "claim", "annotations": annotations}
+    api.put(f"{CLAIMS}/c", {"metadata": metadata, "status": status})
     kubeconfig = stub_api.write_kubeconfig(tmp_path / "kubeconfig", {"server": api.url})
     async with Client(load_credentials(kubeconfig)) as client:
         view, claims = View(client), Mirror(client, CLAIMS)
@@ -58,6 +59,10 @@ def put_pod(api, name, claim="c", group="workers", node="n", phase="Running"):
     spec = {"nodeName": node, "schedulingGroup": {"podGroupName": group}}
     status = {"phase": phase, "resourceClaimStatuses": [{"name": "cpu", "resourceClaimName": claim}]}
     api.put(f"{PODS}/{name}", {"spec": spec, "status": status})
+
+
+def named(pod):
+    return {"resource": "pods", "name": pod, "uid": f"uid-{pod}"}
 
 
 def evicted(api):
@@ -84,3 +89,14 @@ async def test_the_pods_of_a_group_are_evicted_and_so_are_later_ones(api, tmp_pa
         put_pod(api, "replacement")
         await until(lambda: events(api, "replacement"), 3)
         assert evicted(api) == ["member", "replacement"]
+
+
+@pytest.mark.parametrize(
+    ("annotations", "ours"), [(None, []), ({"resource.kubernetes.io/extended-resource-claim": "true"}, ["a"])]
+)
+async def test_a_visible_taint_is_left_to_kubernetes_unless_it_overlooks_the_claim(
+    api, tmp_path, annotations, ours
+):
+    async with controller(api, tmp_path, named("a"), native=True, annotations=annotations):
+        await until(lambda: "DeviceEviction" in events(api, "a"), 3)
+        assert evicted(api) == ours
