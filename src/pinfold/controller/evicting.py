@@ -157,9 +157,12 @@ class Evicting:
         except ApiError as error:
             if error.status == 404:
                 return False
-            if error.status != 429:
-                raise
+            # Not raised: it must not hold up the claim's other pods.
             self._queue.add_after(key, _BUDGET_RETRY_SECONDS)
+            if error.status == 409:  # Another pod has its name by now, or it changed just then.
+                return False
+            if error.status != 429:
+                log.warning("cannot evict", pod=f"{pod['namespace']}/{pod['name']}", error=str(error))
             await self._tell(
                 done, pod, "DeviceEvictionBlocked", f"{causes}, but the pod must stay for now: {error}"
             )

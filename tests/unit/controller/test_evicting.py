@@ -100,3 +100,15 @@ async def test_a_visible_taint_is_left_to_kubernetes_unless_it_overlooks_the_cla
     async with controller(api, tmp_path, named("a"), native=True, annotations=annotations):
         await until(lambda: "DeviceEviction" in events(api, "a"), 3)
         assert evicted(api) == ours
+
+
+@pytest.mark.parametrize("status", [409, 500])
+async def test_a_pod_that_cannot_be_evicted_holds_up_no_other(api, tmp_path, monkeypatch, status):
+    monkeypatch.setattr(evicting, "_BUDGET_RETRY_SECONDS", 0.05)
+    api.refused[f"{PODS}/a/eviction"] = status  # 500 is the answer for a pod with two disruption budgets.
+    async with controller(api, tmp_path, named("a"), named("b")):
+        await until(lambda: evicted(api) == ["b"], 3)
+        if status == 500:
+            assert "a/eviction is refused" in events(api, "a")["DeviceEvictionBlocked"]
+        api.refused.clear()
+        await until(lambda: evicted(api) == ["a", "b"], 3)
