@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
+from pinfold.cpu.carve import parent_name
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CPU_CAPACITY, CpuOffer, Device
 from pinfold.model.grant import Grant
@@ -46,7 +47,9 @@ def deliverable(offer: CpuOffer, grants: Collection[Grant], *, shareable: bool) 
                 devices.append(device)
         elif device.shareable and shareable:
             # Carved CPUs do not come back with their release, and the scheduler may hear of that first.
-            lost = held_as.get(device.name, NO_CPUS) & offer.carving.cpus - device.cpus
+            lost = held_as.get(device.name, NO_CPUS) - device.cpus
+            if parent_name(device.name) == device.name:  # A piece can also lose CPUs to its parent.
+                lost &= offer.carving.cpus
             if capacity := _free(device, unavailable) + charged[device.name] - len(lost):
                 devices.append(replace(device, capacity={**device.capacity, CPU_CAPACITY: capacity}))
         elif not device.cpus & unavailable - held_as.get(device.name, NO_CPUS):

@@ -231,3 +231,14 @@ def test_no_cpu_is_lost_doubled_or_offered_untainted(machine, mode, data):
     for device in devices:
         assert bool(device.taints) == bool(device.cpus & bad)
         assert (TIER in device.attributes) == (device.cpus <= gold)
+
+
+def test_cpus_that_left_a_cut_out_device_under_their_claim_are_not_offered_again_with_its_release():
+    merged, _ = patched(tier("gold", filter={"cpus": "4-5"}))  # It was 4-6 when the claim got CPU 6.
+    holder = grant("a", "6", f"{SECOND}-from004")
+    devices = deliverable(carve(EIGHT_CPUS, GROUPED, merged.carving), [holder], shareable=True)
+    assert {one.name: one.capacity[CPU_CAPACITY] for one in devices} == {
+        FIRST: 2,
+        SECOND: 1,
+        f"{SECOND}-from004": 2,
+    }
