@@ -9,6 +9,7 @@ from pinfold.agent.auditor import Auditor
 from pinfold.agent.desk import Desk
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.metrics import Metrics, counted
+from pinfold.cpu.carve import parent_name, piece
 from pinfold.cpu.delivery import prepared_devices
 from pinfold.cpu.granted import granted_cpus
 from pinfold.daemon.signal import Signal
@@ -17,6 +18,7 @@ from pinfold.host.ledger import LedgerFiles
 from pinfold.host.metadata import MetadataFiles
 from pinfold.kube.client import Client
 from pinfold.model.claim import Claim, ClaimRef, PreparedDevice
+from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER, DeviceHealth
 from pinfold.model.errors import ClaimError
 from pinfold.model.granted import Granted
@@ -73,8 +75,12 @@ class CpuDesk(Desk):
         grant = state.ledger.grants[uid]
         names = {share.device for share in grant.shares}
         # A device can be carved away under its claim.
-        offered = (*state.whole_offer.devices, *state.offer.devices)
-        devices = {device.name: device for device in offered if device.name in names}
+        devices = {device.name: device for device in (*state.whole_offer.devices, *state.offer.devices)}
+        # And one that was cut out ends with its patch.
+        for name in names - devices.keys():
+            held = CpuSet.union(share.cpus for share in grant.shares if share.device == name)
+            if (parent := devices.get(parent_name(name))) and (cpus := held & state.machine.online):
+                devices[name] = piece(state.machine, parent, name, cpus)
         return granted_cpus(state.machine, devices, grant, state.ledger.claimed, state.faults)
 
     async def adopt(self, claim: Claim) -> None:

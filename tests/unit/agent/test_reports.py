@@ -1,14 +1,17 @@
 """What the real agent says of grants and faults: to the kubelet, in metadata, and in a claim's status."""
 
+import asyncio
 import json
 
 import pytest
 
 from pinfold.cli.main import run
 from pinfold.model.claim import SHARING_ANNOTATION
+from pinfold.patches.patch import PATCHES
 from tests.support.agent_rig import agent_rig
 from tests.support.fake_runtime import make_container
 from tests.support.memory import memory_files
+from tests.support.patches import offline, patch_object
 from tests.support.peer_files import METADATA
 from tests.support.rig_steps import allocate, claim_files, prepare, refusal, start
 from tests.support.stub_api import SLICES, claim_path
@@ -147,3 +150,21 @@ async def test_whoami_prints_what_the_agent_wrote(tmp_path, capsys):
     path.write_bytes(path.read_bytes()[:50])
     assert run(["whoami", "--root", str(tmp_path)]) == 1
     assert "holds no device metadata" in capsys.readouterr().err
+
+
+async def test_metadata_keeps_its_attributes_when_the_patch_that_cut_its_device_out_ends():
+    def device_of(name):
+        return metadata(rig, name)[0]["requests"][0]["devices"][0]
+
+    async with agent_rig(EIGHT_CPUS) as rig:
+        patch = patch_object(filter={"cpus": "4"}, attributes=offline("failing"))
+        rig.api.put(f"{PATCHES}/p", patch)
+        await until(lambda: taints(rig))
+        await prepare(rig, allocate(rig.api, "tester", 1, "cpudevnuma001-cpu004"))
+        before = device_of("tester")
+        rig.api.remove(f"{PATCHES}/p")
+        await until(lambda: not taints(rig))
+        await prepare(rig, later := allocate(rig.api, "later", 1))
+        await until(lambda: status(rig, later))
+        await asyncio.sleep(0.6)  # Metadata is refreshed half a second after a change.
+        assert device_of("tester") == before
