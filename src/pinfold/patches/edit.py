@@ -24,8 +24,11 @@ class Edit:
 NO_EDIT = Edit()
 
 
-def with_values(edit: Edit, patch: Patch, driver: str, device: Device) -> Edit:
-    """What `edit` has set stays, so patches must come in order of precedence. Raises InputError."""
+def with_values(edit: Edit, patch: Patch, driver: str, device: Device, whole: Device) -> Edit:
+    """What `edit` has set stays, so patches must come in order of precedence. Raises InputError.
+
+    `device` is `whole` or a part of it. Whether the patch fits does not depend on what else is offline.
+    """
     own = {_qualified(name, driver): name for name in device.attributes}
     attributes = {own.get(name, name): value for name, value in patch.attributes.items()}
     own = {_qualified(name, driver): name for name in device.capacity}
@@ -38,14 +41,16 @@ def with_values(edit: Edit, patch: Patch, driver: str, device: Device) -> Edit:
             raise InputError(f"{device.name} has only {most} of {name}; a patch may lower it, not raise it")
         capacity[own[name]] = int(amount)
     after = Edit({**attributes, **edit.attributes}, {**capacity, **edit.capacity}, edit.taints)
-    wanted = {**device.attributes, **after.attributes, **_reasons(after.taints)}
+    wanted = {**whole.attributes, **after.attributes, **_reasons(frozenset(patch.taints))}
     size = sum(value is not None for value in wanted.values()) + len(device.capacity)
     if size > MAX_ENTRIES and any(value is not None for value in attributes.values()):
         raise InputError(
             f"{device.name} would have {size} attributes and capacities, and the API allows {MAX_ENTRIES}; "
             "add fewer, or remove some"
         )
-    return after
+    # What only the part has, such as its core, gives way.
+    surplus = sorted(device.attributes.keys() - wanted.keys())[max(MAX_ENTRIES - size, 0) :]
+    return replace(after, attributes={**after.attributes, **dict.fromkeys(surplus)})
 
 
 def with_taints(edit: Edit, patch: Patch, device: Device, most: int) -> Edit:

@@ -38,7 +38,7 @@ class Merged:
 class _Unit:
     """The least that a patch can single out: a device, or a CPU or core of a grouped one."""
 
-    parent: str
+    parent: Device
     device: Device
     is_part: bool
     edit: Edit = NO_EDIT
@@ -87,12 +87,12 @@ def merge(
 
 def _units(machine: Machine, device: Device, named: CpuSet) -> list[_Unit]:
     if not (device.shareable and device.cpus & named):
-        return [_Unit(device.name, device, is_part=False)]
+        return [_Unit(device, device, is_part=False)]
     # With the whole device's capacity, which is what a patch's is held against.
     singles = (
         replace(piece(machine, device, device.name, cpus), capacity=device.capacity) for cpus in units(device)
     )
-    return [_Unit(device.name, single, is_part=True) for single in singles]
+    return [_Unit(device, single, is_part=True) for single in singles]
 
 
 def _admit(
@@ -102,7 +102,9 @@ def _admit(
     if one.refusal:
         raise InputError(one.refusal)
     patch, named = one.patch, one.patch.filter.cpus
-    touched = [u for u in everything if u.parent in one.devices and (named is None or u.device.cpus & named)]
+    touched = [
+        u for u in everything if u.parent.name in one.devices and (named is None or u.device.cpus & named)
+    ]
     # An attribute must be true of all of a device, while one bad CPU is enough to taint it.
     valued = [u for u in touched if named is None or u.device.cpus <= named]
     tainted, cpus = touched if patch.taints else [], NO_CPUS
@@ -115,13 +117,13 @@ def _admit(
     changes = {id(unit): (unit, with_taints(unit.edit, patch, unit.device, most)) for unit in tainted}
     for unit in valued if patch.attributes or patch.capacity else ():
         _, edit = changes.get(id(unit), (unit, unit.edit))
-        changes[id(unit)] = unit, with_values(edit, patch, driver, unit.device)
+        changes[id(unit)] = unit, with_values(edit, patch, driver, unit.device, unit.parent)
     for unit, edit in () if patch.dry_run else changes.values():
         unit.edit = edit
         if named is not None and unit.is_part:
             unit.cut_by += (number,)
             unit.alone |= bool(patch.taints)
-    return Outcome(patch, frozenset(unit.parent for unit, _ in changes.values()), cpus, error=one.error)
+    return Outcome(patch, frozenset(unit.parent.name for unit, _ in changes.values()), cpus, error=one.error)
 
 
 def _carving(everything: Iterable[_Unit], vacated: CpuSet) -> Carving:
@@ -131,7 +133,7 @@ def _carving(everything: Iterable[_Unit], vacated: CpuSet) -> Carving:
         if unit.alone:
             singles |= unit.device.cpus
         elif unit.cut_by:
-            key = unit.parent, unit.cut_by
+            key = unit.parent.name, unit.cut_by
             groups[key] = groups.get(key, NO_CPUS) | unit.device.cpus
     return Carving(singles, tuple(groups.values()), vacated)
 

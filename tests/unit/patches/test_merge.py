@@ -242,3 +242,17 @@ def test_cpus_that_left_a_cut_out_device_under_their_claim_are_not_offered_again
         SECOND: 1,
         f"{SECOND}-from004": 2,
     }
+
+
+@pytest.mark.parametrize("chosen", [{"cpus": "5"}, {"cpus": "5-7"}, {"device": SECOND}])
+def test_going_offline_has_no_other_patch_refused_for_its_size(chosen):
+    device = GROUPED.devices[1]
+    room = 32 - len(device.attributes) - len(device.capacity)
+    attributes = {f"a.b/n{n}": {"int": n} for n in range(room)}
+    full = make_patch("full", filter={"device": SECOND}, priority=-1, attributes=attributes)
+    assert refusals(patched(full)[0]) == {}
+    merged, devices = patched(full, down("failing", **chosen))
+    assert refusals(merged) == {}
+    for one in (one for name, one in devices.items() if name != FIRST):
+        assert attributes.keys() <= one.attributes.keys()
+        assert len(one.attributes) + len(one.capacity) <= 32
