@@ -10,7 +10,7 @@ from pinfold.cel.evaluate import evaluate
 from pinfold.cli.files import read_bytes
 from pinfold.cpu.carve import carve
 from pinfold.cpu.deliverable import deliverable
-from pinfold.model.device import CPU_DRIVER, CpuOffer, Device
+from pinfold.model.device import CPU_DRIVER, CpuOffer, Device, Version
 from pinfold.model.errors import InputError
 from pinfold.model.machine import Machine
 from pinfold.patches.file import Found, classes_in, patches_in
@@ -61,7 +61,8 @@ def _summary(patch: Patch) -> dict[str, str]:
         "taints": ", ".join(f"{one.key}={one.value}:{one.effect}" for one in patch.taints),
     }
     for name, value in patch.attributes.items():
-        facts[f"attributes.{name}"] = "removed" if value is None else repr(value)
+        spelt = f"version {value.text}" if isinstance(value, Version) else repr(value)
+        facts[f"attributes.{name}"] = "removed" if value is None else spelt
     facts |= {f"capacity.{name}": str(amount) for name, amount in patch.capacity.items()}
     return {name: str(value) for name, value in facts.items() if value}
 

@@ -118,3 +118,9 @@ async def test_a_drain_lists_the_pods_of_a_group(tmp_path, capsys):
         kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", {"server": api.url})
         assert await asyncio.to_thread(run, ["drain", "n", "--dry-run", f"--kubeconfig={kubeconfig}"]) == 0
     assert capsys.readouterr().out.splitlines()[-1].split() == ["ns", "worker-0", "c", "d", "evicted"]
+
+
+def test_check_prints_a_version_as_it_was_written(tmp_path, capsys):
+    (file := tmp_path / "patch.yaml").write_text(HEAD + "    attributes: {a.b/c: {version: 1.2.3}}\n")
+    assert run(["check", str(file)]) == 0
+    assert "attributes.a.b/c: version 1.2.3\n" in capsys.readouterr().out
