@@ -1,4 +1,4 @@
-# CPUs near the PCIe root of a GPU. This needs exposePCIeRoots, and the gate DRAListTypeAttributes.
+# CPUs near the PCIe root of a GPU. This needs exposePCIeRoots, Kubernetes 1.37 and the gate DRAListTypeAttributes.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaim
 metadata:

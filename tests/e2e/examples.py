@@ -1,5 +1,6 @@
 """Runs the files of examples/ in the lab."""
 
+import contextlib
 import json
 
 from ruamel.yaml import YAML
@@ -38,3 +39,15 @@ def apply_all(workloads, name, *swaps):
 def apply(workloads, name, *swaps):
     [pod] = apply_all(workloads, name, *swaps)
     return pod
+
+
+@contextlib.contextmanager
+def pod_group(workloads):
+    """The example's pods. Its claim goes only with the group."""
+    cluster = workloads.cluster
+    version = "scheduling.k8s.io/v1alpha2" if cluster.version < (1, 37) else "scheduling.k8s.io/v1beta1"
+    try:
+        yield apply_all(workloads, "features/pod-group", ("scheduling.k8s.io/v1alpha2", version))
+    finally:
+        workloads.delete_pods()
+        cluster.api.delete(f"/apis/{version}/namespaces/{workloads.namespace}/podgroups/workers")

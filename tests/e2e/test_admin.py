@@ -9,7 +9,7 @@ from lab.api import ApiError
 from lab.isolation.workspace import CHECKOUT
 from lab.waiting import wait_for
 from pinfold.patches.patch import OFFLINE, PATCHES
-from tests.e2e.examples import apply
+from tests.e2e.examples import apply, pod_group
 from tests.e2e.workloads import DRA, request
 from tests.support.patches import patch_object, selector
 
@@ -155,3 +155,20 @@ def test_one_cpu_is_drained_within_the_budget_and_can_then_be_tested(admin, work
     tester.delete()
     admin.run("uncordon")
     bystander.wait_for_cpus(online)
+
+
+@pytest.mark.needs(gate="DRAExtendedResource")
+def test_a_pod_with_an_extended_resource_is_drained(admin, workloads):
+    swap = ("{pinfold.dev/cpu:", "{pinfold.dev/cpu-group:")
+    pod = apply(workloads, "features/extended-resource", swap).running()
+    assert f"{pod.name} is gone (1 of 1)" in admin.run("drain", "--driver=dra.cpu", "--timeout=60")
+    assert admin.api.find(pod.path) is None
+
+
+@pytest.mark.needs(gate="DRAWorkloadResourceClaims")
+def test_the_pods_of_a_group_are_drained(admin, workloads):
+    with pod_group(workloads) as pods:
+        [cpu] = pods[0].running().cpus()
+        pods[1].running()
+        assert "is gone (2 of 2)" in admin.run("drain", f"--cpus={cpu}", "--timeout=60")
+        assert [admin.api.find(pod.path) for pod in pods] == [None, None]

@@ -9,7 +9,7 @@ from lab.waiting import wait_for
 from pinfold.model.claim import SHARING_ANNOTATION
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.granted import METADATA_ROOT
-from tests.e2e.examples import apply, apply_all, load
+from tests.e2e.examples import apply, apply_all, load, pod_group
 from tests.e2e.needs import gate_is_on
 from tests.e2e.workloads import container, request
 
@@ -94,15 +94,10 @@ def test_pods_share_a_claim_and_nobody_else_does(agent, workloads, online):
 @pytest.mark.needs(gate="DRAWorkloadResourceClaims")
 def test_a_pod_group_shares_its_claim(cluster, agent, workloads, online):
     agent.ensure()
-    version = "scheduling.k8s.io/v1alpha2" if cluster.version < (1, 37) else "scheduling.k8s.io/v1beta1"
-    sharers = apply_all(workloads, "features/pod-group", ("scheduling.k8s.io/v1alpha2", version))
-    try:
+    with pod_group(workloads) as sharers:
         check_sharers(workloads, sharers, online)
         [claim] = cluster.api.get(workloads.claims)["items"]
         assert [one["resource"] for one in claim["status"]["reservedFor"]] == ["podgroups"]
-    finally:
-        workloads.delete_pods()
-        cluster.api.delete(f"/apis/{version}/namespaces/{workloads.namespace}/podgroups/workers")
 
 
 @pytest.mark.needs(gate=SHARES)

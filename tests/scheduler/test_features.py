@@ -57,10 +57,16 @@ def test_cpus_follow_a_gpu_to_its_numa_node(bench, gpus):
     assert schedule_example(bench, "align-numa") == ["gpu", "cpudevnuma001"]
 
 
-def test_cpus_follow_a_gpu_to_its_pcie_root(bench, gpus, needs):
+def test_cpus_follow_a_gpu_to_its_pcie_root(api, bench, gpus, needs):
     needs("DRAListTypeAttributes")
     bench.node(slices(CpuConfig(expose_pcie_roots=True)), gpus)
-    assert schedule_example(bench, "align-pcie") == ["gpu", "cpudevnuma001"]
+    if api.get("/version")["minor"] == "36":
+        # That scheduler does not tell its allocator of the gate, so only selectors can read a list.
+        assert "cannot allocate all claims" in schedule_example(bench, "align-pcie")
+    else:
+        assert schedule_example(bench, "align-pcie") == ["gpu", "cpudevnuma001"]
+    near = 'device.attributes["resource.kubernetes.io"].pcieRoot.includes("pci0000:81")'
+    assert bench.schedule(cpus(1, where=near)).devices == ["cpudevnuma001"]
 
 
 def test_a_device_lists_the_numa_nodes_that_it_spans(bench, needs):

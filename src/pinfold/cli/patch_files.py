@@ -20,9 +20,8 @@ from pinfold.patches.patch import KIND, Patch, max_taints
 from pinfold.settings.document import Node, decode, documents
 from pinfold.settings.finding import Finding
 from pinfold.settings.problems import FileError, Problem
+from pinfold.slices.classes import CLASS_SELECTORS
 from pinfold.slices.layout import subject_of
-
-_BY_DRIVER = ("dra.cpu", "dra.cache")  # The chart's classes that are all of a driver's devices.
 
 
 def with_patches(data: bytes, findings: list[Finding]) -> list[Finding]:
@@ -117,8 +116,8 @@ def _matches(
 
 def _load(files: Sequence[str]) -> tuple[list[Patch], dict[str, Any]]:
     classes: dict[str, Any] = {
-        name: {"spec": {"selectors": [{"cel": {"expression": f'device.driver == "{name}"'}}]}}
-        for name in _BY_DRIVER
+        name: {"spec": {"selectors": [{"cel": {"expression": expression}}]}}
+        for name, expression in CLASS_SELECTORS.items()
     }
     patches: dict[str, Patch] = {}
     for file in files:
