@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pinfold.cel.evaluate import evaluate
 from pinfold.cpu.carve import parent_name
+from pinfold.kube.claims import CLAIMS
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import InputError
@@ -14,6 +15,9 @@ from pinfold.patches.patch import OWN_DRIVERS, Patch
 from pinfold.patches.report import Entry, read_report
 
 _DRA = "/apis/resource.k8s.io/v1"
+
+
+ClaimInUse = tuple[Object, list[tuple[str, str]]]  # With the name and UID of each of its pods.
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,9 +88,20 @@ async def scope_of(client: Client, patch: Patch) -> Scope:
     return Scope(frozenset(matched), agents, by_cpus=chosen.cpus is not None or overlap)
 
 
-async def users_of(
-    client: Client, claims: list[Object], patch: Patch, scope: Scope, entries: dict[str, Entry]
-) -> list[User]:
+async def claims_in_use(client: Client, node: str, scope: Scope) -> list[ClaimInUse]:
+    """Those that a patch on this node can reach."""
+    pools = {node, *(pool for _, pool, _ in scope.devices)}
+    found = []
+    for claim in await client.list_all(CLAIMS):
+        if any(one["pool"] in pools for one in results_of(claim)):
+            pods = pods_of(claim)
+            if groups_of(claim):
+                pods += members_of(claim, await client.list_all(*members_query(claim)))
+            found.append((claim, pods))
+    return found
+
+
+def users_of(claims: list[ClaimInUse], patch: Patch, scope: Scope, entries: dict[str, Entry]) -> list[User]:
     chosen = patch.filter
     holders = set(entries[CPU_DRIVER].claims) if CPU_DRIVER in entries else set()
 
@@ -101,7 +116,7 @@ async def users_of(
         return device in scope.devices or (by_name and driver in scope.agents and pool == chosen.node_name)
 
     users = []
-    for claim in claims:
+    for claim, pods in claims:
         hit = [one for one in results_of(claim) if is_hit(claim, (one["driver"], one["pool"], one["device"]))]
         if not hit:
             continue
@@ -109,9 +124,6 @@ async def users_of(
         graces = [grace for grace in times if grace is not None]
         names = tuple(dict.fromkeys(one["device"] for one in hit))
         metadata = claim["metadata"]
-        pods = pods_of(claim)
-        if groups_of(claim):
-            pods += members_of(claim, await client.list_all(*members_query(claim)))
         users += [
             User(metadata["namespace"], pod, uid, metadata["name"], names, min(graces, default=None))
             for pod, uid in pods

@@ -6,10 +6,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pinfold.cli.affected import Scope, User, answers, node_slices, scope_of, users_of
+from pinfold.cli.affected import Scope, User, answers, claims_in_use, node_slices, scope_of, users_of
 from pinfold.cli.output import counted, print_table
 from pinfold.cli.target import MADE_BY_CORDON
-from pinfold.kube.claims import CLAIMS
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.model.errors import InputError, PinfoldError
 from pinfold.patches.parse import PatchError, parse_patch
@@ -83,7 +82,9 @@ async def _take_offline(client: Client, body: Object, *, dry_run: bool) -> list[
     entries: dict[str, Entry] = {}
     if not (scope.devices or scope.agents):
         raise InputError(_NO_MATCH.format(node=node))
-    claims = await client.list_all(CLAIMS)  # Before too, since an eviction can be over in a moment.
+    claims = await claims_in_use(
+        client, node, scope
+    )  # Before too, since an eviction can be over in a moment.
     if not dry_run:
         stored, is_new = await _store(client, body)
         entries, count = await _confirmed(client, stored, scope)
@@ -104,8 +105,8 @@ async def _take_offline(client: Client, body: Object, *, dry_run: bool) -> list[
     tail = "(dry run)" if dry_run else f"by ResourceSlicePatch {patch.name}"
     print(f"{node}: {what} offline for {patch.taints[0].value} {tail}", flush=True)
     if not dry_run:
-        claims += await client.list_all(CLAIMS)
-    return await users_of(client, claims, patch, scope, entries)
+        claims += await claims_in_use(client, node, scope)
+    return users_of(claims, patch, scope, entries)
 
 
 async def _store(client: Client, body: Object) -> tuple[Patch, bool]:
