@@ -24,6 +24,7 @@ from tests.e2e.memory import (
     pages_by_node,
     toucher,
 )
+from tests.e2e.needs import unmet
 from tests.e2e.workloads import container, request
 
 pytestmark = [pytest.mark.emulated, pytest.mark.needs(node="vm", cpus=8, gate="DRAConsumableCapacity")]
@@ -32,6 +33,8 @@ pytestmark = [pytest.mark.emulated, pytest.mark.needs(node="vm", cpus=8, gate="D
 @pytest.fixture(scope="module")
 def pools(cluster, node, agent):
     """32 MiB on each NUMA node, which the agent finds as it runs and the kubelet as it starts."""
+    if lack := unmet(cluster, node="vm", cpus=8, gate="DRAConsumableCapacity"):
+        pytest.skip(f"needs {lack}")
     agent.ensure()
     before = parse_quantity(capacity(cluster, node, "memory-numa001"))
     for number in (0, 1):

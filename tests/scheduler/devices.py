@@ -18,14 +18,14 @@ def _printed(*flags):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-def published(machine, *flags):
+def published(machine, *flags, driver=CPU):
     """The specs of `pinfold slices`. The lowest core is not offered, so the first device is two short.
 
     intel-2s: 2 NUMA nodes of 32 CPUs, an L3 each. intel-snc: 4 of 24, two to an L3.
     amd-2s: 2 of 128, with 8 L3s each.
     """
     items = json.loads(_printed(f"--machine={machine}", *flags))["items"]
-    return [item["spec"] for item in items if item["spec"]["driver"] == CPU]
+    return [item["spec"] for item in items if item["spec"]["driver"] == driver]
 
 
 def one_slice(driver, *devices):

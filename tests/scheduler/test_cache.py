@@ -26,8 +26,7 @@ pytestmark = pytest.mark.skipif(
 )
 def test_an_example_is_allocated_so_that_it_can_be_granted(bench, name, example, ways):
     flags = "--cache-claim-ways=6", "--cache-claim-groups=3", f"--kubernetes-version={VERSIONS.kubernetes}"
-    specs = published(name, CELLS, *flags)
-    node = bench.node(*([spec for spec in specs if spec["driver"] == driver] for driver in (CPU, CACHE)))
+    node = bench.node(*(published(name, CELLS, *flags, driver=driver) for driver in (CPU, CACHE)))
     template, _ = YAML(typ="safe").load_all(CHECKOUT / f"examples/cache/{example}.yaml")
     devices = template["spec"]["spec"]["devices"]
     outcome = bench.schedule(*devices["requests"], constraints=devices["constraints"])
