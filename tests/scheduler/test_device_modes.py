@@ -6,6 +6,7 @@ Every request is for one device, which the scheduler of 1.34 survives.
 import pytest
 from ruamel.yaml import YAML
 
+from lab.api import ApiError
 from lab.helm import MANIFESTS
 from lab.versions import Versions
 from pinfold.cli.samples import SAMPLES
@@ -16,7 +17,13 @@ from pinfold.model.config import CpuConfig, DeviceMode
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError
 from pinfold.model.grant import Grant, Share
-from pinfold.slices.features import ServerFeatures, features_kept, parse_server_version, probe_slices
+from pinfold.slices.features import (
+    ServerFeatures,
+    features_kept,
+    features_refused,
+    parse_server_version,
+    probe_slices,
+)
 from pinfold.slices.layout import slice_specs
 from pinfold.slices.plan import plan_writes
 from tests.scheduler.bench import DRA, SLICES
@@ -45,7 +52,12 @@ def specs_for(api, machine, grants=(), **config):
     offered = offer(SAMPLES[machine](), CpuConfig(**config))
     features = ServerFeatures(parse_server_version(api.get("/version")))
     for probe in probe_slices(CPU, "n", offered.devices, features.version):
-        features = features_kept(features, probe, api.create(f"{SLICES}?dryRun=All", probe))
+        try:
+            features = features_kept(features, probe, api.create(f"{SLICES}?dryRun=All", probe))
+        except ApiError as error:
+            if error.status != 422:
+                raise
+            features = features_refused(features, probe)
     return slice_specs(
         CPU, "n", deliverable(offered, grants, shareable=features.consumable_capacity), features
     )

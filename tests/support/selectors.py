@@ -142,7 +142,6 @@ _ERRORS = r"""
     $A.cores && true
     $A.cores + 1.0 > 0.0
     $A.cores.startsWith('8')
-    $A.cores.all(n, true)
     $A.cores ? true : false
     $A.?none.value() == 1
     $A.none.orValue(1) == 1
@@ -227,6 +226,7 @@ LIST_CASES = _cases(
         """,
         ERROR: """
             $A.ids
+            $A.cores.all(n, true)
             $A.none.includes(1)
             has($A.ids.none)
             lists.range(49).includes(48)
