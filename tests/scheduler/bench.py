@@ -2,6 +2,7 @@
 
 import itertools
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from lab.waiting import wait_for
@@ -64,15 +65,48 @@ class Bench:
     def node(self, *pools):
         """Add a node. A pool is the specs of one driver's slices."""
         name = self._fresh(self.name)
-        room = {"cpu": "256", "memory": "1Ti", "pods": "250"}
-        status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
-        self.api.create(
-            "/api/v1/nodes", {"metadata": {"name": name, "labels": self._labels}, "status": status}
-        )
-        for specs in pools:
-            self._publish(name, name, specs)
+        self._add_node(name, pools, self._labels)
         self._catch_up(name)
         return name
+
+    def islands(self, islands):
+        """Add groups of nodes, each for the pods of one case. A node is a list of pools."""
+        nodes = [
+            (f"{self.name}-{island}-{index}", pools, self._labels | {"island": island})
+            for island, members in islands.items()
+            for index, pools in enumerate(members)
+        ]
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(lambda node: self._add_node(*node), nodes))
+        self.node()
+
+    def submit_to_islands(self, claims, suffix, **spec):
+        """Create a pod and a claim on each island, from its requests and constraints."""
+
+        def submit(island):
+            name, (requests, constraints) = island + suffix, claims[island]
+            devices = {"requests": requests, "constraints": constraints}
+            self.api.create(self.claims, {"metadata": {"name": name}, "spec": {"devices": devices}})
+            return name
+
+        def use(island):
+            name, place = island + suffix, {"nodeSelector": self._labels | {"island": island}}
+            uses = [{"name": "it", "resourceClaimName": name}]
+            self._pod(name, {"claims": [{"name": "it"}]}, uses, **place, **spec)
+
+        with ThreadPoolExecutor(4) as threads:
+            names = list(threads.map(submit, claims))
+            # A pod that the scheduler sees before its claim would be refused for that.
+            self.node()
+            list(threads.map(use, claims))
+        return names
+
+    def _add_node(self, name, pools, labels):
+        room = {"cpu": "256", "memory": "1Ti", "pods": "250"}
+        status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+        self.api.create("/api/v1/nodes", {"metadata": {"name": name, "labels": labels}, "status": status})
+        for specs in pools:
+            self._publish(name, name, specs)
 
     def republish(self, node, specs):
         for index, spec in enumerate(specs):
@@ -144,7 +178,7 @@ class Bench:
             }
             self.api.create(SLICES, {"metadata": metadata, "spec": spec | place})
 
-    def _pod(self, name, resources, claims):
+    def _pod(self, name, resources, claims, **more):
         spec = {
             "containers": [{"name": "main", "image": "localhost/never-run", "resources": resources}],
             "resourceClaims": claims,
@@ -152,6 +186,7 @@ class Bench:
             # No kubelet vouches for these nodes, so they get tainted.
             "tolerations": [{"operator": "Exists"}],
             "automountServiceAccountToken": False,
+            **more,
         }
         self.api.create(self.pods, {"metadata": {"name": name}, "spec": spec})
 

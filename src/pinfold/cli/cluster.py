@@ -21,6 +21,11 @@ _REMEDIES = {
     403: "ask the cluster's admin for these rights",
 }
 
+Namespace = Annotated[
+    str | None, Parameter(name=["--namespace", "-n"], metavar="NAME", help="The namespace to look in.")
+]
+AllNamespaces = Annotated[bool, Parameter(name=["--all-namespaces", "-A"], help="Look in every namespace.")]
+
 
 @Parameter(name="*", group="Cluster")
 @dataclass(frozen=True)
@@ -50,6 +55,19 @@ class Connection:
             raise PinfoldError(f"{error}; {remedy}" if remedy else str(error)) from error
         except KeyboardInterrupt:
             raise PinfoldError("interrupted; what was already done stays") from None
+
+    def namespace(self) -> str:
+        """That of the context."""
+        from pinfold.kube.kubeconfig import context_namespace
+
+        return context_namespace(self._files(), self.context)
+
+    @property
+    def is_configured(self) -> bool:
+        try:
+            return bool(self.context or self._files())
+        except InputError:
+            return False
 
     def _files(self) -> list[Path]:
         if self.kubeconfig:

@@ -7,24 +7,33 @@ from collections.abc import Iterator, Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from pinfold.cli.dracpu import is_their_program, translate
+from pinfold.cli.output import warn
 from pinfold.model.errors import PinfoldError
 
 # Each is imported only when it runs, so that the agent carries neither the others nor rich.
 _COMMANDS = {
     "agent": "Serve claims on this node.",
     "check": "Check config files and sysfs overlays.",
+    "claim": "Print an aligned claim template for given amounts.",
+    "completion": "Print the script that completes pinfold in a shell.",
     "controller": "Do what needs the whole cluster.",
     "cordon": "Stop new allocations of a node's devices.",
+    "doctor": "Check the cluster and its nodes, and say what to do.",
     "drain": "Take a node's devices offline, and evict the pods on them.",
+    "explain": "Say why a pod or claim waits, or what it was granted.",
     "gatherinfo": "Report this node's CPUs and the running agent's settings.",
     "introspect": "Describe the agent's metrics, as JSON.",
+    "map": "Draw who holds each CPU and cache way of a node.",
     "place": "Show the CPUs that a claim would get.",
     "setup-runtime": "Turn on NRI and CDI in this node's containerd.",
     "slices": "Show the ResourceSlices that the agent would publish.",
+    "top": "Show what is allocated and available.",
     "topology": "Show a machine's sockets, NUMA nodes, L3 caches and cores.",
     "uncordon": "Undo a cordon or a drain.",
     "whoami": "Inside a container, show what its claims were granted.",
 }
+_KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n")
+_FUNCTIONS = {"map": "draw_map"}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -36,8 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def run(arguments: Sequence[str]) -> int:
     """Runs one command and returns its exit status."""
     try:
-        arguments = translate(arguments)
-        status = _app()(arguments)
+        arguments = translate(_command_first(arguments))
+        status = build_app()(arguments)
         sys.stdout.flush()
     except CycloptsError as error:
         command = f"pinfold {arguments[0]}" if arguments and arguments[0] in _COMMANDS else "pinfold"
@@ -56,7 +65,15 @@ def run(arguments: Sequence[str]) -> int:
     return status if isinstance(status, int) else 0
 
 
-def _app() -> App:
+def _command_first(arguments: Sequence[str]) -> list[str]:
+    """kubectl's users put its flags before the command too."""
+    start = 0
+    while start < len(arguments) and arguments[start].partition("=")[0] in _KUBECTL_FLAGS:
+        start += 1 if "=" in arguments[start] else 2
+    return [*arguments[start : start + 1], *arguments[:start], *arguments[start + 1 :]]
+
+
+def build_app() -> App:
     app = App(
         name="pinfold",
         help="Gives a Kubernetes container its own part of the machine.",
@@ -69,7 +86,7 @@ def _app() -> App:
     )
     for name, summary in _COMMANDS.items():
         module = name.replace("-", "_")
-        app.command(f"pinfold.cli.{module}:{module}", name=name, help=summary)
+        app.command(f"pinfold.cli.{module}:{_FUNCTIONS.get(name, module)}", name=name, help=summary)
     return app
 
 
@@ -88,5 +105,5 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 
 def _fail(message: str) -> int:
-    print("pinfold:", *message.split(), file=sys.stderr)
+    warn(message)
     return 1

@@ -1,14 +1,26 @@
 """Prints documents and tables. Each format's library loads only when it is asked for."""
 
 import json
+import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Annotated, Any, Literal, TextIO
 
 from cyclopts import Parameter
 
 Output = Annotated[
     Literal["text", "json", "yaml"],
+    Parameter(name=["--output", "-o"], metavar="FORMAT", help="What to print."),
+]
+
+WideOutput = Annotated[
+    Literal["text", "wide", "json", "yaml"],
+    Parameter(name=["--output", "-o"], metavar="FORMAT", help="What to print."),
+]
+PictureOutput = Annotated[
+    Literal["text", "wide", "svg", "json", "yaml"],
     Parameter(name=["--output", "-o"], metavar="FORMAT", help="What to print."),
 ]
 
@@ -48,6 +60,45 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         table.add_row(*("-" if cell is None else str(cell) for cell in row))
     # A pipe gets whole lines, for grep.
     Console(width=None if sys.stdout.isatty() else _UNBOUNDED_WIDTH, markup=False).print(table)
+
+
+def print_columns(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As kubectl does it: whole lines, and quick for thousands of rows."""
+    cells = [list(headings), *([plain(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+
+def print_wrapped(text: str, indent: int = 0, hang: int = 0) -> None:
+    """A pipe gets whole lines, for grep."""
+    import shutil
+    import textwrap
+
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _UNBOUNDED_WIDTH
+    wrapper = textwrap.TextWrapper(max(width, 40), break_on_hyphens=False, break_long_words=False)
+    wrapper.initial_indent, wrapper.subsequent_indent = " " * indent, " " * (indent + hang)
+    print(wrapper.fill(plain(text)))
+
+
+def has_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def as_document(value: Any) -> Any:
+    """Dataclasses become objects, with their fields' names in camel case."""
+    if is_dataclass(value):
+        names = (field.name for field in fields(value))
+        return {re.sub("_(.)", lambda m: m[1].upper(), n): as_document(getattr(value, n)) for n in names}
+    return [as_document(one) for one in value] if isinstance(value, list | tuple) else value
+
+
+def warn(message: str) -> None:
+    print("pinfold:", plain(" ".join(message.split())), file=sys.stderr)
+
+
+def few(names: Sequence[str], most: int = 3) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def print_facts(facts: Mapping[str, object]) -> None:

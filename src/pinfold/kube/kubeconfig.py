@@ -71,6 +71,14 @@ def read_kubeconfigs(paths: Sequence[Path], context: str | None) -> tuple[Cluste
     return _choose(merged, context)
 
 
+def context_namespace(paths: Sequence[Path], context: str | None) -> str:
+    documents = [_load(path) for path in paths]
+    name = context or next(filter(None, (document.get("current-context") for document in documents)), None)
+    lists = [found for document in documents if isinstance(found := document.get("contexts"), list)]
+    merged = {"contexts": [entry for entries in lists for entry in entries]}
+    return str(_find(merged, "context", name).get("namespace") or "default")
+
+
 def _anchor(fields: dict[str, Any], directory: Path) -> None:
     """A relative path starts at the file that holds it."""
     for name in _FILE_FIELDS:

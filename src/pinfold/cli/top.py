@@ -1,0 +1,28 @@
+"""`pinfold top`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from pinfold.cli.cluster import CURRENT_CLUSTER, AllNamespaces, Connection, Namespace
+from pinfold.cli.output import WideOutput
+from pinfold.model.errors import InputError
+
+
+def top(
+    node: Annotated[str, Parameter(help="Only this node, with its NUMA nodes.", show_default=False)] = "",
+    /,
+    *,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    watch: Annotated[bool, Parameter(name=["--watch", "-w"], help="Print again after each change.")] = False,
+    interval: Annotated[float, Parameter(metavar="SECONDS", help="Between two looks of --watch.")] = 5,
+    output: WideOutput = "text",
+    cluster: Connection = CURRENT_CLUSTER,
+) -> None:
+    if not 0.1 <= interval <= 86400:
+        raise InputError(f"--interval {interval:g} is out of range; give 0.1 to 86400 seconds")
+    from pinfold.cli.top_view import View, show
+
+    view = View(node, "" if all_namespaces else namespace, output)
+    cluster.run(lambda client: show(client, view, interval if watch else None))

@@ -1,0 +1,159 @@
+"""Writes an aligned claim for given amounts, split to fit a cluster's devices."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pinfold.explain.amounts import exact
+from pinfold.explain.matching import Object
+from pinfold.explain.search import AbortedError, fits
+from pinfold.explain.stock import Part, Stock
+from pinfold.explain.usage import NUMA, size_of
+from pinfold.explain.wants import MOST_DEVICES, Answers, requests_of
+from pinfold.model.device import CPU_CAPACITY, CPU_DRIVER, MEMORY_DRIVER
+from pinfold.model.errors import InputError
+from pinfold.model.rdt import CACHE_DRIVER
+
+_L3, _SOCKET = "dra.cpu/cacheL3ID", "dra.cpu/socketID"
+_MEBIBYTE = 1 << 20
+_CORES = "dra.cpu-core"
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    cpus: int = 0
+    memory: int = 0
+    hugepages: int = 0
+    page_size: int = 2 << 20
+    ways: int = 0
+
+    @property
+    def page_class(self) -> str:
+        return f"dra.hugepages-{exact(self.page_size).lower().removesuffix('i')}"
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    groups: int = 1  # Each is aligned in itself.
+    pieces: int = 1  # CPU requests in all.
+    attribute: str = NUMA
+    cpu_class: str = CPU_DRIVER
+    unit: int = 0  # CPUs in a device, where they are asked for by count.
+
+
+def _split(total: int, parts: int) -> list[int]:
+    return [total // parts + (index < total % parts) for index in range(parts)]
+
+
+def devices_for(order: Order, shape: Shape) -> dict[str, Any]:
+    """A claim's `spec.devices`."""
+    requests: list[Object] = []
+    constraints: list[Object] = []
+
+    def add(stem: str, index: int, of: int, device_class: str, **exactly: object) -> str:
+        name = stem if of == 1 else f"{stem}-{index}"
+        requests.append({"name": name, "exactly": {"deviceClassName": device_class, **exactly}})
+        return name
+
+    def taking(capacity: str, value: int) -> Object:
+        return {"requests": {capacity: exact(value)}}
+
+    cpus = _split(-(-order.cpus // (shape.unit or 1)), shape.pieces)
+    sizes = (
+        ("memory", MEMORY_DRIVER, order.memory, _MEBIBYTE),
+        ("hugepages", order.page_class, order.hugepages, order.page_size),
+    )
+    caches = []
+    for group in range(shape.groups):
+        aligned = []
+        for piece in range(group, shape.pieces if order.cpus else 0, shape.groups):
+            how = {"count": cpus[piece]} if shape.unit else {"capacity": taking(CPU_CAPACITY, cpus[piece])}
+            aligned.append(add("cpu", piece, shape.pieces, shape.cpu_class, **how))
+            if order.ways:
+                caches.append(
+                    add("cache", piece, shape.pieces, CACHE_DRIVER, capacity=taking("ways", order.ways))
+                )
+                constraints.append({"matchAttribute": _L3, "requests": [aligned[-1], caches[-1]]})
+        for stem, device_class, total, step in sizes:
+            if share := _split(-(-total // step), shape.groups)[group] * step:
+                aligned.append(add(stem, group, shape.groups, device_class, capacity=taking("size", share)))
+        if len(aligned) > 1 or (shape.unit and cpus[group] > 1):
+            constraints.append({"matchAttribute": shape.attribute, "requests": aligned})
+    if len(caches) > 1:
+        constraints.append({"distinctAttribute": _L3, "requests": caches})
+    return {"requests": requests, **({"constraints": constraints} if constraints else {})}
+
+
+def class_names(order: Order) -> list[str]:
+    wanted = {
+        CPU_DRIVER: order.cpus,
+        MEMORY_DRIVER: order.memory,
+        order.page_class: order.hugepages,
+        CACHE_DRIVER: order.ways,
+    }
+    return [name for name, value in wanted.items() if value]
+
+
+def selecting_classes(order: Order) -> list[str]:
+    return [*class_names(order), _CORES]
+
+
+def fits_on(devices: Object, parts: Sequence[Part], classes: Mapping[str, Object], answers: Answers) -> bool:
+    requests = requests_of({"metadata": {"name": ""}, "spec": {"devices": devices}}, classes)
+    if any(ask.class_selectors is None for request in requests for ask in request):
+        return False
+    try:
+        return bool(fits(requests, parts, answers))
+    except AbortedError:
+        return False
+
+
+def choose(order: Order, idle: Stock, classes: Mapping[str, Object], answers: Answers) -> Shape:
+    """The tightest shape that some node could serve when idle: a template outlives today's load."""
+    for name in class_names(order):
+        if name not in classes:
+            raise InputError(f"the cluster has no DeviceClass {name}; install the chart, or add --offline")
+    kinds = {
+        repr([(p.name, p.capacity, p.taints, p.pool.flaw) for p in parts]): parts
+        for parts in idle.local.values()
+    }
+    tries = [(shape, parts) for parts in kinds.values() for shape in _shapes(order, parts)]
+    tries.sort(key=lambda one: (one[0].attribute != NUMA, one[0].groups, one[0].pieces))
+    for shape, parts in tries:
+        devices = devices_for(order, shape)
+        if len(devices.get("constraints", ())) <= MOST_DEVICES and fits_on(devices, parts, classes, answers):
+            return shape
+    raise InputError(
+        "no node could serve these amounts in one aligned claim, even when idle; "
+        "compare them with `pinfold top -o wide`, or add --offline"
+    )
+
+
+def _shapes(order: Order, parts: Sequence[Part]) -> Iterator[Shape]:
+    cpus = [part for part in parts if part.pool.driver == CPU_DRIVER]
+    cores = [part for part in cpus if part.scalar("dra.cpu/level") == "core"]
+    whole = cores or [part for part in cpus if not part.shareable]
+    unit = max(map(size_of, whole), default=0)
+    if order.cpus > sum(map(size_of, cores or cpus)):
+        return
+    units = -(-order.cpus // (unit or 1))
+    for attribute in (NUMA, _SOCKET):
+        places = len({part.scalar(attribute) for part in parts} - {None})
+        for groups in range(1, max(places, 1) + 1):
+            # More pieces than devices let even shares fill uneven devices.
+            for pieces in range(
+                groups, max(min(units, 2 * len(cpus), MOST_DEVICES), 0 if units else groups) + 1
+            ):
+                if not unit or order.ways or pieces == groups:
+                    yield Shape(groups, pieces, attribute, _CORES if cores else CPU_DRIVER, unit)
+
+
+def pod_fragment(order: Order, name: str, *, repeat_amounts: bool) -> dict[str, Any]:
+    """The node's own accounting does not see claims, unless the devices map onto it."""
+    amounts = {"cpu": order.cpus, "memory": order.memory}
+    requests = {key: exact(value) for key, value in amounts.items() if value and repeat_amounts}
+    resources = {"claims": [{"name": name}], **({"requests": requests} if requests else {})}
+    return {
+        "resourceClaims": [{"name": name, "resourceClaimTemplateName": name}],
+        "containers": [{"name": "main", "resources": resources}],
+    }

@@ -1,0 +1,77 @@
+"""Kubernetes' rules for node selectors and tolerations."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Object = Mapping[str, Any]
+
+
+def name_of(item: Object) -> str:
+    """`namespace/name`, or the name alone."""
+    metadata = item["metadata"]
+    return f"{metadata['namespace']}/{metadata['name']}" if metadata.get("namespace") else metadata["name"]
+
+
+def dig(item: Any, *keys: str) -> Any:
+    for key in keys:
+        item = item.get(key) if isinstance(item, dict) else None
+    return item
+
+
+def untolerated(taints: Iterable[Object], tolerations: Iterable[Object]) -> list[Object]:
+    return [
+        taint
+        for taint in taints
+        if taint.get("effect") in ("NoSchedule", "NoExecute")
+        and not any(_tolerates(toleration, taint) for toleration in tolerations)
+    ]
+
+
+def taint_text(taint: Object) -> str:
+    value = f"={taint['value']}" if taint.get("value") else ""
+    return f"{taint['key']}{value}:{taint['effect']}"
+
+
+def _tolerates(toleration: Object, taint: Object) -> bool:
+    if any(toleration.get(field) and toleration[field] != taint[field] for field in ("key", "effect")):
+        return False
+    return toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", "")
+
+
+def selects(selector: Object, node: Object) -> bool:
+    labels, fields = node["metadata"].get("labels") or {}, {"metadata.name": node["metadata"]["name"]}
+    for term in selector.get("nodeSelectorTerms") or ():
+        tests = [_holds(test, labels) for test in term.get("matchExpressions") or ()]
+        tests += [_holds(test, fields) for test in term.get("matchFields") or ()]
+        if tests and all(tests):
+            return True
+    return False
+
+
+def _holds(test: Object, known: Mapping[str, str]) -> bool:
+    value, values, operator = known.get(test["key"]), test.get("values") or [], test["operator"]
+    if operator in ("In", "NotIn"):
+        return (value in values) == (operator == "In")
+    if operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (operator == "Exists")
+    try:
+        number, bound = int(value or ""), int(values[0])
+    except (ValueError, IndexError):
+        return False
+    return number > bound if operator == "Gt" else number < bound
+
+
+def keeps_off(pod: Object, node: Object) -> str:
+    """Why the pod may not go to the node, whatever its claims. Empty if it may."""
+    spec, labels = pod["spec"], node["metadata"].get("labels") or {}
+    if any(labels.get(key) != value for key, value in (spec.get("nodeSelector") or {}).items()):
+        return "the pod's nodeSelector leaves it out"
+    affinity = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    if affinity and not selects(affinity, node):
+        return "the pod's node affinity leaves it out"
+    taints = list(dig(node, "spec", "taints") or ())
+    if dig(node, "spec", "unschedulable"):
+        taints.append({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"})
+    if left := untolerated(taints, spec.get("tolerations") or ()):
+        return f"the pod does not tolerate its taint {taint_text(left[0])}"
+    return ""

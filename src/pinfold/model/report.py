@@ -1,0 +1,36 @@
+"""What an agent tells of its node. Anyone on the node's network can read it, so it has ids and no names."""
+
+from dataclasses import dataclass, field
+
+from pinfold.model.machine import Cpu
+
+REPORT_PATH = "/node"
+SYSFS_PATH = "/node/sysfs"
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerReport:
+    id: str  # The first characters only.
+    pod_uid: str
+    claim_uids: tuple[str, ...]
+    wanted: str
+    real: str | None  # None: its cgroup is not visible.
+
+
+@dataclass(frozen=True, slots=True)
+class NodeReport:
+    """Sets of CPUs are in the kernel's list format."""
+
+    cpus: tuple[Cpu, ...]
+    reserved: str = ""
+    shared: str = ""
+    isolated: str = ""
+    offline: str = ""
+    devices: dict[str, str] = field(default_factory=dict)  # The CPUs of each.
+    grants: dict[str, str] = field(default_factory=dict)  # By claim UID.
+    containers: tuple[ContainerReport, ...] = ()
+    problems: dict[str, str] = field(default_factory=dict)  # Of the checks behind /readyz.
+    cdi_writable: bool = True
+    wants_resctrl: bool = False
+    has_resctrl: bool = False
+    ways: int = 0  # Of an L3.
