@@ -22,6 +22,7 @@ from pinfold.agent.metrics import Metrics
 from pinfold.agent.notices import Notices
 from pinfold.agent.nri_link import NRI_SOCKET, NriLink
 from pinfold.agent.onlooker import Onlooker
+from pinfold.agent.pages import node_pages
 from pinfold.agent.parts import Parts
 from pinfold.agent.reporter import Reporter
 from pinfold.agent.retirement import Retirement
@@ -109,6 +110,7 @@ async def serve(config: AgentConfig) -> None:
                 partial(remove_startup_taint, client, config.node_name, key, health.is_ready, keeper.notify)
             )
         health.checks = parts.checks
+        health.pages = node_pages(config, keeper, health)
         for loop in (*parts.loops, notices.run):
             tasks.create_task(loop())
         gc.freeze()  # Or each full collection walks every module, in the middle of some hook.

@@ -1,24 +1,30 @@
 """`pinfold topology`."""
 
+from pinfold.cli.drawing import print_picture
 from pinfold.cli.flags import DEFAULT_CPU_FLAGS, CpuFlags
-from pinfold.cli.output import Output, counted, print_document, print_facts, print_table
+from pinfold.cli.output import PictureOutput, print_columns, print_document, print_facts
 from pinfold.cli.source import THIS_HOST, Source
 from pinfold.cpu.offer import offer
-from pinfold.model.cpuset import CpuSet
+from pinfold.explain.picture import Occupancy, states_of, summary
+from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CpuOffer
 from pinfold.model.machine import Cpu, Machine
 
 
 def topology(
-    *, source: Source = THIS_HOST, cpu: CpuFlags = DEFAULT_CPU_FLAGS, output: Output = "text"
+    *, source: Source = THIS_HOST, cpu: CpuFlags = DEFAULT_CPU_FLAGS, output: PictureOutput = "text"
 ) -> None:
     chosen = cpu.choose()
     machine = source.read(chosen.overlay)
     offered = offer(machine, chosen.cpu)
-    if output == "text":
-        _print_text(machine, offered)
-    else:
+    if output == "json" or output == "yaml":
         print_document(_document(machine, offered), output)
+        return
+    if output != "svg":
+        _print_text(machine, offered)
+    kept = {"reserved": offered.reserved, "shared": offered.shared, "isolated": machine.isolated}
+    states = states_of(machine, offered.offered, NO_CPUS, offline=machine.offline, **kept)
+    print_picture(Occupancy(source.machine or "", machine, states), output, titled=output == "svg")
 
 
 def _document(machine: Machine, offered: CpuOffer) -> dict[str, object]:
@@ -41,21 +47,18 @@ def _document(machine: Machine, offered: CpuOffer) -> dict[str, object]:
 
 
 def _print_text(machine: Machine, offered: CpuOffer) -> None:
-    totals = (
-        counted(len(machine.sockets), "socket"),
-        counted(len(machine.numa_nodes), "NUMA node"),
-        counted(len(machine.l3s), "L3 cache"),
-        counted(len(machine.cores), "core"),
-        counted(len(machine.cpus), "CPU"),
-    )
-    print(", ".join(totals), end="\n\n")
+    print(summary(machine), end="\n\n")
     cells: dict[tuple[int, int, int | None, str], list[Cpu]] = {}
     for cpu in sorted(machine.cpus, key=lambda cpu: (cpu.socket, cpu.numa)):
         cells.setdefault((cpu.socket, cpu.numa, cpu.l3, cpu.type.value), []).append(cpu)
-    print_table(
+    print_columns(
         ("SOCKET", "NUMA", "L3", "TYPE", "CORES", "CPUS"),
         (
-            (*cell, len({cpu.core for cpu in cpus}), CpuSet.of(cpu.id for cpu in cpus))
+            (
+                *("-" if one is None else one for one in cell),
+                len({cpu.core for cpu in cpus}),
+                CpuSet.of(cpu.id for cpu in cpus),
+            )
             for cell, cpus in cells.items()
         ),
     )
@@ -72,3 +75,4 @@ def _print_text(machine: Machine, offered: CpuOffer) -> None:
             "NUMA nodes without CPUs": CpuSet.of(machine.cpuless_numa_nodes),
         }
     )
+    print()

@@ -1,4 +1,4 @@
-"""Health checks and metrics over HTTP."""
+"""Health checks, metrics and pages of JSON over HTTP."""
 
 import asyncio
 import errno
@@ -16,12 +16,32 @@ Check = Callable[[], str | None]  # Gives the problem, if there is one.
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 
+class Page:
+    """JSON that is slow to make. Anyone may ask for it, so it is made at most once in `lifetime` seconds."""
+
+    def __init__(self, prepare: Callable[[], Callable[[], bytes]], lifetime: float) -> None:
+        """`prepare` runs on the event loop, and what it gives in a thread."""
+        self._prepare, self._lifetime = prepare, lifetime
+        self._made: asyncio.Future[bytes] | None = None
+
+    async def body(self) -> bytes:
+        if self._made is None:
+            loop = asyncio.get_running_loop()
+            self._made = loop.run_in_executor(None, self._prepare())
+            self._made.add_done_callback(lambda _: loop.call_later(self._lifetime, self._forget))
+        return await asyncio.shield(self._made)
+
+    def _forget(self) -> None:
+        self._made = None
+
+
 class HealthServer:
     def __init__(self, vital: Collection[str], scrape: Callable[[Mapping[str, str | None]], bytes]) -> None:
         """`/healthz` asks the `vital` checks, and `/readyz` all. `scrape` is told each check's problem."""
         self._vital = vital
         self._metrics = scrape
         self.checks: dict[str, Check] = {}
+        self.pages: Mapping[str, Page] = {}  # By path, under /node.
 
     def is_ready(self) -> bool:
         return not any(check() for check in self.checks.values())
@@ -32,6 +52,7 @@ class HealthServer:
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
         app.router.add_get("/metrics", self._scrape)
+        app.router.add_get("/node{rest:.*}", self._page)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:
@@ -43,6 +64,12 @@ class HealthServer:
     async def _scrape(self, _: web.Request) -> web.Response:
         problems = {name: check() for name, check in self.checks.items()}
         return web.Response(body=self._metrics(problems), headers={"Content-Type": _TEXT_FORMAT})
+
+    async def _page(self, request: web.Request) -> web.Response:
+        if (page := self.pages.get(request.path)) is not None:
+            return web.Response(body=await page.body(), content_type="application/json")
+        # An agent that is still starting has no pages, and its checks say why.
+        return web.Response(status=404) if self.pages or self.is_ready() else _report(self.checks)
 
     async def _livez(self, _: web.Request) -> web.Response:
         return web.Response(text="ok\n")

@@ -6,6 +6,7 @@ from pinfold.model.machine import Cpu
 
 REPORT_PATH = "/node"
 SYSFS_PATH = "/node/sysfs"
+ID_LENGTH = 13
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,7 @@ class NodeReport:
     grants: dict[str, str] = field(default_factory=dict)  # By claim UID.
     containers: tuple[ContainerReport, ...] = ()
     problems: dict[str, str] = field(default_factory=dict)  # Of the checks behind /readyz.
+    rdt_only: bool = False
     cdi_writable: bool = True
     wants_resctrl: bool = False
     has_resctrl: bool = False

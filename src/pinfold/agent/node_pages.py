@@ -1,0 +1,65 @@
+"""What `pinfold map` and `pinfold doctor` read of a node. All of it runs in a thread, on request."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+
+import msgspec
+
+from pinfold.host.cdi import CDI_DIRECTORY
+from pinfold.host.cgroupfs import CGROUP_DIRECTORY, is_unified, read, under
+from pinfold.host.snapshot import resctrl_ways, snapshot
+from pinfold.model.config import AgentConfig
+from pinfold.model.rdt import RESCTRL_DIRECTORY
+from pinfold.model.report import ID_LENGTH, ContainerReport, NodeReport
+from pinfold.node.state import NodeState, Phase
+
+
+def report(config: AgentConfig, state: NodeState, problems: Mapping[str, str]) -> bytes:
+    ways = resctrl_ways(config.rdt.directory or config.host_path(RESCTRL_DIRECTORY))
+    offer = state.offer
+    found = NodeReport(
+        state.machine.cpus,
+        reserved=str(offer.reserved),
+        shared=str(offer.shared),
+        isolated=str(offer.isolated),
+        offline=str(state.machine.offline | state.unplugged | offer.carving.vacated),
+        devices={device.name: str(device.cpus) for device in offer.devices},
+        grants={uid: str(grant.cpus) for uid, grant in state.ledger.grants.items()},
+        containers=() if config.rdt.only else _containers(config, state),
+        problems=dict(problems),
+        rdt_only=config.rdt.only,
+        cdi_writable=os.access(config.host_path(CDI_DIRECTORY), os.W_OK),
+        wants_resctrl=config.rdt.managed,
+        has_resctrl=ways is not None,
+        ways=ways or 0,
+    )
+    return msgspec.json.encode(found)
+
+
+def _containers(config: AgentConfig, state: NodeState) -> tuple[ContainerReport, ...]:
+    root = config.host_path(CGROUP_DIRECTORY)
+    top, effective = (root, "cpus.effective") if is_unified(root) else (root / "cpuset", "effective_cpus")
+
+    def real(cgroup: str) -> str | None:
+        # The effective set shows a parent that narrows it too.
+        for name in (effective, "cpus"):
+            with contextlib.suppress(OSError, ValueError):
+                return read(f"{under(str(top), cgroup)}/cpuset.{name}")
+        return None
+
+    return tuple(
+        ContainerReport(
+            tracked.container.id[:ID_LENGTH],
+            tracked.container.sandbox.uid,
+            tuple(tracked.held),
+            str(state.wanted(tracked)),
+            real(tracked.container.cgroups_path),
+        )
+        for tracked in state.containers.values()
+        if tracked.phase is Phase.RUNNING and not tracked.provisional
+    )
+
+
+def sysfs(config: AgentConfig) -> bytes:
+    return msgspec.json.encode({"files": snapshot(config.host_root), "overlay": dict(config.sysfs_overlay)})

@@ -1,0 +1,67 @@
+"""`pinfold map`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from pinfold.cli.cluster import CURRENT_CLUSTER, Connection
+from pinfold.cli.drawing import print_picture
+from pinfold.cli.output import PictureOutput, print_document, warn
+from pinfold.explain.picture import Occupancy, occupancy
+from pinfold.explain.stock import Stock, node_of
+from pinfold.model.errors import PinfoldError
+
+if TYPE_CHECKING:
+    from pinfold.kube.client import Client
+
+
+def draw_map(
+    node: Annotated[str, Parameter(help="The node's name.")],
+    /,
+    *,
+    output: PictureOutput = "text",
+    cluster: Connection = CURRENT_CLUSTER,
+) -> None:
+    scene = cluster.run(lambda client: _fetch(client, node))
+    if output == "json" or output == "yaml":
+        print_document(_document(scene), output)
+    else:
+        print_picture(scene, output)
+
+
+async def _fetch(client: "Client", node: str) -> Occupancy:
+    from pinfold.cli import looking
+
+    await looking.read_node(client, node)
+    here = f"spec.nodeName={node}"
+    pods = await looking.listed(client, looking.PODS, fieldSelector=here, labelSelector=looking.AGENTS)
+    if (agent := looking.agent_among(pods)) is None:
+        raise PinfoldError(
+            f"no agent runs on {node}; install the chart, or check its nodeSelector and tolerations"
+        )
+    report = await looking.read_report(client, agent)
+    slices = await looking.listed(client, looking.SLICES, fieldSelector=here)
+    if (claims := await looking.unless([403], looking.listed(client, looking.CLAIMS))) is None:
+        warn("you may not list ResourceClaims, so holders are shown by UID, and cache ways not at all")
+    claims = [claim for claim in claims or () if node_of(claim) == node]
+    return occupancy(node, report, claims, Stock(slices, claims, await looking.taint_rules(client) or []))
+
+
+def _document(scene: Occupancy) -> dict[str, object]:
+    return {
+        "node": scene.title,
+        "cpus": [
+            {"id": c.id, "core": c.core, "l3": c.l3, "numa": c.numa, "socket": c.socket, "type": c.type.value}
+            for c in scene.machine.cpus
+        ],
+        **{state: str(cpus) for state, cpus in scene.states.items()},
+        "claims": [
+            {
+                "name": holder.claim,
+                "pods": list(holder.pods),
+                "cpus": str(holder.cpus),
+                "cache": [{"l3": l3, "mask": f"{mask:x}"} for l3, mask in sorted(holder.masks.items())],
+            }
+            for holder in scene.holders
+        ],
+    }
