@@ -74,12 +74,10 @@ def _svg(lines: Sequence[Line]) -> Iterator[str]:
 
 def _cell(span: Span, left: int, top: int) -> str:
     fill = _FILLS.get(span.style) or _HOLDERS[int(span.style) % len(_HOLDERS)][1]
-    letter = f'<text x="{left + 4.5}" y="{top + 14}" font-size="12" text-anchor="middle">{_markup(span.text)}</text>'
-    return (
-        f"<g><title>{_markup(span.tip)}</title>"
-        f'<rect x="{left}" y="{top + 1}" width="{_CELL_WIDTH - 1}" height="{_CELL_HEIGHT - 2}" fill="{fill}"/>'
-        f"{letter if span.style != 'free' else ''}</g>"
-    )
+    box = f'<rect x="{left}" y="{top + 1}" width="{_CELL_WIDTH - 1}" height="{_CELL_HEIGHT - 2}"'
+    place = f'x="{left + 4.5}" y="{top + 14}" font-size="12" text-anchor="middle"'
+    letter = "" if span.style == "free" else f"<text {place}>{_markup(span.text)}</text>"
+    return f'<g><title>{_markup(span.tip)}</title>{box} fill="{fill}"/>{letter}</g>'
 
 
 def _words(span: Span, left: int, top: int) -> str:

@@ -91,7 +91,8 @@ async def answer(expressions: Sequence[str], parts: Iterable[Part]) -> Answers:
     from pinfold.cel.evaluate import evaluate
 
     places: dict[bytes, int] = {}
-    place_of, subjects = {}, []
+    place_of: dict[Part, int] = {}
+    subjects: list[Subject] = []
     for part in parts:
         key = msgspec.json.encode((part.pool.driver, part.spec))
         if key not in places:

@@ -49,7 +49,7 @@ def selects(selector: Object, node: Object) -> bool:
 
 
 def _holds(test: Object, known: Mapping[str, str]) -> bool:
-    value, values, operator = known.get(test["key"]), test.get("values") or [], test["operator"]
+    value, values, operator = known.get(test["key"]), test.get("values") or [], str(test["operator"])
     if operator in ("In", "NotIn"):
         return (value in values) == (operator == "In")
     if operator in ("Exists", "DoesNotExist"):

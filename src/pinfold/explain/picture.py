@@ -122,8 +122,8 @@ def summary(machine: Machine) -> str:
 def draw(scene: Occupancy, width: int) -> list[Line]:
     cells = {cpu: Span(STATES[s], s, f"CPU {cpu}: {s}") for s, cpus in scene.states.items() for cpu in cpus}
     for number, holder in enumerate(scene.holders):
-        for cpu in holder.cpus - scene.states["offline"]:
-            cells[cpu] = Span(symbol(number), str(number), f"CPU {cpu}: {holder.claim}")
+        held = holder.cpus - scene.states["offline"]
+        cells |= {cpu: Span(symbol(number), str(number), f"CPU {cpu}: {holder.claim}") for cpu in held}
     regions: dict[tuple[int, int], dict[tuple[int | None, CoreType], list[Cpu]]] = {}
     for cpu in scene.machine.cpus:
         regions.setdefault((cpu.socket, cpu.numa), {}).setdefault((cpu.l3, cpu.type), []).append(cpu)

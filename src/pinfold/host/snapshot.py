@@ -1,4 +1,4 @@
-"""Copies the files from which Pinfold learns a machine's shape, and no others: sysfs has serial numbers too."""
+"""Copies the files that tell a machine's shape, and no others: sysfs has serial numbers too."""
 
 import contextlib
 from collections.abc import Iterator
