@@ -65,6 +65,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.agent_cost $(ARGS)
 	$(BIN)/python -m benchmarks.placement_time
 	$(BIN)/python -m benchmarks.placement_quality
+	$(BIN)/python -m benchmarks.commands
 
 protos: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -Isrc --python_out=src --pyi_out=src \

@@ -1,0 +1,165 @@
+import json
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.scheduler.devices import CPU, CPUS, INDIVIDUAL, L3, MEMORY, NUMA, ask, cpus, same
+from tests.support.paper_cluster import DRA, WITH_CACHE
+
+_ATTRIBUTE = 'device.attributes["dra.cpu"]'
+
+
+def stories(pinfold):
+    return {story["name"].removeprefix("default/"): story for story in pinfold("explain -o json")["items"]}
+
+
+def causes(story):
+    reasons = story["reasons"] + [reason for node in story["nodes"] for reason in node["reasons"]]
+    return story["fits"], [reason["cause"] for reason in reasons]
+
+
+def test_each_cause_is_named(paper, pinfold):
+    devices = paper.node("a")
+    devices["hugepages-1g-numa000"]["taints"] = devices["hugepages-1g-numa001"]["taints"] = [
+        {"key": "worn", "effect": "NoExecute"}
+    ]
+    paper.hold("db", "a", {"cpudevnuma001": {CPUS: "30"}, "memory-numa000": {"size": "56Gi"}})
+    paper.pod("capacity", cpus(31))
+    paper.pod("selector", cpus(1, where=f"{_ATTRIBUTE}.numaNodeID == 7"))
+    paper.pod("taint", ask("dra.hugepages-1g"))
+    paper.pod("constraint", cpus(8), ask(MEMORY, {"size": "8Gi"}), constraints=[same(NUMA)])
+    paper.pod("class", ask("dra.typo"))
+    paper.pod("driver", ask("dra.cache"))
+    paper.pod("gate", cpus(1), schedulingGates=[{"name": "quota"}])
+    paper.pod("node", cpus(1), nodeSelector={"pool": "other"})
+    paper.pod("claim")
+    told = stories(pinfold)
+    assert {name: causes(story) for name, story in told.items()} == {name: (False, [name]) for name in told}
+    assert len(told) == 9
+    smaller = {one["field"]: one["amount"] for one in told["constraint"]["nodes"][0]["largest"]}
+    assert smaller == {CPUS: "2", "size": "2Gi"}
+    text = pinfold("explain capacity")
+    assert "a: it asks for 31 of dra.cpu/cpu, and no device has more than 30 free" in text
+    assert "held by default/db" in text
+    assert "Largest that fits: request cpu with dra.cpu/cpu: 30, on a." in text
+    assert "Priority does not preempt" in text
+
+
+def test_counters_name_the_claim_that_overlaps(paper, pinfold):
+    paper.node("a", "realtime", "--cpu-device-mode=partitioned")
+    paper.hold("one-core", "a", {"cpupart-core-003": None})
+    paper.pod("p", ask(CPU, where=f'{_ATTRIBUTE}.level == "l3"'))
+    (reason,) = stories(pinfold)["p"]["nodes"][0]["reasons"]
+    assert (reason["cause"], reason["holders"]) == ("counters", ["default/one-core"])
+
+
+def test_a_failing_selector_stops_the_pod_though_another_node_fits(paper, pinfold):
+    paper.node("a")
+    paper.node("b", "amd-2s")
+    paper.pod("p", cpus(1, where=f"{_ATTRIBUTE}.cacheL3ID == 0"))
+    story = stories(pinfold)["p"]
+    assert (causes(story), [node["fits"] for node in story["nodes"]]) == (
+        (False, ["selector"]),
+        [True, False],
+    )
+
+
+def test_a_search_that_stalls_the_scheduler_is_answered(paper, pinfold):
+    paper.node("a", "amd-512", INDIVIDUAL)
+    paper.pod("p", ask(CPU, count=17), constraints=[same(L3)])
+    story = stories(pinfold)["p"]
+    assert causes(story) == (False, ["constraint"])
+    assert [(one["field"], one["amount"]) for one in story["nodes"][0]["largest"]] == [("count", "16")]
+
+
+def test_it_says_when_it_cannot_tell(paper, pinfold):
+    paper.node("a", "intel-2s", INDIVIDUAL)
+    paper.pod("distinct", ask(CPU, count=3), constraints=[{"distinctAttribute": NUMA}])
+    refusal = {"type": "PodScheduled", "status": "False", "message": "1 Insufficient cpu\x1b[2J"}
+    paper.pod("other", ask(CPU), status={"phase": "Pending", "conditions": [refusal]})
+    text = pinfold("explain -A")
+    assert "distinct is waiting, and Pinfold cannot tell whether it fits" in text
+    assert "its claims fit on a. Pinfold cannot tell what else holds it" in text
+    assert "The scheduler says: 1 Insufficient cpu\\x1b[2J" in text
+
+
+def test_a_grant_is_shown_with_the_rights_and_namespace_of_the_context(paper, pinfold, tmp_path):
+    claim = paper.hold("p", "a", {"cpudevnuma000": {CPUS: "2"}}, "team")
+    claim["status"]["devices"] = [
+        claim["status"]["allocation"]["devices"]["results"][0] | {"data": {"cpuset": "4-5"}}
+    ]
+    paper.pod("p", nodeName="a")["metadata"]["namespace"] = "team"
+    paper.add("events", "e", "team", message="the node refused")
+    paper.pages |= dict.fromkeys([f"{DRA}/resourceclaims", f"{DRA}/deviceclasses", "/api/v1/nodes"], 403)
+    config = json.loads((tmp_path / "kubeconfig").read_text())
+    config["contexts"][0]["context"]["namespace"] = "team"
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    text = pinfold("explain p")
+    assert "Pod team/p has its devices on a." in text
+    assert "It has not started: the node refused" in text
+    assert "cpuset=4-5" in pinfold("explain claim/p")
+
+
+def asked(document):
+    devices = document["spec"]["spec"]["devices"]
+    exact = {request["name"]: request["exactly"] for request in devices["requests"]}
+    amounts = {n: e.get("count") or next(iter(e["capacity"]["requests"].values())) for n, e in exact.items()}
+    return amounts, devices.get("constraints")
+
+
+def test_a_claim_without_a_cluster(pinfold, monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
+    text = pinfold("claim --cpus 8 --memory 16Gi --hugepages 2Gi --cache-ways 4")
+    (template,) = YAML(typ="safe").load_all(text)
+    assert asked(template) == (
+        {"cpu": "8", "cache": "4", "memory": "16Gi", "hugepages": "2Gi"},
+        [same(L3, "cpu", "cache"), same(NUMA, "cpu", "memory", "hugepages")],
+    )
+    fragment = YAML(typ="safe").load("\n".join(line[4:] for line in text.splitlines() if line[:4] == "#   "))
+    assert fragment["resourceClaims"][0]["resourceClaimTemplateName"] == template["metadata"]["name"]
+    assert fragment["containers"][0]["resources"]["requests"] == {"cpu": "8", "memory": "16Gi"}
+
+
+@pytest.mark.parametrize(
+    ("node", "flags", "amounts"),
+    [
+        (
+            ["intel-2s"],
+            "--cpus 48 --memory 3Gi",
+            {"cpu-0": "24", "cpu-1": "24", "memory-0": "1536Mi", "memory-1": "1536Mi"},
+        ),
+        (
+            ["amd-2s", *WITH_CACHE],
+            "--cpus 21 --cache-ways 2",
+            {"cpu-0": "11", "cpu-1": "10", "cache-0": "2", "cache-1": "2"},
+        ),
+        (["intel-2s", INDIVIDUAL], "--cpus 6", {"cpu": 6}),
+        (["realtime", "--cpu-device-mode=partitioned"], "--cpus 5", {"cpu": 3}),
+    ],
+)
+def test_a_claim_is_split_to_fit(paper, pinfold, node, flags, amounts):
+    paper.node("a", *node)
+    assert asked(pinfold(f"claim {flags} -o json")["items"][0])[0] == amounts
+
+
+def test_a_claim_is_shaped_for_an_idle_node(paper, pinfold):
+    paper.node("a", "realtime")
+    paper.hold("db", "a", {"cpudevnuma000": {CPUS: "10"}})
+    assert asked(pinfold("claim --cpus 8 -o json")["items"][0])[0] == {"cpu": "8"}
+    assert "its pod will wait" in pinfold.warnings
+    assert "even when idle" in pinfold("claim --cpus 15", 1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "would be empty"),
+        ("--cpus=-1", "out of range"),
+        ("--memory 16", "with its unit"),
+        ("--memory 16GB", "not a quantity"),
+        ("--memory 1Gi --cache-ways 2", "add --cpus"),
+        ("--cpus 1 --name A_B", "not a valid name"),
+    ],
+)
+def test_bad_amounts(pinfold, flags, message):
+    assert message in pinfold(f"claim --offline {flags}", 1)
