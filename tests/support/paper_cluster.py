@@ -123,9 +123,10 @@ class PaperCluster:
                     page = cluster.answer(self.path, body and json.loads(body))
                     status, page = (page, {"message": "refused"}) if isinstance(page, int) else (200, page)
                     cached[self.path] = status, page if isinstance(page, bytes) else json.dumps(page).encode()
-                self.send_response(cached[self.path][0])
-                self.end_headers()
-                self.wfile.write(cached[self.path][1])
+                with contextlib.suppress(ConnectionError):  # A command that fails drops its other requests.
+                    self.send_response(cached[self.path][0])
+                    self.end_headers()
+                    self.wfile.write(cached[self.path][1])
 
             do_POST = do_GET  # noqa: N815
 

@@ -141,7 +141,7 @@ def test_before_a_migration_it_lists_the_pods_that_would_lose_their_pinning(pape
 def test_a_bundle_replays_and_stays_in_its_directory(paper, pinfold, tmp_path):
     machine = regular_machine(sockets=2, cores=2)
     host = write_files(
-        tmp_path / "host", sysfs_files(machine) | {"/sys/class/dmi/id/product_serial": "secret"}
+        tmp_path / "host", sysfs_files(machine) | {"sys/class/dmi/id/product_serial": "secret"}
     )
     paper.pages[(path := healthy(paper) + "/sysfs")] = {"files": snapshot(host)}
     paper.pod("p", nodeName="a", containers=[{"name": "main", "env": [{"name": "K", "value": "secret"}]}])
