@@ -115,8 +115,8 @@ def _print(items: list[dict[str, Any]], fragment: object, output: Literal["yaml"
         return
     for item in items:
         print("---")
-        print_document(item, output)
+        print_document(item, output, sort=False)
     if fragment:
         # As a comment, so that the whole output can be applied.
-        print_document(fragment, output, text := io.StringIO())
+        print_document(fragment, output, text := io.StringIO(), sort=False)
         print("# In the pod's spec:", *(f"#   {line}" for line in text.getvalue().splitlines()), sep="\n")

@@ -74,7 +74,8 @@ def _svg(lines: Sequence[Line]) -> Iterator[str]:
 
 def _cell(span: Span, left: int, top: int) -> str:
     fill = _FILLS.get(span.style) or _HOLDERS[int(span.style) % len(_HOLDERS)][1]
-    box = f'<rect x="{left}" y="{top + 1}" width="{_CELL_WIDTH - 1}" height="{_CELL_HEIGHT - 2}"'
+    inset = 4 if span.tip.startswith("Way ") else 1  # So that ways do not pass for threads.
+    box = f'<rect x="{left}" y="{top + inset}" width="{_CELL_WIDTH - 1}" height="{_CELL_HEIGHT - 2 * inset}"'
     place = f'x="{left + 4.5}" y="{top + 14}" font-size="12" text-anchor="middle"'
     letter = "" if span.style == "free" else f"<text {place}>{_markup(span.text)}</text>"
     return f'<g><title>{_markup(span.tip)}</title>{box} fill="{fill}"/>{letter}</g>'

@@ -25,6 +25,15 @@ _RIGHTS = (
     ("get", "", "nodes"),
     ("create", "", "events"),
 )
+_NEEDS = {
+    "gates": "get the API server's /metrics",
+    "classes": "list deviceclasses",
+    "slices": "list resourceslices",
+    "cdi": "list resourceclaims",
+    "rbac": "create subjectaccessreviews",
+    "kubelet": "get nodes/proxy",
+    "agent": "get pods/proxy of the agent",
+}
 _NODES_AT_ONCE = 24
 _SETTLING_SECONDS = 1.5  # Longer than an agent keeps its report.
 
@@ -35,7 +44,7 @@ async def _noting(gaps: dict[str, str], check: str, request: Awaitable[_Result])
     try:
         return await request
     except ApiError as error:
-        gaps[check] = str(error)
+        gaps[check] = f"you may not {_NEEDS[check]}" if error.status == 403 else str(error)
         return None
 
 

@@ -7,7 +7,8 @@ from cyclopts import Parameter
 from pinfold.cli.cluster import CURRENT_CLUSTER, Connection
 from pinfold.cli.drawing import print_picture
 from pinfold.cli.output import PictureOutput, print_document, warn
-from pinfold.explain.picture import Occupancy, occupancy
+from pinfold.explain.occupancy import occupancy
+from pinfold.explain.picture import Occupancy
 from pinfold.explain.stock import Stock, node_of
 from pinfold.model.errors import PinfoldError
 

@@ -29,7 +29,9 @@ _OLD_BOOLEANS = {"y", "n", "yes", "no", "on", "off"}
 _UNBOUNDED_WIDTH = 10_000
 
 
-def print_document(document: object, output: Literal["json", "yaml"], file: TextIO | None = None) -> None:
+def print_document(
+    document: object, output: Literal["json", "yaml"], file: TextIO | None = None, *, sort: bool = True
+) -> None:
     if output == "json":
         print(json.dumps(document, indent=2), file=file)
         return
@@ -48,6 +50,7 @@ def print_document(document: object, output: Literal["json", "yaml"], file: Text
     yaml = YAML(typ="safe", pure=True)
     yaml.Representer = Representer
     yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = sort
     yaml.dump(document, file or sys.stdout)
 
 

@@ -104,7 +104,7 @@ def findings(evidence: Evidence) -> list[Finding]:
 def _gaps(where: str, gaps: dict[str, str]) -> Iterator[Finding]:
     for check, why in gaps.items():
         yield Finding(
-            UNKNOWN, where, check, f"not checked: {why}", "run it again as an admin, with the node up"
+            UNKNOWN, where, check, f"not checked: {why}", "repeat it with those rights, once it answers"
         )
 
 

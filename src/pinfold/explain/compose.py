@@ -8,7 +8,7 @@ from pinfold.explain.amounts import exact
 from pinfold.explain.matching import Object
 from pinfold.explain.search import AbortedError, fits
 from pinfold.explain.stock import Part, Stock
-from pinfold.explain.usage import NUMA, size_of
+from pinfold.explain.usage import CAPACITIES, NUMA, size_of
 from pinfold.explain.wants import MOST_DEVICES, Answers, requests_of
 from pinfold.model.device import CPU_CAPACITY, CPU_DRIVER, MEMORY_DRIVER
 from pinfold.model.errors import InputError
@@ -113,10 +113,9 @@ def choose(order: Order, idle: Stock, classes: Mapping[str, Object], answers: An
     for name in class_names(order):
         if name not in classes:
             raise InputError(f"the cluster has no DeviceClass {name}; install the chart, or add --offline")
-    kinds = {
-        repr([(p.name, p.capacity, p.taints, p.pool.flaw) for p in parts]): parts
-        for parts in idle.local.values()
-    }
+    # Of nodes that differ only by a little memory, the largest stands for all.
+    nodes = sorted(idle.local.values(), key=lambda parts: sum(map(_size, parts)))
+    kinds = {repr([_likeness(part) for part in parts]): parts for parts in nodes}
     tries = [(shape, parts) for parts in kinds.values() for shape in _shapes(order, parts)]
     tries.sort(key=lambda one: (one[0].attribute != NUMA, one[0].groups, one[0].pieces))
     for shape, parts in tries:
@@ -127,6 +126,15 @@ def choose(order: Order, idle: Stock, classes: Mapping[str, Object], answers: An
         "no node could serve these amounts in one aligned claim, even when idle; "
         "compare them with `pinfold top -o wide`, or add --offline"
     )
+
+
+def _size(part: Part) -> int:
+    return size_of(part) if part.pool.driver in CAPACITIES else 0
+
+
+def _likeness(part: Part) -> object:
+    size = _size(part) >> (30 if part.name.startswith("memory-") else 0)
+    return part.name, size, part.taints, part.pool.flaw
 
 
 def _shapes(order: Order, parts: Sequence[Part]) -> Iterator[Shape]:

@@ -1,5 +1,6 @@
 """Lays a machine out on a grid of characters: a block for each L3, a column for each core."""
 
+import re
 import string
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,16 +8,8 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import NamedTuple
 
-from pinfold.explain.amounts import rough
-from pinfold.explain.matching import Object, dig, name_of, untolerated
-from pinfold.explain.stock import Stock
-from pinfold.explain.story import shares_of
-from pinfold.explain.usage import held_by
 from pinfold.model.cpuset import NO_CPUS, CpuSet
-from pinfold.model.device import CPU_DRIVER
 from pinfold.model.machine import CoreType, Cpu, Machine
-from pinfold.model.rdt import CACHE_DRIVER
-from pinfold.model.report import NodeReport
 
 # A CPU shows the first of these that it is in.
 STATES = {"offline": "!", "reserved": "#", "shared": "~", "isolated": "^", "unavailable": "-", "free": "."}
@@ -61,49 +54,6 @@ def states_of(machine: Machine, offered: CpuSet, claimed: CpuSet, **named: CpuSe
     return states | {"unavailable": rest - offered, "free": rest & offered}
 
 
-def occupancy(node: str, report: NodeReport, claims: Sequence[Object], stock: Stock) -> Occupancy:
-    """`claims` are those allocated on the node, as far as the user may see them."""
-    machine, parse = Machine(report.cpus), CpuSet.parse
-    grants = {uid: parse(cpus) for uid, cpus in report.grants.items()}
-    claimed = CpuSet.union(grants.values())
-    holders = [
-        _holder(claim, grants.pop(claim["metadata"]["uid"], NO_CPUS), stock)
-        for claim in claims
-        if held_by(claim, stock)
-    ]
-    holders += [Holder(f"claim with UID {uid}", cpus) for uid, cpus in grants.items() if cpus]
-    holders.sort(key=lambda one: (one.cpus.lowest if one.cpus else 1 << 20, one.claim))
-    parts = [part for part in stock.local.get(node, ()) if part.pool.driver == CPU_DRIVER]
-    open_ = (part for part in parts if not part.pool.flaw and not untolerated(part.taints, ()))
-    states = states_of(
-        machine,
-        CpuSet.union(parse(report.devices.get(part.name, "")) for part in open_),
-        claimed,
-        **{name: parse(getattr(report, name)) for name in ("offline", "reserved", "shared", "isolated")},
-    )
-    widest = max((mask.bit_length() for one in holders for mask in one.masks.values()), default=0)
-    has_cache = widest or any(part.pool.driver == CACHE_DRIVER for part in stock.local.get(node, ()))
-    return Occupancy(node, machine, states, holders, max(report.ways, widest) if has_cache else 0)
-
-
-def _holder(claim: Object, cpus: CpuSet, stock: Stock) -> Holder:
-    masks: dict[int, int] = {}
-    for share in shares_of(claim):
-        try:
-            if share.driver == CACHE_DRIVER and (mask := int(str(share.granted["mask"]), 16)) < 1 << 64:
-                masks[int(str(share.granted["l3Caches"]))] = abs(mask)
-        except (KeyError, ValueError):
-            continue  # The node has yet to report it.
-    held = held_by(claim, stock)
-    notes = [f"{rough(size)} {name}" for name, size in held.items() if name not in ("cpu", "ways")]
-    if "cpu" in held and not cpus:
-        notes.append(f"{held['cpu']} CPUs booked, not yet chosen")
-    if "ways" in held and not masks:
-        notes.append(f"{held['ways']} ways booked, not yet chosen")
-    users = tuple(one["name"] for one in dig(claim, "status", "reservedFor") or ())
-    return Holder(name_of(claim), cpus, masks, users, tuple(notes))
-
-
 def symbol(number: int) -> str:
     return _LETTERS[number] if number < len(_LETTERS) else "*"
 
@@ -135,7 +85,7 @@ def draw(scene: Occupancy, width: int) -> list[Line]:
     }
     pitch = max(length(line) for found in blocks.values() for block in found for line in block) + _GAP
     across = max((width - _MARGIN + _GAP) // pitch, 1)
-    across = 1 << across.bit_length() - 1  # L3s come in powers of two, so rows come out full.
+    across = across // 4 * 4 or across  # L3s come in fours, so rows come out full.
     lines: list[Line] = []
     for (socket, numa), found in blocks.items():
         lines.append([Span(f"Socket {socket}, NUMA node {numa}", "heading")])
@@ -185,6 +135,12 @@ def _row(label: str, digits: int, cells: Sequence[Span]) -> Line:
     return line
 
 
+def _wrapped(text: str, width: int) -> list[str]:
+    """A list of CPUs breaks after a comma, never inside a range."""
+    lines = textwrap.wrap(re.sub(",(?=[0-9])", ", ", text), width, break_on_hyphens=False)
+    return [re.sub("(?<=[0-9]), (?=[0-9])", ",", line) for line in lines]
+
+
 def _legend(scene: Occupancy, width: int) -> Iterator[Line]:
     entries = []
     for number, holder in enumerate(scene.holders):
@@ -196,9 +152,8 @@ def _legend(scene: Occupancy, width: int) -> Iterator[Line]:
         )
     entries += [(Span(STATES[s], s, s), f"{s}: {cpus}") for s, cpus in scene.states.items() if cpus]
     for mark, text in entries:
-        for index, piece in enumerate(textwrap.wrap(text, width - 2)):
+        for index, piece in enumerate(_wrapped(text, width - 2)):
             yield [Span(" ") if index else mark, Span(f" {piece}")]
-    for piece in textwrap.wrap(
-        "A column is a core, and a row a thread. A row starts with its first CPU's id.", width
-    ):
+    key = "A column is a core, and a row a thread. A row starts with its first CPU's id."
+    for piece in textwrap.wrap(key + " Ways run from bit 0." * bool(scene.ways), width):
         yield [Span(piece, "label")]
