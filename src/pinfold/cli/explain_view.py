@@ -108,7 +108,7 @@ def _headline(story: Story) -> str:
     if not story.fits:
         if not story.nodes:
             return "is waiting." if story.reasons else "is waiting: the cluster has no node."
-        return f"is waiting: it cannot be placed on any of {counted(len(story.nodes), 'node')}."
+        return "is waiting: no node can take it."
     fitting = few([verdict.node for verdict in story.nodes if verdict.fits])
     if story.kind != "Pod":
         return f"fits on {fitting}. It is allocated when a pod that uses it is scheduled."

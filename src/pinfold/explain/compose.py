@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pinfold.explain.amounts import exact
-from pinfold.explain.matching import Object
+from pinfold.explain.matching import Object, untolerated
 from pinfold.explain.search import AbortedError, fits
 from pinfold.explain.stock import Part, Stock
 from pinfold.explain.usage import CAPACITIES, NUMA, size_of
@@ -39,6 +39,7 @@ class Shape:
     attribute: str = NUMA
     cpu_class: str = CPU_DRIVER
     unit: int = 0  # CPUs in a device, where they are asked for by count.
+    uneven: tuple[tuple[int, int], ...] = ()  # The group and size of each piece. Empty: equal pieces.
 
 
 def _split(total: int, parts: int) -> list[int]:
@@ -58,7 +59,8 @@ def devices_for(order: Order, shape: Shape) -> dict[str, Any]:
     def taking(capacity: str, value: int) -> Object:
         return {"requests": {capacity: exact(value)}}
 
-    cpus = _split(-(-order.cpus // (shape.unit or 1)), shape.pieces)
+    even = _split(-(-order.cpus // (shape.unit or 1)), shape.pieces) if order.cpus else []
+    pieces = shape.uneven or [(piece % shape.groups, size) for piece, size in enumerate(even)]
     sizes = (
         ("memory", MEMORY_DRIVER, order.memory, _MEBIBYTE),
         ("hugepages", order.page_class, order.hugepages, order.page_size),
@@ -66,8 +68,8 @@ def devices_for(order: Order, shape: Shape) -> dict[str, Any]:
     caches = []
     for group in range(shape.groups):
         aligned = []
-        for piece in range(group, shape.pieces if order.cpus else 0, shape.groups):
-            how = {"count": cpus[piece]} if shape.unit else {"capacity": taking(CPU_CAPACITY, cpus[piece])}
+        for piece, size in ((piece, size) for piece, (home, size) in enumerate(pieces) if home == group):
+            how = {"count": size} if shape.unit else {"capacity": taking(CPU_CAPACITY, size)}
             aligned.append(add("cpu", piece, shape.pieces, shape.cpu_class, **how))
             if order.ways:
                 caches.append(
@@ -77,7 +79,7 @@ def devices_for(order: Order, shape: Shape) -> dict[str, Any]:
         for stem, device_class, total, step in sizes:
             if share := _split(-(-total // step), shape.groups)[group] * step:
                 aligned.append(add(stem, group, shape.groups, device_class, capacity=taking("size", share)))
-        if len(aligned) > 1 or (shape.unit and cpus[group] > 1):
+        if len(aligned) > 1 or (aligned and requests[-1]["exactly"].get("count", 1) > 1):
             constraints.append({"matchAttribute": shape.attribute, "requests": aligned})
     if len(caches) > 1:
         constraints.append({"distinctAttribute": _L3, "requests": caches})
@@ -117,7 +119,7 @@ def choose(order: Order, idle: Stock, classes: Mapping[str, Object], answers: An
     nodes = sorted(idle.local.values(), key=lambda parts: sum(map(_size, parts)))
     kinds = {repr([_likeness(part) for part in parts]): parts for parts in nodes}
     tries = [(shape, parts) for parts in kinds.values() for shape in _shapes(order, parts)]
-    tries.sort(key=lambda one: (one[0].attribute != NUMA, one[0].groups, one[0].pieces))
+    tries.sort(key=lambda one: (one[0].attribute != NUMA, one[0].groups, one[0].pieces, one[0].uneven))
     for shape, parts in tries:
         devices = devices_for(order, shape)
         if len(devices.get("constraints", ())) <= MOST_DEVICES and fits_on(devices, parts, classes, answers):
@@ -146,14 +148,30 @@ def _shapes(order: Order, parts: Sequence[Part]) -> Iterator[Shape]:
         return
     units = -(-order.cpus // (unit or 1))
     for attribute in (NUMA, _SOCKET):
+        if order.cpus and not unit:
+            yield _filling(order, cpus, attribute)
         places = len({part.scalar(attribute) for part in parts} - {None})
         for groups in range(1, max(places, 1) + 1):
-            # More pieces than devices let even shares fill uneven devices.
-            for pieces in range(
-                groups, max(min(units, 2 * len(cpus), MOST_DEVICES), 0 if units else groups) + 1
-            ):
+            for pieces in range(groups, max(min(units, len(cpus), MOST_DEVICES), 0 if units else groups) + 1):
                 if not unit or order.ways or pieces == groups:
                     yield Shape(groups, pieces, attribute, _CORES if cores else CPU_DRIVER, unit)
+
+
+def _filling(order: Order, cpus: Sequence[Part], attribute: str) -> Shape:
+    """Takes whole devices, largest first: equal pieces cannot fill unequal devices."""
+    places: dict[object, list[int]] = {}
+    for part in cpus:
+        if not untolerated(part.taints, ()):
+            places.setdefault(part.scalar(attribute), []).append(size_of(part))
+    pieces, left = [], order.cpus
+    for group, sizes in enumerate(sorted(places.values(), key=sum, reverse=True)):
+        for size in sorted(sizes, reverse=True):
+            if left > 0:
+                pieces.append((group, min(size, left)))
+                left -= size
+    if left > 0:
+        return Shape()
+    return Shape(pieces[-1][0] + 1, len(pieces), attribute, uneven=tuple(pieces))
 
 
 def pod_fragment(order: Order, name: str, *, repeat_amounts: bool) -> dict[str, Any]:

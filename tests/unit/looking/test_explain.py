@@ -133,6 +133,7 @@ def test_a_claim_without_a_cluster(pinfold, monkeypatch, tmp_path):
             "--cpus 21 --cache-ways 2",
             {"cpu-0": "11", "cpu-1": "10", "cache-0": "2", "cache-1": "2"},
         ),
+        (["intel-2s"], "--cpus 62", {"cpu-0": "32", "cpu-1": "30"}),
         (["intel-2s", INDIVIDUAL], "--cpus 6", {"cpu": 6}),
         (["realtime", "--cpu-device-mode=partitioned"], "--cpus 5", {"cpu": 3}),
     ],
