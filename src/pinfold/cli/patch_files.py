@@ -10,7 +10,7 @@ from pinfold.cel.evaluate import evaluate
 from pinfold.cli.files import read_bytes
 from pinfold.cpu.carve import carve
 from pinfold.cpu.deliverable import deliverable
-from pinfold.model.device import CPU_DRIVER, CpuOffer, Device
+from pinfold.model.device import CPU_DRIVER, CpuOffer, Device, Version
 from pinfold.model.errors import InputError
 from pinfold.model.machine import Machine
 from pinfold.patches.file import Found, classes_in, patches_in
@@ -20,9 +20,8 @@ from pinfold.patches.patch import KIND, Patch, max_taints
 from pinfold.settings.document import Node, decode, documents
 from pinfold.settings.finding import Finding
 from pinfold.settings.problems import FileError, Problem
+from pinfold.slices.classes import CLASS_SELECTORS
 from pinfold.slices.layout import subject_of
-
-_BY_DRIVER = ("dra.cpu", "dra.cache")  # The chart's classes that are all of a driver's devices.
 
 
 def with_patches(data: bytes, findings: list[Finding]) -> list[Finding]:
@@ -61,7 +60,8 @@ def _summary(patch: Patch) -> dict[str, str]:
         "taints": ", ".join(f"{one.key}={one.value}:{one.effect}" for one in patch.taints),
     }
     for name, value in patch.attributes.items():
-        facts[f"attributes.{name}"] = "removed" if value is None else repr(value)
+        spelt = f"version {value.text}" if isinstance(value, Version) else repr(value)
+        facts[f"attributes.{name}"] = "removed" if value is None else spelt
     facts |= {f"capacity.{name}": str(amount) for name, amount in patch.capacity.items()}
     return {name: str(value) for name, value in facts.items() if value}
 
@@ -116,8 +116,8 @@ def _matches(
 
 def _load(files: Sequence[str]) -> tuple[list[Patch], dict[str, Any]]:
     classes: dict[str, Any] = {
-        name: {"spec": {"selectors": [{"cel": {"expression": f'device.driver == "{name}"'}}]}}
-        for name in _BY_DRIVER
+        name: {"spec": {"selectors": [{"cel": {"expression": expression}}]}}
+        for name, expression in CLASS_SELECTORS.items()
     }
     patches: dict[str, Patch] = {}
     for file in files:

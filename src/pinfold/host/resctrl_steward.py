@@ -3,24 +3,26 @@
 Each pass starts from what the kernel shows, so start-up, a remount and others' writes are one case.
 """
 
+import errno
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from pinfold.cache.offer import Stock, shortfalls, stock_of
 from pinfold.cache.plan import Plan, plan
-from pinfold.cache.roster import as_found, idle_bandwidth_lines, objections, roster
+from pinfold.cache.roster import as_found, idle_bandwidth_lines, objections, roster, stranded_lines
 from pinfold.cache.scene import Demand, Scene
 from pinfold.host.hwdrc_switch import HwdrcSwitch
 from pinfold.host.resctrl import Resctrl
 from pinfold.host.resctrl_loans import LoanFile
 from pinfold.model.cpuset import CpuSet
-from pinfold.model.rdt import Hold, RcConf, Remark
+from pinfold.model.rdt import Drc, Hold, RcConf, Remark
 from pinfold.model.resctrl import ROOT_GROUP, Counters, FeatureState, MountOptions, ResctrlError
 from pinfold.node.effects import Notice
 
 RETRY_SECONDS = 60.0
 _REMARKS_SHOWN = 3
+_LIFTS_CEILINGS = "HWDRC would lift the bandwidth ceilings of running claims; it is applied once they end"
 _NOT_MOUNTED = (
     "resctrl is not mounted, or can only monitor; "
     "mount it on the node, or start the agent with --mount-resctrl"
@@ -79,16 +81,16 @@ class Steward:
         self._hwdrc.look()
         try:
             state = self._state()
-            scene = self._look(demand) if state is FeatureState.ENABLED else None
         except ResctrlError as error:
             self._notices.append(Notice("ResctrlFailed", str(error)))
             return self._finished(Report(FeatureState.DISABLED, self._hwdrc.state, absence=str(error)))
-        if scene is None:
+        if state is not FeatureState.ENABLED:
             absence = "this CPU or kernel has no resctrl" if state is FeatureState.NO else _NOT_MOUNTED
             if conf and conf.drc and not conf.drc.enable:
                 self._hwdrc.steer(None)
             return self._finished(Report(state, self._hwdrc.state, absence=absence))
         try:
+            scene = self._look(demand)
             low = self._low_groups(scene)
             scene, done = self._apply_best(scene, conf)
             self._steer_hwdrc(scene, low)
@@ -127,6 +129,8 @@ class Steward:
             try:
                 outcome = self._apply(scene, candidate)
             except ResctrlError as error:
+                if error.errno == errno.ETIMEDOUT:
+                    raise  # Another program has the lock, so nothing was written.
                 # If this fails too, the fault is not the configuration's.
                 scene, _ = self._apply(self._look(scene.demand), as_found(scene, candidate))
                 self._notices.append(
@@ -142,13 +146,15 @@ class Steward:
         if conf == self._good:
             return True  # A domain that has gone offline since must not count against it.
         found = objections(scene, conf)
-        turns_on = self._hwdrc.allowed and self._hwdrc.state is FeatureState.DISABLED
-        if conf.drc and conf.drc.enable and turns_on and any(hold.ceiling for hold in scene.demand.holds):
-            cause = "HWDRC would lift the bandwidth ceilings of running claims; it is applied once they end"
-            found.append(Remark(conf.drc.place, cause))
+        if conf.drc and self._lifts_ceilings(scene, conf.drc):
+            found.append(Remark(conf.drc.place, _LIFTS_CEILINGS))
         if found:
             self._notices.append(refusal(conf.source, found))
         return not found
+
+    def _lifts_ceilings(self, scene: Scene, drc: Drc) -> bool:
+        turns_on = drc.enable and self._hwdrc.allowed and self._hwdrc.state is FeatureState.DISABLED
+        return turns_on and any(hold.ceiling for hold in scene.demand.holds)
 
     def _apply(self, scene: Scene, conf: RcConf | None) -> tuple[Scene, Plan]:
         if not roster(scene, conf) and not (done := plan(scene, conf, self._loans.loans)).writes:
@@ -172,7 +178,9 @@ class Steward:
                     self._resctrl.write_cpus(name, value)
                 else:
                     self._resctrl.write_schemata(name, value)
-            return (self._look(scene.demand) if done.writes else scene), done
+            for name in changes.remove_last:
+                self._resctrl.remove_group(name)
+            return (self._look(scene.demand) if done.writes or changes.remove_last else scene), done
 
     def _create_slot(self, name: str) -> None:
         """Made ahead of any claim, so that no other program can take a group that the scheduler counts on."""
@@ -198,17 +206,23 @@ class Steward:
                     "taint the kernel; to allow them, start the agent with --hwdrc"
                 )
                 self._notices.append(Notice("HwdrcFailed", message))
+        elif conf and conf.drc and self._lifts_ceilings(scene, conf.drc):
+            # They were admitted while it could not be turned on.
+            self._notices += warnings(conf.source, [Remark(conf.drc.place, _LIFTS_CEILINGS)])
         elif conf and conf.drc:
             hwdrc.steer(closids(conf.drc.low) if conf.drc.enable else None)
         elif hwdrc.low_closids and None not in closids(scene.ordinary):
             # It stays on, but a removed group's CLOSID must not throttle the next group to get it.
             hwdrc.steer(closids(low_before))
+        else:
+            hwdrc.leave()
 
     def _report(self, scene: Scene, done: Plan) -> Report:
         conf, notices = self._good, self._notices
         sizes = self._resctrl.sizes(ROOT_GROUP) if scene.slots else None
         stock = Stock() if sizes is None else stock_of(scene, scene.slots, sizes)
         notices += (Notice("CacheNotOffered", message) for message in shortfalls(scene, stock))
+        notices += warnings(conf.source, stranded_lines(scene, conf)) if conf else []
         shared_problem = done.shared_problem
         if self._hwdrc.state is FeatureState.ENABLED:
             notices += warnings(conf.source, idle_bandwidth_lines(conf)) if conf else []
