@@ -6,13 +6,14 @@ import sys
 
 from lab.images import BUSYBOX
 from lab.waiting import wait_for
+from pinfold.model.cpuset import CpuSet
 from tests.e2e.workloads import container
 
 
 def test_one_command_each_shows_who_has_what_and_why_a_pod_waits(cluster, node, agent, workloads, tmp_path):
     def pinfold(*words, status=0):
         command = [sys.executable, "-m", "pinfold", *map(str, words)]
-        done = subprocess.run(command, env=cluster.kubectl_env(), capture_output=True, text=True, timeout=60)
+        done = subprocess.run(command, env=cluster.kubectl_env, capture_output=True, text=True, timeout=60)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout
 
@@ -40,8 +41,8 @@ def test_one_command_each_shows_who_has_what_and_why_a_pod_waits(cluster, node, 
         "the grant to be reported",
         lambda: cluster.api.get(f"{workloads.claims}/{claim}")["status"].get("devices"),
     )
-    if len(shares := document("explain", "holder", *here)["items"][0]["shares"]) == 1:
-        assert shares[0]["granted"]["cpuset"] == str(holder.cpus())
+    shares = document("explain", "holder", *here)["items"][0]["shares"]
+    assert CpuSet.union(CpuSet.parse(share["granted"]["cpuset"]) for share in shares) == holder.cpus()
 
     picture = pinfold("map", node.name)
     assert f"A {workloads.namespace}/{claim}: CPUs {holder.cpus()}" in picture

@@ -29,9 +29,7 @@ def test_explain_agrees_with_the_scheduler(control_plane, bench, first):
     claims = {name: (requests, constraints) for name, (_, _, requests, constraints) in cases.items()}
     bench.submit_to_islands(claims, "", schedulerName="nobody")
     command = [sys.executable, "-m", "pinfold", "explain", "-n", bench.name, "-o", "json"]
-    done = subprocess.run(
-        command, env=control_plane.kubectl_env(), capture_output=True, text=True, timeout=60
-    )
+    done = subprocess.run(command, env=control_plane.kubectl_env, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     told = {story["name"].partition("/")[2]: story for story in json.loads(done.stdout)["items"]}
 
