@@ -43,7 +43,8 @@ def test_explain_agrees_with_the_scheduler(control_plane, bench, first):
     assert not wrong
     assert BATCH / 4 < sum(placed.values()) < BATCH * 3 / 4
     causes = Counter()
-    for name, story in told.items():
+    for name in cases:
+        story = told[name]
         own = [node for node in story["nodes"] if node["node"].startswith(f"{bench.name}-{name}-")]
         if placed[name]:
             assert settled[f"{name}-real"]["spec"]["nodeName"] in [n["node"] for n in own if n["fits"]]

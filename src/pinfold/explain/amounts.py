@@ -5,14 +5,20 @@ from fractions import Fraction
 from functools import lru_cache
 
 from pinfold.explain.matching import Object
+from pinfold.model.errors import InputError
 from pinfold.model.quantity import format_bytes, parse_quantity
 
 Amount = int | Fraction
+_ENORMOUS = 1 << 63
 
 
 @lru_cache(maxsize=4096)
 def amount(text: str) -> Amount:
-    value = parse_quantity(str(text))
+    try:
+        value = parse_quantity(str(text))
+    except InputError:
+        # The API server took it, so it is only enormous, as 1e200 is. One such claim must not hide the rest.
+        return -_ENORMOUS if str(text).startswith("-") else _ENORMOUS
     return value.numerator if value.denominator == 1 else value  # Integers are far quicker to add.
 
 

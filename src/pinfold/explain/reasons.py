@@ -196,7 +196,8 @@ def _no_room(ask: Ask, selected: Sequence[Part], roomy: Sequence[Part], needed: 
     for name, asked in ask.amounts.items():
         most = max(largest_share(p.capacity[name], p.free(name)) for p in selected if name in p.capacity)
         if most < asked:
-            message = f"it asks for {exact(asked)} of {name}, and no device has more than {exact(most)} free"
+            free = f"more than {exact(most)}" if most else "any"
+            message = f"it asks for {exact(asked)} of {name}, and no device has {free} free"
             return Reason("capacity", message, holders=holders)
     spent = sorted({name for p in selected if p.shareable for name in p.capacity if p.free(name) <= 0})
     detail = f"; some have run out of {', '.join(spent)}" if spent else ""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from pinfold.model.cpuset import MAX_CPU_ID
 from pinfold.model.machine import Cpu
 
 REPORT_PATH = "/node"
@@ -36,3 +37,11 @@ class NodeReport:
     wants_resctrl: bool = False
     has_resctrl: bool = False
     ways: int = 0  # Of an L3.
+
+    def __post_init__(self) -> None:
+        if (
+            not self.cpus
+            or not all(0 <= cpu.id <= MAX_CPU_ID for cpu in self.cpus)
+            or not 0 <= self.ways <= 64
+        ):
+            raise ValueError("no machine has such CPUs or ways")

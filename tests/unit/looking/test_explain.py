@@ -45,6 +45,28 @@ def test_each_cause_is_named(paper, pinfold):
     assert "Priority does not preempt" in text
 
 
+def test_admin_access_extended_resources_gates_and_enormous_amounts(paper, pinfold):
+    paper.node("a", "realtime", "--without-gate=DRAConsumableCapacity")
+    paper.hold("db", "a", {"cpudevnuma000": None})
+    paper.pod("plain", cpus())
+    paper.pod("admin", cpus(adminAccess=True))
+    paper.pod("enormous", ask(MEMORY, {"size": "100e198"}))
+    for name, resource in (
+        ("unserved", "pinfold.dev/cpu"),
+        ("many", "deviceclass.resource.kubernetes.io/dra.cpu"),
+    ):
+        paper.pod(
+            name, resourceClaims=[], containers=[{"name": "main", "resources": {"limits": {resource: "33"}}}]
+        )
+    assert {name: causes(story) for name, story in stories(pinfold).items()} == {
+        "plain": (False, ["gate"]),
+        "admin": (True, []),
+        "enormous": (False, ["capacity"]),
+        "unserved": (False, ["gate"]),
+        "many": (False, ["limit"]),
+    }
+
+
 def test_counters_name_the_claim_that_overlaps(paper, pinfold):
     paper.node("a", "realtime", "--cpu-device-mode=partitioned")
     paper.hold("one-core", "a", {"cpupart-core-003": None})

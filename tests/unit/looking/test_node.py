@@ -158,9 +158,10 @@ def test_a_bundle_replays_and_stays_in_its_directory(paper, pinfold, tmp_path):
     assert not (tmp_path / "escaped").exists()
 
 
-def test_a_silent_agent_is_one_line_and_one_finding(paper, pinfold):
-    paper.pages[healthy(paper)] = 503
-    assert "the agent on a does not report" in pinfold("map a", 1)
+@pytest.mark.parametrize(("answer", "message"), [(503, "on a does not report"), ({"cpus": []}, "unreadable")])
+def test_a_broken_agent_is_one_line_and_one_finding(paper, pinfold, answer, message):
+    paper.pages[healthy(paper)] = answer
+    assert message in pinfold("map a", 1)
     assert set(complaints(pinfold("doctor -o json", 1))) == {"agent"}
 
 
