@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from pinfold.cli.serving import BindAddress, Kubeconfig, Verbosity, check_verbosity, parse_bind_address
-from pinfold.model.config import ControllerConfig
+from pinfold.model.config import AdmissionConfig, ControllerConfig, Cover
 from pinfold.model.errors import InputError
 from pinfold.settings.keys import is_subdomain
 
@@ -19,11 +19,45 @@ def controller(
     kubeconfig: Kubeconfig = None,
     bind_address: BindAddress = ":8081",
     verbosity: Verbosity = 2,
+    pin_pods: Annotated[
+        bool, Parameter(negative=(), help="Give claims to annotated pods, and in labelled namespaces.")
+    ] = False,
+    uncovered_claims: Annotated[
+        str,
+        Parameter(metavar="ACTION", help="For pods that request less than they claim: ignore, warn or deny."),
+    ] = "ignore",
+    claim_quotas: Annotated[bool, Parameter(negative=(), help="Enforce ClaimQuotas.")] = False,
+    webhook_name: Annotated[
+        str, Parameter(metavar="NAME", help="Of the webhook's Service, Secret and configurations.")
+    ] = "pinfold-admission",
+    webhook_port: Annotated[int, Parameter(metavar="PORT", help="On the host of --bind-address.")] = 9443,
 ) -> None:
     check_verbosity(verbosity)
-    if not is_subdomain(namespace) or "." in namespace:
-        raise InputError(f"--namespace {namespace[:80]!r} is not a name; write one such as kube-system")
+    _check_name("--namespace", namespace, "kube-system")
+    _check_name("--webhook-name", webhook_name, "pinfold-admission")
     host, port = parse_bind_address(bind_address)
+    if uncovered_claims not in tuple(Cover):
+        raise InputError(
+            f"--uncovered-claims {uncovered_claims[:80]!r} is unknown; write ignore, warn or deny"
+        )
+    admission = None
+    if pin_pods or claim_quotas or uncovered_claims != Cover.OFF:
+        if not 0 < webhook_port < 1 << 16 or webhook_port == port:
+            raise InputError(
+                f"--webhook-port {webhook_port} cannot be used; write 1 to 65535, and not that of --bind-address"
+            )
+        admission = AdmissionConfig(
+            webhook_name, webhook_port, pin_pods, Cover(uncovered_claims), claim_quotas
+        )
     from pinfold.controller.main import run
 
-    run(ControllerConfig(namespace, Path(kubeconfig) if kubeconfig else None, host, port, verbosity))
+    run(
+        ControllerConfig(
+            namespace, Path(kubeconfig) if kubeconfig else None, host, port, verbosity, admission
+        )
+    )
+
+
+def _check_name(flag: str, name: str, example: str) -> None:
+    if not is_subdomain(name) or "." in name:
+        raise InputError(f"{flag} {name[:80]!r} is not a name; write one such as {example}")

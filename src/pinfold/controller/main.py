@@ -7,11 +7,14 @@ from functools import partial
 
 from prometheus_client import generate_latest
 
+from pinfold.controller.counting import Counting
 from pinfold.controller.evicting import Evicting
+from pinfold.controller.inventory import Inventory
 from pinfold.controller.lease import Lease
 from pinfold.controller.metrics import ControllerMetrics
 from pinfold.controller.patching import Patching
 from pinfold.controller.pointing import point_agents
+from pinfold.controller.templates import Sweeping
 from pinfold.controller.view import PAGE_SIZE, View
 from pinfold.daemon.endpoints import HealthServer
 from pinfold.daemon.running import run_until_signalled
@@ -19,7 +22,7 @@ from pinfold.kube.claims import CLAIMS
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.kube.watch import Mirror
-from pinfold.model.config import ControllerConfig
+from pinfold.model.config import AdmissionConfig, ControllerConfig
 
 _LEASE = "pinfold-controller"
 
@@ -36,10 +39,24 @@ async def serve(config: ControllerConfig) -> None:
         metrics.leading.set_function(lambda: lease.is_held)
         health.checks["lease"] = lambda: lease.problem
         tasks.create_task(health.run(config.bind_host, config.bind_port))
-        tasks.create_task(lease.lead(partial(_lead, client, health, metrics)))
+        inventory = None
+        if config.admission:
+            from pinfold.controller.webhook import Webhook  # Only this needs the cryptography library.
+
+            webhook = Webhook(client, config, config.admission, metrics)
+            inventory = webhook.inventory
+            health.checks["webhook"] = lambda: webhook.problem
+            tasks.create_task(webhook.run())
+        tasks.create_task(lease.lead(partial(_lead, client, health, metrics, config.admission, inventory)))
 
 
-async def _lead(client: Client, health: HealthServer, metrics: ControllerMetrics) -> None:
+async def _lead(
+    client: Client,
+    health: HealthServer,
+    metrics: ControllerMetrics,
+    admission: AdmissionConfig | None,
+    inventory: Inventory | None,
+) -> None:
     claims = Mirror(client, CLAIMS, page_size=PAGE_SIZE)
     view = View(client)
     health.checks["watches"] = lambda: claims.problem or view.problem
@@ -50,5 +67,9 @@ async def _lead(client: Client, health: HealthServer, metrics: ControllerMetrics
             tasks.create_task(Patching(client, view, metrics.reconciles).run())
             tasks.create_task(Evicting(client, view, claims, metrics.reconciles).run())
             tasks.create_task(point_agents(client, claims, metrics.reconciles))
+            if admission and admission.pin:
+                tasks.create_task(Sweeping(client, metrics.reconciles).run())
+            if admission and admission.quotas and inventory:
+                tasks.create_task(Counting(client, inventory, claims, metrics.reconciles).run())
     finally:
         del health.checks["watches"]

@@ -70,6 +70,23 @@ class AgentConfig:
         return self.host_root / Path(path).relative_to("/")
 
 
+class Cover(StrEnum):
+    """What becomes of a pod whose requests do not cover its claims."""
+
+    OFF = "ignore"
+    WARN = "warn"
+    DENY = "deny"
+
+
+@dataclass(frozen=True, slots=True)
+class AdmissionConfig:
+    name: str  # Of the webhook's Service, Secret and configurations.
+    port: int = 9443
+    pin: bool = False
+    cover: Cover = Cover.OFF
+    quotas: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class ControllerConfig:
     namespace: str  # Of its lease.
@@ -77,3 +94,4 @@ class ControllerConfig:
     bind_host: str = ""
     bind_port: int = 8081
     verbosity: int = 2
+    admission: AdmissionConfig | None = None  # None: serve no webhook.

@@ -1,0 +1,109 @@
+"""The most that a claim can take, whichever node and alternative the scheduler chooses."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+
+from pinfold.admission.amounts import MEMORY, Amounts, Object, added, largest, whole
+from pinfold.admission.catalog import CAPACITIES, GROUP, SINGLE, Catalog, Kind, Scope, expressions
+from pinfold.admission.selectors import narrowed
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    amounts: Amounts = field(default_factory=dict)
+    # By resource, a request that takes whole devices of which no node has one to go by.
+    unknown: Mapping[str, str] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.amounts or self.unknown)
+
+    def has(self, resource: str) -> bool:
+        return resource in self.amounts or resource in self.unknown
+
+
+def total(costs: Iterable[Cost]) -> Cost:
+    parts = list(costs)
+    return Cost(added(one.amounts for one in parts), _unknown(parts))
+
+
+def _worst(costs: Iterable[Cost]) -> Cost:
+    parts = list(costs)
+    return Cost(largest(one.amounts for one in parts), _unknown(parts))
+
+
+def _unknown(costs: list[Cost]) -> dict[str, str]:
+    return {resource: request for one in costs for resource, request in one.unknown.items()}
+
+
+def spec_cost(spec: Object, catalog: Catalog, *, unmapped_only: bool = False) -> Cost:
+    """With `unmapped_only`, what the nodes' own accounting would miss."""
+    return total(
+        _worst(_ask_cost(request["name"], ask, catalog, unmapped_only) for ask in alternatives(request))
+        for request in (spec.get("devices") or {}).get("requests") or ()
+    )
+
+
+def alternatives(request: Object) -> list[Object]:
+    return [request["exactly"]] if request.get("exactly") else request.get("firstAvailable") or []
+
+
+def allocated(claim: Object, catalog: Catalog) -> Amounts:
+    results = (((claim.get("status") or {}).get("allocation") or {}).get("devices") or {}).get("results")
+    taken = []
+    for result in results or ():
+        kind = catalog.pools.get((result["driver"], result["pool"]), {}).get(result["device"])
+        if kind and not result.get("adminAccess"):
+            share = (result.get("consumedCapacity") or {}).get(CAPACITIES[result["driver"]], kind.size)
+            taken.append({kind.resource: whole(share)})
+    return added(taken)
+
+
+def claim_charge(claim: Object, catalog: Catalog) -> Amounts:
+    """Not just what it holds: a claim that is released can be allocated again, with another alternative."""
+    return largest([spec_cost(claim["spec"], catalog).amounts, allocated(claim, catalog)])
+
+
+def _ask_cost(name: str, ask: Object, catalog: Catalog, unmapped_only: bool) -> Cost:
+    if ask.get("adminAccess"):
+        return Cost()
+    scopes = (reduce(narrowed, expressions(ask), one) for one in catalog.scopes(ask["deviceClassName"]))
+    return _worst(_scope_cost(name, ask, scope, catalog, unmapped_only) for scope in scopes)
+
+
+def _scope_cost(name: str, ask: Object, scope: Scope, catalog: Catalog, unmapped_only: bool) -> Cost:
+    named = ((ask.get("capacity") or {}).get("requests") or {}).get(CAPACITIES[scope.driver])
+    amount = None if named is None else max(whole(named), 1)
+    count = None if ask.get("allocationMode") == "All" else ask.get("count") or 1
+    found, is_offered = [], False
+    for shape in catalog.shapes.get(scope.driver, ()):
+        fitting = {kind: number for kind, number in shape if scope.holds(kind) and _takes(kind, amount)}
+        is_offered |= bool(fitting)
+        counted = {kind: number for kind, number in fitting.items() if not (unmapped_only and kind.mapped)}
+        if count is None:
+            found.append(added({kind.resource: kind.charge(amount) * n} for kind, n in counted.items()))
+        else:
+            kinds = _first_level(counted) if scope.is_exact and count == 1 else counted
+            found += [{kind.resource: kind.charge(amount) * count} for kind in kinds]
+    if is_offered:
+        return Cost(largest(found))
+    # No node can serve it now, but one may join.
+    resource = scope.resource or MEMORY
+    each = scope.size or (1 if scope.form == SINGLE else amount)
+    return Cost({resource: each * count}) if each and count else Cost(unknown={resource: name})
+
+
+def _takes(kind: Kind, amount: int | None) -> bool:
+    """A single CPU has no capacity, so a request that names one passes it by."""
+    return amount is None or (kind.form != SINGLE and amount <= kind.size)
+
+
+def _first_level(kinds: Iterable[Kind]) -> Iterator[Kind]:
+    """Of partitions the scheduler takes the smallest level that fits: a larger is free only if that is."""
+    levels: dict[str, list[Kind]] = {}
+    for kind in kinds:
+        if kind.form in ("", SINGLE, GROUP):
+            yield kind
+        else:
+            levels.setdefault(kind.form, []).append(kind)
+    yield from min(levels.values(), key=lambda level: max(kind.size for kind in level), default=[])

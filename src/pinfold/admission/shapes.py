@@ -1,0 +1,201 @@
+"""Writes the claims for a wish, so that they fit the nodes that the cluster has.
+
+A wish is cut into as few parts as those nodes need. Each part is a request of its own, with an alternative
+for each device mode, and its share of the memory. A `count` of shares would need that many different
+devices on Kubernetes 1.36, and crashes the scheduler of 1.34.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pinfold.admission import selectors
+from pinfold.admission.amounts import CPU, Object, RefusedError, spell
+from pinfold.admission.catalog import CORE, GROUP, MEMORY_CLASSES, NUMA, SINGLE, Catalog, Kind, Shape
+from pinfold.admission.wishes import MEMORY_KEY, Wish
+from pinfold.model.device import CPU_CAPACITY, CPU_DRIVER, MEMORY_DRIVER
+
+_MOST_DEVICES = 32  # In one claim.
+_MOST_ALTERNATIVES = 8
+_MOST_PARTS = 64
+_GRAINS = {"memory": 1 << 20, "hugepages-2Mi": 2 << 20, "hugepages-1Gi": 1 << 30}
+
+
+@dataclass(frozen=True, slots=True)
+class _Way:
+    """One way to ask for CPUs."""
+
+    form: str
+    threads: int = 1  # Of each core, in partitioned mode.
+
+    def devices(self, cpus: int) -> int:
+        return 1 if self.form == GROUP else -(-cpus // self.threads)
+
+    def ask(self, cpus: int) -> Object:
+        expression = {GROUP: selectors.GROUPS, SINGLE: selectors.SINGLES}.get(self.form)
+        selector = {"cel": {"expression": expression or selectors.cores_of(self.threads)}}
+        ask = {"deviceClassName": CPU_DRIVER, "selectors": [selector]}
+        if self.form == GROUP:
+            return ask | {"capacity": {"requests": {CPU_CAPACITY: str(cpus)}}}
+        return ask | {"count": self.devices(cpus)}
+
+
+@dataclass(frozen=True, slots=True)
+class _Room:
+    """What an idle node has for one way of asking."""
+
+    way: _Way
+    bins: tuple[int, ...]  # A part must lie within one.
+    grain: int
+    is_divisible: bool = True
+
+    def holds(self, parts: Sequence[int]) -> bool:
+        free = sorted(self.bins)
+        for cpus in sorted(parts, reverse=True):
+            needed = -(-cpus // self.grain) * self.grain
+            if (index := next((i for i, left in enumerate(free) if left >= needed), None)) is None:
+                return False
+            free[index] = free[index] - needed if self.is_divisible else 0
+        return True
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    specs: list[Object]
+    warnings: list[str]
+
+
+def write_claims(wish: Wish, catalog: Catalog) -> Written:
+    shapes = catalog.shapes.get(CPU_DRIVER, frozenset())
+    rooms = {room for shape in shapes for room in _rooms(shape, by_numa=bool(wish.memory))}
+    if shapes and not rooms:
+        raise RefusedError(
+            "no node can serve it: each has allocator: external, only isolated CPUs, or for local memory "
+            f"devices that span NUMA nodes; set groupBy: numanode, or the annotation {MEMORY_KEY}: any"
+        )
+    ways = sorted({room.way for room in rooms}, key=lambda way: (way.form != GROUP, way.threads, way.form))
+    ways = ways[:_MOST_ALTERNATIVES] or [_Way(GROUP), _Way(SINGLE)]
+    parts = _cut(wish, ways, rooms, catalog)
+    warnings = []
+    if not any(room.holds(parts) for room in rooms):
+        most = max((sum(room.bins) for room in rooms), default=0)
+        warnings.append(f"no node has room for {wish.cpus} CPUs; the largest offers {most}, so the pod waits")
+    elif any(not room.is_divisible for room in rooms):
+        warnings.append("without the gate DRAConsumableCapacity it gets whole devices")
+    offered = {kind.resource for kind in catalog.kinds(MEMORY_DRIVER)}
+    warnings += [f"no node offers {one}, so the pod waits" for one in wish.memory if one not in offered]
+    return Written(list(_specs(wish, parts, ways)), warnings)
+
+
+def _rooms(shape: Shape, by_numa: bool) -> Iterator[_Room]:
+    usable = [
+        (kind, number)
+        for kind, number in shape
+        if kind.size and not kind.traits & {"isolated", "external"} and (kind.numa is not None or not by_numa)
+    ]
+    if groups := [kind for kind, number in usable for _ in range(number) if kind.form == GROUP]:
+        grain = max(kind.step for kind in groups)
+        sizes = tuple(sorted(kind.size for kind in groups))
+        yield _Room(_Way(GROUP), sizes, grain, all(kind.shareable for kind in groups))
+    bins: dict[_Way, Counter[int | None]] = {}
+    for kind, number in usable:
+        if kind.form in (SINGLE, CORE):
+            way = _Way(kind.form, kind.size)
+            bins.setdefault(way, Counter())[kind.numa if by_numa else None] += kind.size * number
+    for way, found in bins.items():
+        yield _Room(way, tuple(sorted(found.values())), way.threads)
+
+
+def _cut(wish: Wish, ways: list[_Way], rooms: set[_Room], catalog: Catalog) -> list[int]:
+    """The fewest parts that fit the most kinds of node."""
+    grain = max((room.grain for room in rooms), default=1)
+    most_devices = min([_MOST_DEVICES - len(wish.memory), *_slice_limits(catalog)])
+    memory = catalog.kinds(MEMORY_DRIVER)
+    options = [
+        parts
+        for unit in dict.fromkeys((grain, 1))
+        for number in range(1, min(-(-wish.cpus // unit), _MOST_PARTS) + 1)
+        if (parts := _even(wish.cpus, number, unit))
+        and all(way.devices(parts[0]) <= most_devices for way in ways)
+    ]
+    if not options:
+        raise RefusedError(
+            f"{wish.cpus} CPUs are more than {_MOST_PARTS} requests of {most_devices} devices; ask for fewer"
+        )
+    large_enough = [room for room in rooms if sum(room.bins) >= wish.cpus]
+    # Of equals, max keeps the first.
+    return max(
+        options,
+        key=lambda parts: (
+            _memory_fits(wish, len(parts), memory),
+            sum(room.holds(parts) for room in large_enough),
+        ),
+    )
+
+
+def _slice_limits(catalog: Catalog) -> Iterator[int]:
+    """The scheduler of 1.34 crashes when a request's count runs past the end of a slice."""
+    for shape in catalog.shapes.get(CPU_DRIVER, ()):
+        in_pool = sum(number for _, number in shape)
+        yield from (kind.in_slice for kind, _ in shape if kind.form != GROUP and kind.in_slice < in_pool)
+
+
+def _memory_fits(wish: Wish, parts: int, kinds: set[Kind]) -> bool:
+    return all(
+        any(kind.resource == resource and kind.size * parts >= amount for kind in kinds)
+        for resource, amount in wish.memory.items()
+    )
+
+
+def _even(amount: int, number: int, unit: int) -> list[int]:
+    """Largest first. Only the last is not whole units, so that rounding happens once."""
+    each, more = divmod(-(-amount // unit), number)
+    parts = [(each + (index < more)) * unit for index in range(number)]
+    parts[-1] -= sum(parts) - amount
+    return parts
+
+
+def _specs(wish: Wish, parts: list[int], ways: list[_Way]) -> Iterator[Object]:
+    # Rounded down, or the claim would exceed the container's request.
+    shares = {
+        resource: _even(
+            max(amount // _GRAINS[resource], 1) * _GRAINS[resource], len(parts), _GRAINS[resource]
+        )
+        for resource, amount in wish.memory.items()
+    }
+    requests: list[Object] = []
+    constraints: list[Object] = []
+    devices = 0
+    for index, cpus in enumerate(parts):
+        own = [_cpu_request(f"{CPU}-{index}", cpus, ways)]
+        own += [
+            _memory_request(resource, index, one[index]) for resource, one in shares.items() if one[index]
+        ]
+        needed = max(way.devices(cpus) for way in ways) + len(own) - 1
+        if devices + needed > _MOST_DEVICES:
+            yield _spec(requests, constraints)
+            requests, constraints, devices = [], [], 0
+        devices += needed
+        requests += own
+        if len(own) > 1:
+            constraints.append({"matchAttribute": NUMA, "requests": [one["name"] for one in own]})
+    yield _spec(requests, constraints)
+
+
+def _cpu_request(name: str, cpus: int, ways: list[_Way]) -> Object:
+    if len(ways) == 1:
+        return {"name": name, "exactly": ways[0].ask(cpus)}
+    # Exact fits first, and then the widest cores.
+    ranked = sorted(ways, key=lambda way: (cpus % way.threads > 0, way.form != GROUP, -way.threads))
+    choices = [{"name": f"{way.form}-{way.threads}", **way.ask(cpus)} for way in ranked]
+    return {"name": name, "firstAvailable": choices}
+
+
+def _memory_request(resource: str, index: int, size: int) -> Object:
+    capacity = {"requests": {"size": spell(resource, size)}}
+    exactly = {"deviceClassName": MEMORY_CLASSES[resource], "capacity": capacity}
+    return {"name": f"{resource.lower()}-{index}", "exactly": exactly}
+
+
+def _spec(requests: list[Object], constraints: list[Object]) -> Object:
+    return {"devices": {"requests": requests, **({"constraints": constraints} if constraints else {})}}

@@ -1,0 +1,40 @@
+"""The cluster's devices and classes, as admission needs them on every replica."""
+
+import asyncio
+
+from pinfold.admission.catalog import Catalog, catalog_of, read_offer
+from pinfold.controller.view import PAGE_SIZE
+from pinfold.kube.client import Client, Object
+from pinfold.kube.watch import Mirror
+
+DRA = "/apis/resource.k8s.io/v1"
+
+
+class Inventory:
+    def __init__(self, client: Client) -> None:
+        self._slices = Mirror(client, f"{DRA}/resourceslices", page_size=PAGE_SIZE, keep=_offer)
+        self._classes = Mirror(client, f"{DRA}/deviceclasses", keep=lambda item: item.get("spec") or {})
+        self._mirrors = (self._slices, self._classes)
+        self._catalog = Catalog()
+
+    @property
+    def problem(self) -> str | None:
+        """Once listed, the last known devices serve better than no answer."""
+        return next((one.problem for one in self._mirrors if not one.synced.is_set()), None)
+
+    async def run(self) -> None:
+        await asyncio.gather(*(one.run() for one in self._mirrors))
+
+    async def catalog(self) -> Catalog:
+        for mirror in self._mirrors:
+            await mirror.synced.wait()
+        if any(one.changed.is_set() for one in self._mirrors):
+            for mirror in self._mirrors:
+                mirror.changed.clear()
+            offers = (item["offer"] for item in self._slices.objects.values() if item["offer"])
+            self._catalog = catalog_of(offers, dict(self._classes.objects))
+        return self._catalog
+
+
+def _offer(item: Object) -> Object:
+    return {"offer": read_offer(item["spec"])}

@@ -1,0 +1,93 @@
+"""Admits claims against their namespace's quotas, on any replica."""
+
+import asyncio
+import random
+
+from pinfold.admission.amounts import Amounts
+from pinfold.admission.cost import Cost, claim_charge
+from pinfold.admission.quota import Applicant, Books, decide
+from pinfold.controller.inventory import DRA, Inventory
+from pinfold.kube.client import ApiError, Client, Object
+
+GROUP = "/apis/pinfold.dev/v1alpha1"
+_LONGEST_PAUSE_SECONDS = 0.05
+
+_Waiting = list[tuple[Applicant, asyncio.Future[str | None]]]
+
+
+def quotas_path(namespace: str) -> str:
+    return f"{GROUP}/namespaces/{namespace}/claimquotas"
+
+
+async def count_claims(client: Client, inventory: Inventory, namespace: str) -> dict[str, Amounts]:
+    """By UID. From the server and not from a watch, which may lack a claim that another count has seen."""
+    claims = await client.list_all(f"{DRA}/namespaces/{namespace}/resourceclaims")
+    catalog = await inventory.catalog()
+    return {claim["metadata"]["uid"]: claim_charge(claim, catalog) for claim in claims}
+
+
+async def write_status(client: Client, quota: Object, status: Object) -> None:
+    """Fails with 409 if the quota has changed since it was read."""
+    if status != quota.get("status"):
+        path = f"{quotas_path(quota['metadata']['namespace'])}/{quota['metadata']['name']}/status"
+        await client.update(path, quota | {"status": status})
+
+
+class Reserving:
+    """A namespace's applicants are decided in batches, so a burst costs a few writes and few conflicts."""
+
+    def __init__(self, client: Client, inventory: Inventory, tasks: asyncio.TaskGroup) -> None:
+        self._client = client
+        self._inventory = inventory
+        self._tasks = tasks
+        self._waiting: dict[str, _Waiting] = {}
+
+    async def refusal(self, namespace: str, applicant: Applicant) -> str | None:
+        answer: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        if namespace not in self._waiting:
+            self._waiting[namespace] = []
+            self._tasks.create_task(self._serve(namespace))
+        self._waiting[namespace].append((applicant, answer))
+        return await answer
+
+    async def never_fits(self, namespace: str, cost: Cost) -> str | None:
+        """For a template: what is in use now says nothing of the time when it is used."""
+        quotas = await self._client.list_all(quotas_path(namespace))
+        refusals = (Books.of(quota).emptied().refusal(Cost(cost.amounts)) for quota in quotas)
+        return next(filter(None, refusals), None)
+
+    async def _serve(self, namespace: str) -> None:
+        # An answer is done early if its request ran out of time.
+        while batch := [one for one in self._waiting[namespace] if not one[1].done()]:
+            self._waiting[namespace] = []
+            try:
+                refusals = await self._attempt(namespace, [applicant for applicant, _ in batch])
+            except Exception as error:
+                if isinstance(error, ApiError) and error.status == 409:
+                    self._waiting[namespace][:0] = batch
+                    await asyncio.sleep(random.uniform(0, _LONGEST_PAUSE_SECONDS))
+                    continue
+                for _, answer in batch:
+                    if not answer.done():
+                        answer.set_exception(error)
+            else:
+                for (_, answer), refusal in zip(batch, refusals, strict=True):
+                    if not answer.done():
+                        answer.set_result(refusal)
+        del self._waiting[namespace]
+
+    async def _attempt(self, namespace: str, applicants: list[Applicant]) -> list[str | None]:
+        quotas = await self._client.list_all(quotas_path(namespace))
+        # An attempt that lost the race for a second quota has left these in the first.
+        ours = {applicant.uid for applicant in applicants if applicant.uid}
+        stored = [Books.of(quota) for quota in quotas]
+        before = [one.without(ours) for one in stored]
+        after, refusals = decide(before, applicants)
+        if any(refusals) or not all(one.is_counted for one in before):
+            # A claim that was deleted a moment ago must not count against its successor.
+            charges = await count_claims(self._client, self._inventory, namespace)
+            after, refusals = decide([one.counted(charges) for one in before], applicants)
+        for quota, old, new in zip(quotas, stored, after, strict=True):
+            if ours & (old.reserved.keys() | new.reserved.keys()):
+                await write_status(self._client, quota, new.status(quota))
+        return refusals

@@ -1,0 +1,76 @@
+"""The ResourceClaimTemplates of pinned pods: made at admission, and removed when no pod needs them."""
+
+import asyncio
+import secrets
+import time
+
+from prometheus_client import Counter
+
+from pinfold.admission.pinning import PINNED_LABEL, generated_templates
+from pinfold.controller.counting import ADMISSION_SECONDS
+from pinfold.controller.inventory import DRA
+from pinfold.controller.queue import WorkQueue
+from pinfold.controller.view import PAGE_SIZE
+from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.watch import Mirror
+
+_LAST_USE = "pinfold.dev/last-use"
+_OURS = {"labelSelector": PINNED_LABEL}
+
+
+def _collection(namespace: str) -> str:
+    return f"{DRA}/namespaces/{namespace}/resourceclaimtemplates"
+
+
+async def provide(client: Client, namespace: str, name: str, spec: Object) -> None:
+    """Always writes: the new version keeps the sweep away until the pod exists."""
+    metadata = {"labels": {PINNED_LABEL: "true"}, "annotations": {_LAST_USE: secrets.token_hex(8)}}
+    try:
+        await client.patch(f"{_collection(namespace)}/{name}", {"metadata": metadata})
+        return
+    except ApiError as error:
+        if error.status != 404:
+            raise
+    try:
+        template = {"metadata": {"name": name, **metadata}, "spec": {"spec": spec}}
+        await client.create(_collection(namespace), template)
+    except ApiError as error:
+        if error.status != 409:  # Another pod's admission has just made it.
+            raise
+
+
+class Sweeping:
+    def __init__(self, client: Client, results: Counter, grace: float = ADMISSION_SECONDS) -> None:
+        self._client = client
+        self._grace = grace
+        path = f"{DRA}/resourceclaimtemplates"
+        self._templates = Mirror(client, path, _OURS, page_size=PAGE_SIZE, keep=_version)
+        self._queue = WorkQueue("templates", self._sweep, results)
+        self._seen: dict[str, tuple[str, float]] = {}  # Each template's version, and since when.
+
+    async def run(self) -> None:
+        self._templates.listen(self._queue.add)
+        await asyncio.gather(self._templates.run(), self._queue.run())
+
+    async def _sweep(self, key: str) -> None:
+        if (template := self._templates.objects.get(key)) is None:
+            self._seen.pop(key, None)
+            return
+        version, now = template["version"], time.monotonic()
+        if key not in self._seen or self._seen[key][0] != version:
+            self._seen[key] = version, now
+        if (wait := self._seen[key][1] + self._grace - now) > 0:
+            self._queue.add_after(key, wait)
+            return
+        namespace, _, name = key.partition("/")
+        # Only a pod that waits for its claim reads the template, and that pod is Pending.
+        pending = {"fieldSelector": "status.phase=Pending"}
+        pods = await self._client.list_all(f"/api/v1/namespaces/{namespace}/pods", pending)
+        if any(name in generated_templates(pod["spec"]).values() for pod in pods):
+            self._queue.add_after(key, self._grace)
+        else:
+            await self._client.delete(f"{_collection(namespace)}/{name}", resource_version=version)
+
+
+def _version(item: Object) -> Object:
+    return {"version": item["metadata"]["resourceVersion"]}
