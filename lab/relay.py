@@ -12,7 +12,7 @@ from lab.errors import LabError
 def open_relay(connect: Callable[[], socket.socket]) -> Iterator[int]:
     """Yield a free port, and join each connection to it with one from `connect`."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        acceptor = threading.Thread(target=_accept, args=(listener, connect), daemon=True)
+        acceptor = threading.Thread(target=relay_forever, args=(listener, connect), daemon=True)
         acceptor.start()
         try:
             yield listener.getsockname()[1]
@@ -21,7 +21,7 @@ def open_relay(connect: Callable[[], socket.socket]) -> Iterator[int]:
             acceptor.join()
 
 
-def _accept(listener: socket.socket, connect: Callable[[], socket.socket]) -> None:
+def relay_forever(listener: socket.socket, connect: Callable[[], socket.socket]) -> None:
     with contextlib.suppress(OSError):
         while True:
             threading.Thread(target=_join, args=(listener.accept()[0], connect), daemon=True).start()

@@ -63,6 +63,20 @@ controller:
     kubernetes.io/os: linux
   tolerations: []
 
+# Webhooks that the controller serves. See docs/admission.md.
+admission:
+  # Gives claims to annotated pods, and to Guaranteed pods in labelled namespaces.
+  pinPods: false
+  # For a pod that requests less than it claims: ignore, warn or deny.
+  uncoveredClaims: ignore
+  # Installs and enforces ClaimQuotas.
+  claimQuotas: false
+  # With any of the three on, this replaces controller.replicas.
+  replicas: 2
+  port: 9443
+  # Besides kube-system and the release's own.
+  exemptNamespaces: []
+
 # With RDT on: the namespace rc-config, for the ConfigMaps. Helm leaves it at an uninstall.
 rcConfigNamespace:
   create: true

@@ -44,7 +44,7 @@ def controller(
     if pin_pods or claim_quotas or uncovered_claims != Cover.OFF:
         if not 0 < webhook_port < 1 << 16 or webhook_port == port:
             raise InputError(
-                f"--webhook-port {webhook_port} cannot be used; write 1 to 65535, and not that of --bind-address"
+                f"--webhook-port {webhook_port} is unusable; write 1 to 65535, other than --bind-address's"
             )
         admission = AdmissionConfig(
             webhook_name, webhook_port, pin_pods, Cover(uncovered_claims), claim_quotas

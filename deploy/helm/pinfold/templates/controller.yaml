@@ -3,6 +3,7 @@
 {{- end }}
 {{- if .Values.controller.enabled }}
 {{- $name := printf "%s-controller" (include "pinfold.name" .) }}
+{{- $admits := include "pinfold.admits" . }}
 {{- $own := .Values.controller -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -12,7 +13,7 @@ metadata:
   labels:
     {{- include "pinfold.labels" . | nindent 4 }}
 spec:
-  replicas: {{ $own.replicas }}
+  replicas: {{ if $admits }}{{ .Values.admission.replicas }}{{ else }}{{ $own.replicas }}{{ end }}
   {{- if $own.hostNetwork }}
   # A second pod could not have the port.
   strategy:
@@ -34,7 +35,19 @@ spec:
       serviceAccountName: {{ $name }}
       hostNetwork: {{ $own.hostNetwork }}
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 5
+      terminationGracePeriodSeconds: {{ if $admits }}10{{ else }}5{{ end }}
+      {{- if $admits }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "pinfold.selector" . | nindent 20 }}
+                    app.kubernetes.io/component: controller
+      {{- end }}
       {{- with pick $own "priorityClassName" "nodeSelector" "tolerations" }}
       {{- toYaml . | nindent 6 }}
       {{- end }}
@@ -51,12 +64,30 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --bind-address=:{{ $own.port }}
             - --v={{ .Values.logLevel }}
+            {{- if $admits }}
+            - --webhook-name={{ include "pinfold.admissionName" . }}
+            - --webhook-port={{ .Values.admission.port }}
+            - --uncovered-claims={{ .Values.admission.uncoveredClaims }}
+            {{- end }}
+            {{- if .Values.admission.pinPods }}
+            - --pin-pods
+            {{- end }}
+            {{- if .Values.admission.claimQuotas }}
+            - --claim-quotas
+            {{- end }}
           {{- with include "pinfold.apiServerEnv" . }}
           env:
             {{- . | nindent 12 }}
           {{- end }}
           ports:
             - {name: http, containerPort: {{ $own.port }}}
+          {{- if $admits }}
+            - {name: webhook, containerPort: {{ .Values.admission.port }}}
+          # It goes on answering until the API servers have dropped its address.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 3}
+          {{- end }}
           livenessProbe:
             httpGet: {path: /livez, port: http}
             periodSeconds: 10

@@ -1,0 +1,75 @@
+{{/* Not empty if the controller serves any webhook. */}}
+{{- define "pinfold.admits" -}}
+{{- with .Values.admission }}{{ if or .pinPods .claimQuotas (ne .uncoveredClaims "ignore") }}yes{{ end }}{{ end }}
+{{- end }}
+
+{{- define "pinfold.admissionName" -}}
+{{ include "pinfold.name" . | trunc 53 | trimSuffix "-" }}-admission
+{{- end }}
+
+{{/* The namespaces that admission may touch. Takes the root, and the labels that they must have. */}}
+{{- define "pinfold.admittedNamespaces" -}}
+{{- $exempt := concat (list "kube-system" .root.Release.Namespace) .root.Values.admission.exemptNamespaces -}}
+namespaceSelector:
+  {{- with .labels }}
+  matchLabels: {{ toJson . }}
+  {{- end }}
+  matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ uniq $exempt | toJson }}}
+{{- end }}
+
+{{/* What all webhooks have. The controller fills in caBundle. */}}
+{{- define "pinfold.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: NoneOnDryRun
+failurePolicy: {{ .policy }}
+timeoutSeconds: {{ if eq .policy "Fail" }}10{{ else }}3{{ end }}
+clientConfig:
+  service:
+    name: {{ include "pinfold.admissionName" .root }}
+    namespace: {{ .root.Release.Namespace | quote }}
+    path: {{ .path }}
+{{ include "pinfold.admittedNamespaces" . }}
+{{- end }}
+
+{{- define "pinfold.workloadRules" -}}
+- {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+- {apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
+- {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+{{- end }}
+
+{{/* CEL for the pod, or pod template, of the object that it is given. */}}
+{{- define "pinfold.podOf" -}}
+(request.kind.kind == "Pod" ? dyn({{ . }}) : request.kind.kind == "CronJob" ? dyn({{ . }}).spec.jobTemplate.spec.template : dyn({{ . }}).spec.template)
+{{- end }}
+
+{{/* CEL: whether `pod` has a container that the static policy would pin. */}}
+{{- define "pinfold.staticPolicyPins" -}}
+[pod.spec.containers + pod.spec.?initContainers.orValue([])].all(everyone,
+  everyone.all(one, ["cpu", "memory"].all(name,
+    one.?resources.?limits[?name].hasValue() &&
+    quantity(one.resources.?requests[?name].orValue(one.resources.limits[name])).compareTo(quantity(one.resources.limits[name])) == 0)) &&
+  everyone.exists(one, quantity(one.resources.limits.cpu).isInteger()))
+{{- end }}
+
+{{/* CEL: whether the object's pods may get a claim. A mirror pod only shows what runs already. */}}
+{{- define "pinfold.mayClaim" -}}
+[{{ include "pinfold.podOf" "object" }}].all(pod,
+  !pod.?metadata.?annotations[?"kubernetes.io/config.mirror"].hasValue() && (
+  has(pod.spec.resourceClaims) ||
+  {{- if .Values.admission.pinPods }}
+  request.kind.kind != "Pod" && (
+    pod.?metadata.?annotations[?"pinfold.dev/cpus"].hasValue() ||
+    {{- include "pinfold.staticPolicyPins" . | nindent 4 }}) ||
+  {{- end }}
+  (pod.spec.containers + pod.spec.?initContainers.orValue([])).exists(one,
+    one.?resources.?limits.orValue({}).exists(name,
+      name.startsWith("pinfold.dev/") || name.startsWith("deviceclass.resource.kubernetes.io/")))))
+{{- end }}
+
+{{/* CEL: whether a claim names a class that is plainly ours. */}}
+{{- define "pinfold.claimIsOurs" -}}
+object.spec.?devices.?requests.orValue([]).exists(one,
+  (has(one.exactly) ? [one.exactly] : one.?firstAvailable.orValue([])).exists(ask,
+    ask.deviceClassName.matches("^dra[.](cpu|memory|hugepages|cache)($|[-.])")))
+{{- end }}

@@ -1,0 +1,4 @@
+admission:
+  pinPods: true
+  uncoveredClaims: deny
+  claimQuotas: true

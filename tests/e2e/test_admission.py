@@ -1,0 +1,264 @@
+"""Pinning, covering and quotas, through the chart's webhooks and two replicas of the controller."""
+
+import asyncio
+import contextlib
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from lab import chart
+from lab.api import ApiError
+from lab.balancer import route_service
+from lab.errors import CommandError
+from lab.images import BUSYBOX
+from lab.waiting import wait_for
+from pinfold.controller.metrics import ControllerMetrics
+from pinfold.controller.templates import Sweeping
+from pinfold.kube.client import Client
+from pinfold.kube.credentials import load_credentials
+from tests.e2e.examples import load
+from tests.e2e.workloads import DRA, Pod, allowed_cpus, container, request
+
+pytestmark = [pytest.mark.deployment, pytest.mark.needs(node="native", gate="DRAConsumableCapacity")]
+
+SYSTEM = "/api/v1/namespaces/kube-system"
+CONFIGURATION = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/pinfold-admission"
+CONTROLLER = f"{chart.DEPLOYMENTS}/pinfold-controller"
+# A node's network has room for one pod on each port, so the second replica is a process.
+HEALTH_PORTS, WEBHOOK_PORTS = (8081, 8082), (9443, 9444)
+AUTO, ENFORCED = {"pinfold.dev/cpus": "auto"}, {"pinfold.dev/quota": "enforced"}
+WHOLE = {"limits": {"cpu": "1", "memory": "32Mi"}}
+
+
+@pytest.fixture(scope="module")
+def second_replica(cluster, node, agent):
+    [values] = load("admission/values")
+    agent.ensure(controller={"enabled": True}, admission=values["admission"] | {"replicas": 1})
+    arguments = cluster.api.get(CONTROLLER)["spec"]["template"]["spec"]["containers"][0]["args"]
+    arguments = [one.replace("8081", "8082").replace("9443", "9444") for one in arguments]
+    replica = node.spawn("controller", [*node.pinfold, *arguments, f"--kubeconfig={node.kubeconfig}"])
+    address = cluster.api.get(f"{SYSTEM}/services/pinfold-admission")["spec"]["clusterIP"]
+    try:
+        with route_service(node, address, 443, WEBHOOK_PORTS):
+            replica.wait_ready(lambda: node.http_get(HEALTH_PORTS[1], "/readyz")[0] == 200, timeout=60)
+            yield replica
+    finally:
+        replica.stop()
+        # The next module's agent.ensure removes the rest.
+        for path in (CONFIGURATION, CONFIGURATION.replace("mutating", "validating")):
+            cluster.api.delete(path)
+
+
+@pytest.fixture
+def tenant(second_replica, workloads):
+    yield workloads
+    workloads.cluster.kubectl("delete", "deployments,statefulsets,jobs", "--all", "-n", workloads.namespace)
+
+
+def label(tenant, labels):
+    tenant.cluster.api.patch(tenant.core, {"metadata": {"labels": labels}})
+
+
+def for_the_lab(item):
+    if spec := item["spec"].get("template", {}).get("spec"):
+        spec["hostNetwork"] = True
+        for one in spec["containers"]:
+            one["image"] = BUSYBOX
+    return item
+
+
+def example(name, *swaps):
+    [item] = load(f"admission/{name}", *swaps)
+    return for_the_lab(item)
+
+
+def apply(tenant, item, *flags):
+    return tenant.cluster.kubectl("apply", "-n", tenant.namespace, "-f-", *flags, stdin=json.dumps(item))
+
+
+def only_pod(tenant):
+    [pod] = wait_for("a pod", lambda: tenant.cluster.api.get(f"{tenant.core}/pods")["items"])
+    return Pod(tenant, pod["metadata"]["name"])
+
+
+def plain_pod(tenant, name, resources, **metadata):
+    spec = {"containers": [container() | {"resources": resources}], "hostNetwork": True}
+    pod = {"metadata": {"name": name, **metadata}, "spec": spec | {"terminationGracePeriodSeconds": 1}}
+    tenant.cluster.api.create(f"{tenant.core}/pods", pod)
+    return Pod(tenant, name)
+
+
+def quota(tenant, *swaps):
+    """Gives a function that reads its status."""
+    label(tenant, ENFORCED)
+    apply(tenant, example("quota", *swaps))
+    path = f"/apis/pinfold.dev/v1alpha1/namespaces/{tenant.namespace}/claimquotas/team"
+    return lambda: tenant.cluster.api.get(path).get("status", {})
+
+
+def templates(tenant):
+    return tenant.cluster.api.get(f"{DRA}/namespaces/{tenant.namespace}/resourceclaimtemplates")["items"]
+
+
+def test_an_unchanged_guaranteed_deployment_is_pinned_and_its_sidecar_is_not(tenant, online):
+    label(tenant, AUTO)
+    status = quota(tenant)
+    apply(tenant, example("guaranteed"))
+    pod = only_pod(tenant).running("app").running("proxy")
+    exclusive = pod.first_cpus("app")
+    assert len(exclusive) == 1
+    assert pod.first_cpus("proxy") == online - exclusive
+    assert pod.get()["status"]["qosClass"] == "Guaranteed"
+    wait_for("the quota to show the CPU", lambda: status().get("used", {}).get("cpu") == "1")
+    tenant.cluster.kubectl("delete", "deployment/guaranteed", "-n", tenant.namespace)
+    wait_for("the claim to go with its pod", lambda: not tenant.cluster.api.get(tenant.claims)["items"])
+
+
+def test_an_annotated_job_gets_a_cpu_and_local_memory(tenant):
+    apply(tenant, example("annotated"))
+    pod = only_pod(tenant)
+    wait_for("the job to end", lambda: pod.get()["status"]["phase"] == "Succeeded")
+    assert [len(cpus) for cpus in allowed_cpus(pod.log())] == [1]
+    [template] = templates(tenant)
+    devices = template["spec"]["spec"]["devices"]
+    assert devices["requests"][1]["exactly"]["capacity"]["requests"] == {"size": "64Mi"}
+    assert devices["constraints"][0]["requests"] == ["cpu-0", "memory-0"]
+
+
+def test_a_stateful_set_is_pinned_and_its_init_container_borrows_the_cpu(tenant):
+    label(tenant, AUTO)
+    stateful = example("guaranteed", ("kind: Deployment", "kind: StatefulSet"))
+    prepare = container("prepare", script="true") | {"resources": WHOLE}
+    stateful["spec"]["template"]["spec"]["initContainers"] = [prepare]
+    apply(tenant, stateful)
+    pod = only_pod(tenant).running("app")
+    assert len(pod.first_cpus("app")) == 1
+    assert pod.first_cpus("prepare") == pod.first_cpus("app")
+
+
+def test_of_fifty_claims_at_once_ten_are_admitted_and_a_deleted_one_makes_room(tenant, node):
+    status = quota(tenant)
+
+    def create(number):
+        try:
+            return tenant.claim(f"claim-{number}")["metadata"]["name"]
+        except ApiError as error:
+            return error
+
+    with ThreadPoolExecutor(50) as pool:
+        outcomes = list(pool.map(create, range(50)))
+    admitted = [one for one in outcomes if isinstance(one, str)]
+    assert len(admitted) == len(tenant.cluster.api.get(tenant.claims)["items"]) == 10
+    for refusal in (one for one in outcomes if one not in admitted):
+        assert "cpu: requested 1, used 10, limited to 10" in refusal.message
+    for port in HEALTH_PORTS:
+        assert re.search(r'reviews_total\{result="\w+",webhook="quota"\}', node.http_get(port, "/metrics")[1])
+    wait_for("the count", lambda: status()["used"]["cpu"] == "10" and not status()["reserved"])
+    assert status()["state"] == "Enforced"
+    tenant.cluster.api.delete(f"{tenant.claims}/{admitted[0]}")
+    assert create(50) == "claim-50"
+    assert create(51).status == 403
+    tenant.cluster.api.delete(tenant.claims)
+    wait_for("the quota to be free", lambda: status()["used"]["cpu"] == "0" and not status()["reserved"])
+
+
+def test_amounts_over_quota_are_refused_at_apply(tenant):
+    with pytest.raises(CommandError, match=f"kubectl label namespace {tenant.namespace} pinfold.dev/quota"):
+        apply(tenant, example("quota"))
+    quota(tenant, ("cpu: 10", "cpu: 0"), ("32Gi", "1Mi"))
+    with pytest.raises(CommandError, match="memory: requested 64Mi, used 0, limited to 1Mi"):
+        apply(tenant, example("annotated"))
+    with pytest.raises(ApiError, match="cpu: requested 1, used 0, limited to 0"):
+        plain_pod(tenant, "pinned", WHOLE, annotations=AUTO)
+    with pytest.raises(ApiError, match=r"cpu: requested [1-9]\d*, used 0, limited to 0"):
+        tenant.claim("whole-device", request(None))
+    for swap, complaint in (
+        (("cpu:", "cpus:"), "unknown resource"),
+        (("cpu: 10", "cpu: -1"), "spec.hard.cpu"),
+    ):
+        with pytest.raises(CommandError, match=complaint):
+            apply(tenant, example("quota", swap))
+
+
+def test_malformed_annotations_and_labels_are_refused_at_apply(tenant):
+    for swap, complaint in (
+        (("main=1", "main=1.5"), "has 'main=1.5'; write auto, none, or"),
+        (("main=1", "mian=1"), "names mian, but the containers are main"),
+        (("main=1", "main=1,main=2"), "twice"),
+        (("memory: local", "memory: near"), "is 'near'; write local or any"),
+        (("pinfold.dev/cpus: main=1", ""), "needs pinned CPUs"),
+    ):
+        with pytest.raises(CommandError, match=re.escape(complaint)):
+            apply(tenant, example("annotated", swap))
+    with pytest.raises(ApiError, match="has '0'"):
+        plain_pod(tenant, "bare", WHOLE, annotations={"pinfold.dev/cpus": "0"})
+    with pytest.raises(ApiError, match="write auto or none"):
+        label(tenant, {"pinfold.dev/cpus": "yes"})
+
+
+def test_a_pod_must_request_what_it_claims(tenant):
+    tenant.claim("cpus", request(2))
+    with pytest.raises(ApiError, match=r"requests 10m; set resources\.requests\.cpu of container main to 2"):
+        tenant.pod("short", container(claims=["cpus"], limit="2"))
+    covered = container(claims=["cpus"])
+    covered["resources"]["requests"] = {"cpu": "2"}
+    assert tenant.pod("covered", covered, schedulerName="none").get()["spec"]["resourceClaims"]
+    with pytest.raises(ApiError, match="requests 1; set"):
+        resize = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "1"}}}]}}
+        tenant.cluster.api.patch(f"{tenant.core}/pods/covered/resize", resize, "strategic")
+
+
+async def test_a_template_stays_while_a_pod_waits_for_it_and_then_goes(tenant):
+    pod = {"metadata": {"name": "waits", "annotations": AUTO}, "kind": "Pod", "apiVersion": "v1"}
+    pod["spec"] = {"containers": [container() | {"resources": WHOLE}], "schedulerName": "none"}
+    apply(tenant, pod, "--dry-run=server")
+    assert templates(tenant) == []
+    apply(tenant, pod)
+    # The controller's own sweep waits for over a minute.
+    async with Client(load_credentials(tenant.cluster.kubeconfig)) as client:
+        sweeping = asyncio.create_task(Sweeping(client, ControllerMetrics().reconciles, grace=0.2).run())
+        await asyncio.sleep(1)
+        assert len(templates(tenant)) == 1
+        tenant.delete_pods()
+        await asyncio.to_thread(wait_for, "the template to go", lambda: not templates(tenant))
+        sweeping.cancel()
+
+
+def test_a_lost_certificate_is_replaced(tenant):
+    api = tenant.cluster.api
+
+    def bundles():
+        return {hook["clientConfig"].get("caBundle") for hook in api.get(CONFIGURATION)["webhooks"]}
+
+    def is_served():
+        with contextlib.suppress(ApiError):
+            return plain_pod(tenant, "after", WHOLE, annotations=AUTO)
+
+    before = bundles()
+    api.patch(f"{SYSTEM}/secrets/pinfold-admission", {"data": None})
+    wait_for("another certificate", lambda: not bundles() & before)
+    assert wait_for("the webhook to answer", is_served).get()["spec"]["resourceClaims"]
+
+
+def test_with_the_controller_stopped_other_pods_start_as_usual(tenant, second_replica, node):
+    api = tenant.cluster.api
+    label(tenant, AUTO)
+    quota(tenant)
+    second_replica.stop()
+    api.patch(CONTROLLER, {"spec": {"replicas": 0}})
+    wait_for("the controller to stop", lambda: node.http_get(HEALTH_PORTS[0], "/livez")[0] == 0)
+    others = [
+        plain_pod(tenant, "burstable", {"requests": {"cpu": "10m"}}),
+        plain_pod(tenant, "fractional", {"limits": {"cpu": "100m", "memory": "32Mi"}}),
+        plain_pod(tenant, "opted-out", WHOLE, annotations={"pinfold.dev/cpus": "none"}),
+    ]
+    assert not any("resourceClaims" in pod.running().get()["spec"] for pod in others)
+    system = {"metadata": {"name": "system", "annotations": AUTO}}
+    system["spec"] = {"containers": [container() | {"resources": WHOLE}]}
+    assert "resourceClaims" not in api.create(f"{SYSTEM}/pods?dryRun=All", system)["spec"]
+    assert tenant.claim("gpu", request(None, deviceClassName="gpu.example.com"))
+    for create in (lambda: plain_pod(tenant, "guaranteed", WHOLE), lambda: tenant.claim("cpus")):
+        with pytest.raises(ApiError, match=r"failed calling webhook .*pinfold\.dev"):
+            create()
