@@ -205,8 +205,8 @@ def test_a_pod_must_request_what_it_claims(tenant):
     covered = container(claims=["cpus"])
     covered["resources"]["requests"] = {"cpu": "2"}
     assert tenant.pod("covered", covered, schedulerName="none").get()["spec"]["resourceClaims"]
+    resize = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "1"}}}]}}
     with pytest.raises(ApiError, match="requests 1; set"):
-        resize = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "1"}}}]}}
         tenant.cluster.api.patch(f"{tenant.core}/pods/covered/resize", resize, "strategic")
 
 

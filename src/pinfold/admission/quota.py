@@ -74,7 +74,8 @@ class Books:
         taken = added([self.used, *(one.amounts for one in self.reserved.values())])
         over = [
             f"{resource}: requested {spell(resource, amount)}, "
-            f"used {spell(resource, taken.get(resource, 0))}, limited to {spell(resource, self.hard[resource])}"
+            f"used {spell(resource, taken.get(resource, 0))}, "
+            f"limited to {spell(resource, self.hard[resource])}"
             for resource, amount in sorted(cost.amounts.items())
             if resource in self.hard and taken.get(resource, 0) + amount > self.hard[resource]
         ]

@@ -1,0 +1,140 @@
+"""Which containers get claims, and what those ask for."""
+
+import pytest
+
+from pinfold.admission.amounts import RefusedError
+from pinfold.admission.cost import alternatives, spec_cost, total
+from pinfold.admission.cover import shortfalls
+from pinfold.admission.pinning import generated_templates, json_patch, pin
+from pinfold.admission.pods import claims_of, containers
+from pinfold.model.config import Allocator, GroupBy
+from tests.support.catalogs import INDIVIDUAL, PARTITIONED, ask, box, catalog, claim, node, pod
+
+AUTO = {"pinfold.dev/cpus": "auto"}
+CLUSTER = catalog(node())
+
+
+def pinned_cpus(item, labels=AUTO, own=None):
+    result = pin(item, labels, own or {}, CLUSTER)
+    names = generated_templates(result.pod["spec"])
+    cpus = {name: spec_cost(result.templates[one], CLUSTER).amounts["cpu"] for name, one in names.items()}
+    found = {
+        one["name"]: sum(cpus.get(use["name"], 0) for use in claims_of(one))
+        for one in containers(result.pod["spec"])
+    }
+    return {name: count for name, count in found.items() if count}
+
+
+def asks(result):
+    requests = (one for spec in result.templates.values() for one in spec["devices"]["requests"])
+    return [one for request in requests for one in alternatives(request)]
+
+
+@pytest.mark.parametrize(
+    ("item", "expected"),
+    [
+        (pod(box("a", 2), box("b", "500m"), box("c", "1000m")), {"a": 2, "c": 1}),
+        (pod(box("a", 2), {"name": "burstable"}), {}),
+        (pod(box("a", 2), initContainers=[{"name": "burstable"}]), {}),
+        (pod(box("a", 2), resources={"limits": {"cpu": "4"}}), {}),
+        (pod(box("a", 2), cpus="none"), {}),
+        (pod(box("a", 2), nodeName="n"), {}),
+        (pod(box("a", 2), {"name": "b"}, cpus="b=3"), {"b": 3}),
+        (pod(box("a", 2), initContainers=[box("side", 1, restartPolicy="Always")]), {"a": 2, "side": 1}),
+        (pod(box("a" * 63, 1), box("a" * 62, 2)), {"a" * 63: 1, "a" * 62: 2}),
+    ],
+)
+def test_who_is_pinned(item, expected):
+    assert pinned_cpus(item) == expected
+
+
+def test_without_a_label_or_an_annotation_nothing_changes():
+    item = pod(box("a", 2))
+    assert json_patch(item, pin(item, {}, {}, CLUSTER).pod) == []
+
+
+def test_init_containers_borrow_so_that_an_unchanged_pod_covers_its_claims():
+    item = pod(box("a", 2), initContainers=[box("i", 5), box("j", 2), box("side", 1, restartPolicy="Always")])
+    assert pinned_cpus(item) == {"a": 2, "i": 5, "j": 2, "side": 1}
+    result = pin(item, AUTO, {}, CLUSTER)
+    claims = {name: result.templates[one] for name, one in generated_templates(result.pod["spec"]).items()}
+    assert total(spec_cost(one, CLUSTER) for one in claims.values()).amounts == {"cpu": 5}
+    assert shortfalls(result.pod["spec"], claims, CLUSTER) == []
+
+
+def test_a_container_with_cpus_of_its_own_is_left_and_one_with_a_gpu_is_not():
+    cpus, gpu = box("cpus", 2), box("gpu", 3)
+    for one in (cpus, gpu):
+        one["resources"]["claims"] = [{"name": "it", "request": "r0" if one is cpus else "r1"}]
+    item = pod(cpus, gpu, resourceClaims=[{"name": "it", "resourceClaimName": "it"}])
+    assert pinned_cpus(item, own={"it": claim(ask(amount=2), ask("gpu.example.com"))}) == {"gpu": 3}
+
+
+def test_a_second_pass_changes_nothing_unless_the_class_has_changed():
+    once = pin(pod(box("a", 2)), AUTO, {}, CLUSTER).pod
+    assert json_patch(once, pin(once, AUTO, {}, CLUSTER).pod) == []
+    once["spec"]["containers"].append({"name": "injected"})
+    assert pin(once, AUTO, {}, CLUSTER).pod["spec"]["resourceClaims"] == []
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cpus", "expected"),
+    [
+        ([node()], 32, [32]),
+        ([node()], 48, [24, 24]),
+        ([node()], 62, [16, 16, 15, 15]),
+        ([node(whole_cores_only=True)], 46, [24, 22]),
+        ([node("amd-2s"), node()], 48, [24, 24]),
+        ([node("amd-2s"), node()], 100, [100]),
+    ],
+)
+def test_shares_are_cut_only_as_far_as_the_nodes_need(nodes, cpus, expected):
+    found = asks(pin(pod(box("a", cpus)), AUTO, {}, catalog(*nodes)))
+    assert [int(one["capacity"]["requests"]["dra.cpu/cpu"]) for one in found] == expected
+    assert not any("count" in one for one in found)
+
+
+@pytest.mark.parametrize("memory", ["any", "local"])
+@pytest.mark.parametrize("configs", [[{}], [INDIVIDUAL], [PARTITIONED], [{}, INDIVIDUAL, PARTITIONED]])
+def test_claims_cost_what_was_asked_and_keep_to_the_limit_of_devices(configs, memory):
+    cluster = catalog(*(node(**config) for config in configs))
+    for cpus in (2, 34, 60):
+        result = pin(pod(box("a", cpus, "10G"), memory=memory), AUTO, {}, cluster)
+        specs = [result.templates[name] for name in generated_templates(result.pod["spec"]).values()]
+        cost = total(spec_cost(spec, cluster) for spec in specs)
+        assert (cost.amounts["cpu"], cost.unknown, result.warnings) == (cpus, {}, [])
+        assert cost.amounts.get("memory") == (9536 << 20 if memory == "local" else None)
+        for requests in (spec["devices"]["requests"] for spec in specs):
+            assert sum(max(one.get("count", 1) for one in alternatives(each)) for each in requests) <= 32
+
+
+def test_no_count_runs_past_a_slice():
+    specs = node(version=(1, 34), **PARTITIONED)
+    smallest = min(len(spec["devices"]) for spec in specs if spec["driver"] == "dra.cpu")
+    counts = [one["count"] for one in asks(pin(pod(box("a", 60)), AUTO, {}, catalog(specs)))]
+    assert max(counts) <= smallest < sum(counts) == 30
+
+
+def test_a_pod_that_no_node_can_hold_is_told_so():
+    [warning] = pin(pod(box("a", 63)), AUTO, {}, CLUSTER).warnings
+    assert "no node has room for 63 CPUs; the largest offers 62" in warning
+
+
+@pytest.mark.parametrize(
+    ("item", "config", "complaint"),
+    [
+        (pod(box("a", 1), cpus=""), {}, "has ''; write auto"),
+        (pod(box("a", 1), cpus="a=0"), {}, "1 to 9999"),
+        (pod(box("a", 1), cpus="b=1"), {}, "the containers are a"),
+        (pod(box("a", 1), cpus="a=1,a=2"), {}, "twice"),
+        (pod(box("a", 1), memory="near"), {}, "write local or any"),
+        (pod({"name": "a"}, cpus="a=1", memory="local"), {}, "requests none"),
+        (pod(box("a", 1), cpus="auto", nodeName="n"), {}, "use a nodeSelector"),
+        (pod(box("a", 1), memory="local"), {"group_by": GroupBy.MACHINE}, "groupBy: numanode"),
+        (pod(box("a", 1)), {"allocator": Allocator.EXTERNAL}, "allocator: external"),
+        (pod(box("a", 9999)), INDIVIDUAL, "ask for fewer"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_with_the_remedy(item, config, complaint):
+    with pytest.raises(RefusedError, match=complaint):
+        pin(item, AUTO, {}, catalog(node(**config)))

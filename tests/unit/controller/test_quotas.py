@@ -1,0 +1,101 @@
+"""Quotas across replicas, and reservations whose claims never come."""
+
+import asyncio
+
+import pytest
+
+from pinfold.admission.cost import Cost
+from pinfold.admission.quota import Applicant
+from pinfold.controller import counting
+from pinfold.controller.inventory import DRA, Inventory
+from pinfold.controller.metrics import ControllerMetrics
+from pinfold.controller.reserving import GROUP, Reserving, quotas_path
+from pinfold.kube.client import ApiError, Client
+from pinfold.kube.credentials import load_credentials
+from pinfold.kube.watch import Mirror
+from tests.support import stub_api
+from tests.support.catalogs import ask, claim
+from tests.support.waiting import running, until
+
+QUOTAS = quotas_path("team")
+
+
+@pytest.fixture
+async def api(monkeypatch):
+    monkeypatch.setattr(stub_api, "_COLLECTIONS", (*stub_api._COLLECTIONS, "claimquotas", "namespaces"))
+    async with stub_api.StubApi() as api:
+        yield api
+
+
+@pytest.fixture
+async def client(api, tmp_path):
+    kubeconfig = stub_api.write_kubeconfig(tmp_path / "config", {"server": api.url})
+    async with Client(load_credentials(kubeconfig)) as client:
+        yield client
+
+
+@pytest.fixture
+async def inventory(client):
+    inventory = Inventory(client)
+    async with running(inventory.run()):
+        yield inventory
+
+
+def put_quota(api, name, cpus, collection=QUOTAS, **status):
+    metadata = {"namespace": "team", "generation": 1}
+    api.put(f"{collection}/{name}", {"metadata": metadata, "spec": {"hard": {"cpu": cpus}}, "status": status})
+
+
+def reserved(api, name):
+    return {one["uid"] for one in api.objects[f"{QUOTAS}/{name}"]["status"]["reserved"]}
+
+
+async def apply_at_once(client, inventory, applicants):
+    async with asyncio.TaskGroup() as tasks:
+        replicas = [Reserving(client, inventory, tasks) for _ in range(3)]
+        return await asyncio.gather(
+            *(replicas[n % 3].refusal("team", one) for n, one in enumerate(applicants))
+        )
+
+
+def wanting(cpus, uid):
+    return Applicant("claim", Cost({"cpu": cpus}), uid)
+
+
+async def test_replicas_together_admit_what_the_tightest_quota_has_left(api, client, inventory):
+    put_quota(api, "loose", 20)
+    put_quota(api, "tight", 12)
+    api.put(f"{DRA}/namespaces/team/resourceclaims/old", {"spec": claim(ask(amount=2))})
+    refusals = await apply_at_once(client, inventory, [wanting(1, f"uid-{n}") for n in range(50)])
+    admitted = {f"uid-{n}" for n, refusal in enumerate(refusals) if refusal is None}
+    assert len(admitted) == 10
+    assert reserved(api, "loose") == reserved(api, "tight") == admitted
+
+
+async def test_a_dry_run_reserves_nothing(api, client, inventory):
+    put_quota(api, "q", 1)
+    assert await apply_at_once(client, inventory, [wanting(1, None)] * 6) == [None] * 6
+    assert "PUT" not in {method for method, _ in api.requests}
+
+
+async def test_nothing_is_admitted_that_could_not_be_written_down(api, client, inventory):
+    put_quota(api, "q", 1)
+    api.refused[f"{QUOTAS}/q/status"] = 503
+    async with asyncio.TaskGroup() as tasks:
+        with pytest.raises(ApiError, match="503"):
+            await Reserving(client, inventory, tasks).refusal("team", wanting(1, "uid"))
+
+
+async def test_a_reservation_outlasts_a_count_and_ends_when_it_is_overdue(
+    api, client, inventory, monkeypatch
+):
+    monkeypatch.setattr(counting, "ADMISSION_SECONDS", 0.4)
+    monkeypatch.setattr(counting, "_GATHER_SECONDS", 0.01)
+    # The stub keeps the whole cluster's collection apart from the namespace's.
+    for collection in (QUOTAS, f"{GROUP}/claimquotas"):
+        put_quota(api, "q", 1, collection, reserved=[{"uid": "lost", "name": "c", "amounts": {"cpu": "1"}}])
+    claims = Mirror(client, f"{DRA}/resourceclaims")
+    async with running(counting.Counting(client, inventory, claims, ControllerMetrics().reconciles).run()):
+        await until(lambda: api.objects[f"{QUOTAS}/q"]["status"].get("state") == "NamespaceNotLabelled")
+        assert reserved(api, "q") == {"lost"}
+        await until(lambda: not reserved(api, "q"))
