@@ -18,7 +18,7 @@ INDIVIDUAL, PARTITIONED = {"mode": DeviceMode.INDIVIDUAL}, {"mode": DeviceMode.P
 
 @functools.cache
 def node(machine="intel-2s", version=(1, 36), **config):
-    """intel-2s offers 30 and 32 CPUs, with two threads to a core. Each NUMA node has 7Gi, and 1Gi of pages."""
+    """intel-2s offers 30 and 32 CPUs, with two threads to a core. A NUMA node has 7Gi, and 1Gi of pages."""
     sample, features = SAMPLES[machine](), ServerFeatures(version)
     memory = MemoryConfig(node_allocatable=config.get("node_allocatable", False))
     specs = slice_specs("dra.cpu", "n", offer(sample, CpuConfig(**config)).devices, features)

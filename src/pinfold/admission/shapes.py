@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from pinfold.admission import selectors
 from pinfold.admission.amounts import CPU, Object, RefusedError, spell
-from pinfold.admission.catalog import CORE, GROUP, MEMORY_CLASSES, NUMA, SINGLE, Catalog, Kind, Shape
+from pinfold.admission.catalog import CORE, GROUP, MEMORY_CLASSES, NUMA, SINGLE, Catalog, Shape
 from pinfold.admission.wishes import MEMORY_KEY, Wish
 from pinfold.model.device import CPU_CAPACITY, CPU_DRIVER, MEMORY_DRIVER
 
@@ -50,13 +50,21 @@ class _Room:
     is_divisible: bool = True
 
     def holds(self, parts: Sequence[int]) -> bool:
-        free = sorted(self.bins)
-        for cpus in sorted(parts, reverse=True):
-            needed = -(-cpus // self.grain) * self.grain
-            if (index := next((i for i, left in enumerate(free) if left >= needed), None)) is None:
-                return False
-            free[index] = free[index] - needed if self.is_divisible else 0
-        return True
+        if self.is_divisible:
+            return _packs([-(-cpus // self.grain) * self.grain for cpus in parts], self.bins)
+        return len(parts) <= sum(size >= parts[0] for size in self.bins)
+
+
+def _packs(parts: Sequence[int], bins: Sequence[int]) -> bool:
+    """Fills each bin as far as it can. `parts` are nearly equal and largest first, so two sizes will do."""
+    large, small = parts[0], max((part for part in parts if 0 < part < parts[0]), default=parts[0])
+    larges = parts.count(large)
+    smalls = sum(0 < part < large for part in parts)
+    for size in bins:
+        fills = ((n, min(smalls, (size - n * large) // small)) for n in range(min(larges, size // large) + 1))
+        taken = max(fills, key=lambda fill: (fill[0] * large + fill[1] * small, fill[0]))
+        larges, smalls = larges - taken[0], smalls - taken[1]
+    return not larges and not smalls
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +90,9 @@ def write_claims(wish: Wish, catalog: Catalog) -> Written:
         warnings.append(f"no node has room for {wish.cpus} CPUs; the largest offers {most}, so the pod waits")
     elif any(not room.is_divisible for room in rooms):
         warnings.append("without the gate DRAConsumableCapacity it gets whole devices")
-    offered = {kind.resource for kind in catalog.kinds(MEMORY_DRIVER)}
-    warnings += [f"no node offers {one}, so the pod waits" for one in wish.memory if one not in offered]
+    if not _memory_fits(wish, len(parts), _memory_bins(wish, catalog)):
+        amounts = ", ".join(f"{spell(name, size)} of {name}" for name, size in wish.memory.items())
+        warnings.append(f"no node offers {amounts} beside those CPUs, so the pod waits")
     return Written(list(_specs(wish, parts, ways)), warnings)
 
 
@@ -110,7 +119,7 @@ def _cut(wish: Wish, ways: list[_Way], rooms: set[_Room], catalog: Catalog) -> l
     """The fewest parts that fit the most kinds of node."""
     grain = max((room.grain for room in rooms), default=1)
     most_devices = min([_MOST_DEVICES - len(wish.memory), *_slice_limits(catalog)])
-    memory = catalog.kinds(MEMORY_DRIVER)
+    memory = _memory_bins(wish, catalog)
     options = [
         parts
         for unit in dict.fromkeys((grain, 1))
@@ -123,14 +132,14 @@ def _cut(wish: Wish, ways: list[_Way], rooms: set[_Room], catalog: Catalog) -> l
             f"{wish.cpus} CPUs are more than {_MOST_PARTS} requests of {most_devices} devices; ask for fewer"
         )
     large_enough = [room for room in rooms if sum(room.bins) >= wish.cpus]
-    # Of equals, max keeps the first.
-    return max(
-        options,
-        key=lambda parts: (
-            _memory_fits(wish, len(parts), memory),
-            sum(room.holds(parts) for room in large_enough),
-        ),
-    )
+    best, best_score = options[0], (False, 0)
+    for parts in options:
+        score = _memory_fits(wish, len(parts), memory), sum(room.holds(parts) for room in large_enough)
+        if score > best_score:
+            best, best_score = parts, score
+        if score == (bool(memory) or not wish.memory, len(large_enough)):
+            break
+    return best
 
 
 def _slice_limits(catalog: Catalog) -> Iterator[int]:
@@ -140,11 +149,28 @@ def _slice_limits(catalog: Catalog) -> Iterator[int]:
         yield from (kind.in_slice for kind, _ in shape if kind.form != GROUP and kind.in_slice < in_pool)
 
 
-def _memory_fits(wish: Wish, parts: int, kinds: set[Kind]) -> bool:
-    return all(
-        any(kind.resource == resource and kind.size * parts >= amount for kind in kinds)
-        for resource, amount in wish.memory.items()
+def _memory_bins(wish: Wish, catalog: Catalog) -> list[dict[str, list[int]]]:
+    """For each kind of node that has enough in all, the sizes of its devices by resource."""
+    if not wish.memory:
+        return []
+    nodes = (
+        {name: sorted(kind.size for kind, _ in shape if kind.resource == name) for name in wish.memory}
+        for shape in catalog.shapes.get(MEMORY_DRIVER, ())
     )
+    return [one for one in nodes if all(sum(one[name]) >= size for name, size in wish.memory.items())]
+
+
+def _memory_fits(wish: Wish, parts: int, nodes: list[dict[str, list[int]]]) -> bool:
+    shares = _memory_shares(wish, parts)
+    return not shares or any(all(_packs(shares[name], one[name]) for name in shares) for one in nodes)
+
+
+def _memory_shares(wish: Wish, parts: int) -> dict[str, list[int]]:
+    """Rounded down, or the claim would exceed the container's request."""
+    return {
+        name: _even(max(size // _GRAINS[name], 1) * _GRAINS[name], parts, _GRAINS[name])
+        for name, size in wish.memory.items()
+    }
 
 
 def _even(amount: int, number: int, unit: int) -> list[int]:
@@ -156,13 +182,7 @@ def _even(amount: int, number: int, unit: int) -> list[int]:
 
 
 def _specs(wish: Wish, parts: list[int], ways: list[_Way]) -> Iterator[Object]:
-    # Rounded down, or the claim would exceed the container's request.
-    shares = {
-        resource: _even(
-            max(amount // _GRAINS[resource], 1) * _GRAINS[resource], len(parts), _GRAINS[resource]
-        )
-        for resource, amount in wish.memory.items()
-    }
+    shares = _memory_shares(wish, len(parts))
     requests: list[Object] = []
     constraints: list[Object] = []
     devices = 0

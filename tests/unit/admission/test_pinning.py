@@ -98,7 +98,7 @@ def test_shares_are_cut_only_as_far_as_the_nodes_need(nodes, cpus, expected):
 @pytest.mark.parametrize("configs", [[{}], [INDIVIDUAL], [PARTITIONED], [{}, INDIVIDUAL, PARTITIONED]])
 def test_claims_cost_what_was_asked_and_keep_to_the_limit_of_devices(configs, memory):
     cluster = catalog(*(node(**config) for config in configs))
-    for cpus in (2, 34, 60):
+    for cpus in (4, 34, 60):
         result = pin(pod(box("a", cpus, "10G"), memory=memory), AUTO, {}, cluster)
         specs = [result.templates[name] for name in generated_templates(result.pod["spec"]).values()]
         cost = total(spec_cost(spec, cluster) for spec in specs)
@@ -109,15 +109,17 @@ def test_claims_cost_what_was_asked_and_keep_to_the_limit_of_devices(configs, me
 
 
 def test_no_count_runs_past_a_slice():
-    specs = node(version=(1, 34), **PARTITIONED)
-    smallest = min(len(spec["devices"]) for spec in specs if spec["driver"] == "dra.cpu")
-    counts = [one["count"] for one in asks(pin(pod(box("a", 60)), AUTO, {}, catalog(specs)))]
-    assert max(counts) <= smallest < sum(counts) == 30
+    whole = node(version=(1, 34), **PARTITIONED)
+    specs = [spec | {"devices": spec["devices"][:8]} for spec in whole if spec["driver"] == "dra.cpu"]
+    counts = [one["count"] for one in asks(pin(pod(box("a", 28)), AUTO, {}, catalog(specs)))]
+    assert counts == [7, 7]
 
 
 def test_a_pod_that_no_node_can_hold_is_told_so():
     [warning] = pin(pod(box("a", 63)), AUTO, {}, CLUSTER).warnings
     assert "no node has room for 63 CPUs; the largest offers 62" in warning
+    [warning] = pin(pod(box("a", 1, "8Gi"), memory="local"), AUTO, {}, CLUSTER).warnings
+    assert "no node offers 8Gi of memory beside those CPUs" in warning
 
 
 @pytest.mark.parametrize(

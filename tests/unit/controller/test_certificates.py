@@ -8,7 +8,6 @@ import pytest
 
 from pinfold.cli.main import run
 from pinfold.controller.certificates import LIFETIME, SETTLING, read_pair, renewed, to_serve
-from pinfold.model.errors import InputError
 
 HOST = "pinfold-admission.kube-system.svc"
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -39,6 +38,6 @@ def test_nothing_else_loads_the_library():
 
 
 @pytest.mark.parametrize("flag", ["--webhook-port=8081", "--webhook-name=a.b", "--uncovered-claims=block"])
-def test_bad_flags_are_refused_by_name(flag):
-    with pytest.raises(InputError, match=flag.partition("=")[0]):
-        run(["controller", "--pin-pods", flag])
+def test_bad_flags_are_refused_by_name(flag, capsys):
+    assert run(["controller", "--pin-pods", flag]) != 0
+    assert flag.partition("=")[0] in capsys.readouterr().err
