@@ -18,6 +18,7 @@ from pinfold.controller.trust import Trust
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.model.config import AdmissionConfig, ControllerConfig, Cover
 from pinfold.model.errors import InputError
+from pinfold.settings.keys import is_subdomain
 
 log = structlog.get_logger()
 
@@ -93,6 +94,9 @@ class Webhook:
         try:
             request = msgspec.json.decode(await http.read(), type=Object)["request"]
             response: Object = {"uid": request["uid"], "allowed": True}
+            # It becomes part of paths that are read with the controller's rights.
+            if not is_subdomain(request["namespace"]):
+                return web.Response(status=400, text="request.namespace is not the name of a namespace\n")
         except (msgspec.DecodeError, KeyError, TypeError, RecursionError):
             return web.Response(status=400, text="the body is not an AdmissionReview with a request\n")
         try:

@@ -109,8 +109,8 @@ def test_claims_cost_what_was_asked_and_keep_to_the_limit_of_devices(configs, me
 
 
 def test_no_count_runs_past_a_slice():
-    whole = node(version=(1, 34), **PARTITIONED)
-    specs = [spec | {"devices": spec["devices"][:8]} for spec in whole if spec["driver"] == "dra.cpu"]
+    whole = node(version=(1, 34), **PARTITIONED)[0]
+    specs = [whole | {"devices": whole["devices"][start : start + 8]} for start in (0, 8)]
     counts = [one["count"] for one in asks(pin(pod(box("a", 28)), AUTO, {}, catalog(specs)))]
     assert counts == [7, 7]
 
