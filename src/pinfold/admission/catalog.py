@@ -61,6 +61,7 @@ class Offer:
     driver: str
     pool: str
     devices: Mapping[str, Kind]
+    shape: Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,12 +133,16 @@ def expressions(selecting: Object) -> list[str]:
 
 def catalog_of(offers: Iterable[Offer], classes: Mapping[str, Object]) -> Catalog:
     pools: dict[tuple[str, str], dict[str, Kind]] = {}
+    parts: dict[tuple[str, str], list[Shape]] = {}
     for offer in offers:
-        pools.setdefault((offer.driver, offer.pool), {}).update(offer.devices)
+        if offer.devices:
+            pools.setdefault((offer.driver, offer.pool), {}).update(offer.devices)
+            parts.setdefault((offer.driver, offer.pool), []).append(offer.shape)
     shapes: dict[str, set[Shape]] = {}
-    for (driver, _), devices in pools.items():
-        if devices:
-            shapes.setdefault(driver, set()).add(frozenset(Counter(devices.values()).items()))
+    # Like nodes are many, so each is added up only once.
+    for driver, slices in {(driver, tuple(slices)) for (driver, _), slices in parts.items()}:
+        numbers = sum((Counter(dict(one)) for one in slices), Counter[Kind]())
+        shapes.setdefault(driver, set()).add(frozenset(numbers.items()))
     return Catalog({driver: frozenset(found) for driver, found in shapes.items()}, pools, classes)
 
 
@@ -148,7 +153,8 @@ def read_offer(spec: Object) -> Offer | None:
     devices = spec.get("devices") or ()
     kinds = {device["name"]: _kind(driver, device, len(devices)) for device in devices}
     shared = {kind: kind for kind in kinds.values()}  # Hundreds of single CPUs then cost one object.
-    return Offer(driver, spec["pool"]["name"], {name: shared[kind] for name, kind in kinds.items()})
+    by_name = {name: shared[kind] for name, kind in kinds.items()}
+    return Offer(driver, spec["pool"]["name"], by_name, frozenset(Counter(by_name.values()).items()))
 
 
 def _kind(driver: str, device: Object, in_slice: int) -> Kind:

@@ -59,9 +59,15 @@ def allocated(claim: Object, catalog: Catalog) -> Amounts:
     return added(taken)
 
 
-def claim_charge(claim: Object, catalog: Catalog) -> Amounts:
-    """Not just what it holds: a claim that is released can be allocated again, with another alternative."""
-    return largest([spec_cost(claim["spec"], catalog).amounts, allocated(claim, catalog)])
+def charges(claims: Iterable[Object], catalog: Catalog) -> dict[str, Amounts]:
+    """By UID. Not just what each holds: once released, it can be allocated with another alternative."""
+    by_spec: dict[str, Amounts] = {}  # Most claims come from a few templates.
+    found = {}
+    for claim in claims:
+        if (key := repr(claim["spec"])) not in by_spec:
+            by_spec[key] = spec_cost(claim["spec"], catalog).amounts
+        found[claim["metadata"]["uid"]] = largest([by_spec[key], allocated(claim, catalog)])
+    return found
 
 
 def _ask_cost(name: str, ask: Object, catalog: Catalog, unmapped_only: bool) -> Cost:

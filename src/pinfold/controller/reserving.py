@@ -4,7 +4,7 @@ import asyncio
 import random
 
 from pinfold.admission.amounts import Amounts
-from pinfold.admission.cost import Cost, claim_charge
+from pinfold.admission.cost import Cost, charges
 from pinfold.admission.quota import Applicant, Books, decide
 from pinfold.controller.inventory import DRA, Inventory
 from pinfold.kube.client import ApiError, Client, Object
@@ -22,8 +22,7 @@ def quotas_path(namespace: str) -> str:
 async def count_claims(client: Client, inventory: Inventory, namespace: str) -> dict[str, Amounts]:
     """By UID. From the server and not from a watch, which may lack a claim that another count has seen."""
     claims = await client.list_all(f"{DRA}/namespaces/{namespace}/resourceclaims")
-    catalog = await inventory.catalog()
-    return {claim["metadata"]["uid"]: claim_charge(claim, catalog) for claim in claims}
+    return charges(claims, await inventory.catalog())
 
 
 async def write_status(client: Client, quota: Object, status: Object) -> None:
@@ -85,8 +84,8 @@ class Reserving:
         after, refusals = decide(before, applicants)
         if any(refusals) or not all(one.is_counted for one in before):
             # A claim that was deleted a moment ago must not count against its successor.
-            charges = await count_claims(self._client, self._inventory, namespace)
-            after, refusals = decide([one.counted(charges) for one in before], applicants)
+            found = await count_claims(self._client, self._inventory, namespace)
+            after, refusals = decide([one.counted(found) for one in before], applicants)
         for quota, old, new in zip(quotas, stored, after, strict=True):
             if ours & (old.reserved.keys() | new.reserved.keys()):
                 await write_status(self._client, quota, new.status(quota))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pinfold.admission.cost import claim_charge, spec_cost
+from pinfold.admission.cost import charges, spec_cost
 from pinfold.admission.cover import shortfalls
 from tests.support.catalogs import INDIVIDUAL, PARTITIONED, ask, box, catalog, claim, node
 
@@ -55,7 +55,7 @@ def test_an_omitted_amount_follows_the_largest_node_and_is_unknown_without_any()
 def test_what_was_allocated_counts_where_the_class_hid_it():
     results = [{"driver": "dra.cpu", "pool": "n0", "device": "cpudevnuma001"}]
     hidden = {"spec": claim(ask("gone")), "status": {"allocation": {"devices": {"results": results}}}}
-    assert claim_charge(hidden, catalog(node())) == {"cpu": 32}
+    assert charges([hidden | {"metadata": {"uid": "u"}}], catalog(node())) == {"u": {"cpu": 32}}
 
 
 def test_the_message_names_the_container_and_the_amount():

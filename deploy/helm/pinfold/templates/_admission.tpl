@@ -45,7 +45,7 @@ clientConfig:
 
 {{/* CEL: whether `pod` has a container that the static policy would pin. */}}
 {{- define "pinfold.staticPolicyPins" -}}
-[pod.spec.containers + pod.spec.?initContainers.orValue([])].all(everyone,
+!pod.spec.?resources.?limits.hasValue() && [pod.spec.containers + pod.spec.?initContainers.orValue([])].all(everyone,
   everyone.all(one, ["cpu", "memory"].all(name,
     one.?resources.?limits[?name].hasValue() &&
     quantity(one.resources.?requests[?name].orValue(one.resources.limits[name])).compareTo(quantity(one.resources.limits[name])) == 0)) &&

@@ -18,6 +18,8 @@ spec:
       expression: >-
         {{ include "pinfold.podOf" "object" }}
         .?metadata.?annotations.orValue({}).exists(key, key in ["pinfold.dev/cpus", "pinfold.dev/memory"])
+    - name: not-a-mirror
+      expression: '!object.metadata.?annotations[?"kubernetes.io/config.mirror"].hasValue()'
     - name: new-or-changed
       expression: >-
         oldObject == null ||
