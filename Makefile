@@ -39,7 +39,7 @@ endif
 
 .PHONY: test-deployment
 test-deployment: $(READY)
-	$(BIN)/pytest -m deployment tests/e2e $(ARGS)
+	$(BIN)/pytest -m deployment tests/e2e tests/scheduler $(ARGS)
 
 .PHONY: test-matrix
 test-matrix: $(READY)

@@ -32,10 +32,14 @@ AUTO, ENFORCED = {"pinfold.dev/cpus": "auto"}, {"pinfold.dev/quota": "enforced"}
 WHOLE = {"limits": {"cpu": "1", "memory": "32Mi"}}
 
 
+def install(agent, **more):
+    [values] = load("admission/values")
+    agent.ensure(controller={"enabled": True}, admission=values["admission"] | {"replicas": 1}, **more)
+
+
 @pytest.fixture(scope="module")
 def second_replica(cluster, node, agent):
-    [values] = load("admission/values")
-    agent.ensure(controller={"enabled": True}, admission=values["admission"] | {"replicas": 1})
+    install(agent)
     arguments = cluster.api.get(CONTROLLER)["spec"]["template"]["spec"]["containers"][0]["args"]
     arguments = [one.replace("8081", "8082").replace("9443", "9444") for one in arguments]
     replica = node.spawn("controller", [*node.pinfold, *arguments, f"--kubeconfig={node.kubeconfig}"])
@@ -205,6 +209,18 @@ def test_a_pod_must_request_what_it_claims(tenant):
     covered = container(claims=["cpus"])
     covered["resources"]["requests"] = {"cpu": "2"}
     assert tenant.pod("covered", covered, schedulerName="none").get()["spec"]["resourceClaims"]
+    with pytest.raises(
+        CommandError, match="Warning: the pod's claims take up to 1 cpu, but it requests 250m"
+    ):
+        apply(tenant, example("annotated", ('cpu: "1"', "cpu: 250m")), "--warnings-as-errors")
+
+
+@pytest.mark.needs(kubernetes=(1, 37))
+def test_a_resize_must_not_uncover_a_claim(tenant):
+    tenant.claim("cpus", request(2))
+    covered = container(claims=["cpus"])
+    covered["resources"]["requests"] = {"cpu": "2"}
+    tenant.pod("covered", covered, schedulerName="none")
     resize = {"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "1"}}}]}}
     with pytest.raises(ApiError, match="requests 1; set"):
         tenant.cluster.api.patch(f"{tenant.core}/pods/covered/resize", resize, "strategic")
@@ -226,19 +242,31 @@ async def test_a_template_stays_while_a_pod_waits_for_it_and_then_goes(tenant):
         sweeping.cancel()
 
 
+def bundles(api):
+    return {hook["clientConfig"].get("caBundle") for hook in api.get(CONFIGURATION)["webhooks"]}
+
+
+@pytest.mark.parametrize("mode", ["individual", "partitioned"])
+def test_an_upgrade_to_another_mode_keeps_the_certificate_and_pins_there(tenant, agent, online, mode):
+    before = bundles(tenant.cluster.api)
+    install(agent, config={"cpuDeviceMode": mode})
+    assert bundles(tenant.cluster.api) == before
+    label(tenant, AUTO)
+    apply(tenant, example("guaranteed"))
+    pod = only_pod(tenant).running("app").running("proxy")
+    assert pod.first_cpus("proxy") == online - pod.first_cpus("app")
+
+
 def test_a_lost_certificate_is_replaced(tenant):
     api = tenant.cluster.api
-
-    def bundles():
-        return {hook["clientConfig"].get("caBundle") for hook in api.get(CONFIGURATION)["webhooks"]}
 
     def is_served():
         with contextlib.suppress(ApiError):
             return plain_pod(tenant, "after", WHOLE, annotations=AUTO)
 
-    before = bundles()
+    before = bundles(api)
     api.patch(f"{SYSTEM}/secrets/pinfold-admission", {"data": None})
-    wait_for("another certificate", lambda: not bundles() & before)
+    wait_for("another certificate", lambda: not bundles(api) & before)
     assert wait_for("the webhook to answer", is_served).get()["spec"]["resourceClaims"]
 
 
