@@ -12,6 +12,11 @@ GROUPS = (
     f'{_CPU}.?numCPUs.orValue(0) > 0 && {_CPU}.?level.orValue("") == "" && {_CPU}.?cpuIDs.orValue("") == ""'
 )
 _CORES = f'{_CPU}.?level.orValue("") == "core" && {_CPU}.?numCPUs.orValue(0) == '
+_ON_NUMA = 'device.attributes["resource.kubernetes.io"].?numaNode.orValue(-1) == '
+
+
+def on_numa(node: int) -> str:
+    return f"{_ON_NUMA}{node}"
 
 
 def cores_of(threads: int) -> str:

@@ -31,10 +31,12 @@ class _Way:
     def devices(self, cpus: int) -> int:
         return 1 if self.form == GROUP else -(-cpus // self.threads)
 
-    def ask(self, cpus: int) -> Object:
+    def ask(self, cpus: int, numa: int | None = None) -> Object:
         expression = {GROUP: selectors.GROUPS, SINGLE: selectors.SINGLES}.get(self.form)
-        selector = {"cel": {"expression": expression or selectors.cores_of(self.threads)}}
-        ask = {"deviceClassName": CPU_DRIVER, "selectors": [selector]}
+        tests = [expression or selectors.cores_of(self.threads)]
+        if numa is not None:
+            tests.append(selectors.on_numa(numa))
+        ask = {"deviceClassName": CPU_DRIVER, "selectors": [{"cel": {"expression": one}} for one in tests]}
         if self.form == GROUP:
             return ask | {"capacity": {"requests": {CPU_CAPACITY: str(cpus)}}}
         return ask | {"count": self.devices(cpus)}
@@ -93,7 +95,9 @@ def write_claims(wish: Wish, catalog: Catalog) -> Written:
     if not _memory_fits(wish, len(parts), _memory_bins(wish, catalog)):
         amounts = ", ".join(f"{spell(name, size)} of {name}" for name, size in wish.memory.items())
         warnings.append(f"no node offers {amounts} beside those CPUs, so the pod waits")
-    return Written(list(_specs(wish, parts, ways)), warnings)
+    cores = (kind for kind in catalog.kinds(CPU_DRIVER) if kind.form == CORE and wish.memory)
+    numa_nodes = sorted({kind.numa for kind in cores if kind.numa is not None})
+    return Written(list(_specs(wish, parts, ways, numa_nodes)), warnings)
 
 
 def _rooms(shape: Shape, by_numa: bool) -> Iterator[_Room]:
@@ -181,13 +185,13 @@ def _even(amount: int, number: int, unit: int) -> list[int]:
     return parts
 
 
-def _specs(wish: Wish, parts: list[int], ways: list[_Way]) -> Iterator[Object]:
+def _specs(wish: Wish, parts: list[int], ways: list[_Way], numa_nodes: list[int]) -> Iterator[Object]:
     shares = _memory_shares(wish, len(parts))
     requests: list[Object] = []
     constraints: list[Object] = []
     devices = 0
     for index, cpus in enumerate(parts):
-        own = [_cpu_request(f"{CPU}-{index}", cpus, ways)]
+        own = [_cpu_request(f"{CPU}-{index}", cpus, ways, numa_nodes)]
         own += [
             _memory_request(resource, index, one[index]) for resource, one in shares.items() if one[index]
         ]
@@ -202,12 +206,19 @@ def _specs(wish: Wish, parts: list[int], ways: list[_Way]) -> Iterator[Object]:
     yield _spec(requests, constraints)
 
 
-def _cpu_request(name: str, cpus: int, ways: list[_Way]) -> Object:
-    if len(ways) == 1:
-        return {"name": name, "exactly": ways[0].ask(cpus)}
+def _cpu_request(name: str, cpus: int, ways: list[_Way], numa_nodes: list[int]) -> Object:
     # Exact fits first, and then the widest cores.
     ranked = sorted(ways, key=lambda way: (cpus % way.threads > 0, way.form != GROUP, -way.threads))
-    choices = [{"name": f"{way.form}-{way.threads}", **way.ask(cpus)} for way in ranked]
+    # The scheduler loses the counters of a core that fails a constraint, and then finds no others.
+    # With an alternative for each NUMA node, a selector turns such cores away first.
+    asks = [
+        way.ask(cpus, numa) for way in ranked for numa in (numa_nodes if way.form == CORE else ()) or [None]
+    ]
+    if len(asks) > _MOST_ALTERNATIVES:
+        asks = [way.ask(cpus) for way in ranked]
+    if len(asks) == 1:
+        return {"name": name, "exactly": asks[0]}
+    choices = [{"name": f"choice-{index}", **ask} for index, ask in enumerate(asks)]
     return {"name": name, "firstAvailable": choices}
 
 
