@@ -211,9 +211,8 @@ def _cpu_request(name: str, cpus: int, ways: list[_Way], numa_nodes: list[int]) 
     ranked = sorted(ways, key=lambda way: (cpus % way.threads > 0, way.form != GROUP, -way.threads))
     # The scheduler loses the counters of a core that fails a constraint, and then finds no others.
     # With an alternative for each NUMA node, a selector turns such cores away first.
-    asks = [
-        way.ask(cpus, numa) for way in ranked for numa in (numa_nodes if way.form == CORE else ()) or [None]
-    ]
+    places: Sequence[int | None] = numa_nodes or (None,)
+    asks = [way.ask(cpus, numa) for way in ranked for numa in (places if way.form == CORE else (None,))]
     if len(asks) > _MOST_ALTERNATIVES:
         asks = [way.ask(cpus) for way in ranked]
     if len(asks) == 1:

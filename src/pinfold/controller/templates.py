@@ -6,6 +6,7 @@ import time
 
 from prometheus_client import Counter
 
+from pinfold.admission.amounts import RefusedError
 from pinfold.admission.pinning import PINNED_LABEL, generated_templates
 from pinfold.controller.counting import ADMISSION_SECONDS
 from pinfold.controller.inventory import DRA
@@ -35,6 +36,9 @@ async def provide(client: Client, namespace: str, name: str, spec: Object) -> No
         template = {"metadata": {"name": name, **metadata}, "spec": {"spec": spec}}
         await client.create(_collection(namespace), template)
     except ApiError as error:
+        if error.status == 403:  # As by a quota.
+            reason = str(error).partition(": ")[2]
+            raise RefusedError(f"the pod's ResourceClaimTemplate was refused: {reason}") from error
         if error.status != 409:  # Another pod's admission has just made it.
             raise
 
