@@ -119,7 +119,6 @@ def test_the_agent_logs_what_is_off(cluster, agent):
     agent.ensure()
     wait_for("the survey", lambda: "features surveyed" in agent.pod.log())
     expected = {
-        "list attributes": "DRAListTypeAttributes",
         "health in pods' status": "ResourceHealthStatus",
         "claims for PodGroups": "DRAWorkloadResourceClaims",
         "pool status requests": "DRAResourcePoolStatus",

@@ -24,8 +24,6 @@ async def log_features_off(
         _say(
             "health in pods' status", "the kubelet does not ask for it; turn on its gate ResourceHealthStatus"
         )
-    if publisher.features and not publisher.features.list_attributes:
-        _say("list attributes", "the API server takes none; from 1.36, turn on DRAListTypeAttributes")
     if publisher.features and publisher.features.version < (1, 37):
         _say("resizing a container with a claim", "the API server refuses it before Kubernetes 1.37")
     try:

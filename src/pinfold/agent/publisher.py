@@ -209,6 +209,9 @@ class Publisher:
         if features != self._features:
             for sentence in features_off(self._offering.wanted(), features):
                 self._notify(Notice("FeatureOff", sentence))
+            if not features.list_attributes and (self._features is None or self._features.list_attributes):
+                why = "the API server takes none; from 1.36, turn on DRAListTypeAttributes"
+                log.info("a feature is off", feature="list attributes", why=why)
             if reason := refusal(self._offering.wanted(), features):
                 log.error("withdrawing all devices", reason=reason)
                 self._refusal = reason

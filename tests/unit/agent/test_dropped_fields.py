@@ -1,12 +1,13 @@
 """The real agent against a server that drops the fields which keep claims off devices."""
 
 import asyncio
+import json
 
 import pytest
 
 from tests.support.agent_rig import agent_rig
 from tests.support.counters import devices_of
-from tests.support.stub_api import SLICES
+from tests.support.stub_api import SLICES, failure
 from tests.support.values import EIGHT_CPUS
 from tests.support.waiting import until
 
@@ -58,3 +59,20 @@ async def test_isolated_devices_go_when_the_server_comes_back_without_taints(mon
         monkeypatch.setattr(rig.api, "_create", create_without_taints)
         rig.api._record(f"{SLICES}/watch", "ERROR", {"code": 410, "metadata": {}})
         await until(lambda: list(published()) == ["cpudevnuma000", "cpudevnuma001"])
+
+
+async def test_lists_that_the_server_refuses_are_left_out_and_logged_once():
+    def refuse_lists(_, api):
+        create = api._create
+        api._create = lambda path, item, **how: (
+            failure(422, "exactly one value must be specified")
+            if '"strings"' in json.dumps(item)
+            else create(path, item, **how)
+        )
+
+    async with agent_rig(EIGHT_CPUS, "--group-by=machine", before=refuse_lists) as rig:
+        [first] = rig.api.items(SLICES)
+        assert "dra.cpu/numaNodeIDs" not in first["spec"]["devices"][0]["attributes"]
+        rig.api.remove(f"{SLICES}/{first['metadata']['name']}")
+        await until(lambda: rig.log().count("slices published") == 2)
+        assert (rig.log().count("DRAListTypeAttributes"), rig.log().count("FeatureOff")) == (1, 0)
