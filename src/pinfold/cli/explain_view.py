@@ -9,6 +9,7 @@ from pinfold.cli.output import counted, few, print_columns, print_wrapped
 from pinfold.explain.amounts import amount
 from pinfold.explain.matching import Object, dig, name_of
 from pinfold.explain.reasons import NodeVerdict, Reason
+from pinfold.explain.search import UNKNOWN
 from pinfold.explain.stock import Stock
 from pinfold.explain.story import Share, Story, case_of_claim, case_of_pod, claim_names, tell
 from pinfold.explain.wants import expressions_of
@@ -130,7 +131,8 @@ def _print_nodes(verdicts: Sequence[NodeVerdict], wide: bool) -> None:
             alike.setdefault((reason.message, reason.holders), []).append(verdict.node)
     for title, alike in groups.items():
         print()
-        print_wrapped(f"{title}: fails on {counted(sum(map(len, alike.values())), 'node')}", hang=2)
+        outcome = "cannot tell" if title.startswith(f"[{UNKNOWN}]") else "fails"
+        print_wrapped(f"{title}: {outcome} on {counted(sum(map(len, alike.values())), 'node')}", hang=2)
         entries = list(alike.items())
         for (message, holders), nodes in entries if wide else entries[:_NODES_SHOWN]:
             print_wrapped(f"{few(nodes, len(nodes) if wide else 3)}: {message}", 2, 2)
@@ -155,7 +157,7 @@ def _print_largest(verdicts: Sequence[NodeVerdict]) -> None:
     print()
     for (_, request, field), (most, node) in best.items():
         print_wrapped(f"Largest that fits: request {request} with {field}: {most}, on {node}.", hang=2)
-    if not best:
+    if not best and all(verdict.fits is False for verdict in verdicts):
         print("Making one request smaller would not be enough.")
 
 

@@ -10,7 +10,7 @@ import msgspec
 from pinfold.cli.output import warn
 from pinfold.explain.matching import Object, dig
 from pinfold.explain.stock import Part
-from pinfold.explain.wants import Answers
+from pinfold.explain.wants import Answers, Unanswered
 from pinfold.kube.client import ApiError, Client
 from pinfold.model.errors import InputError, PinfoldError
 from pinfold.model.report import REPORT_PATH, NodeReport
@@ -101,7 +101,10 @@ async def answer(expressions: Sequence[str], parts: Iterable[Part]) -> Answers:
         place_of[part] = places[key]
     verdicts = await evaluate(expressions, subjects)
     return {
-        expression: {part: verdict.refusal or verdict.matches[place] for part, place in place_of.items()}
+        expression: {
+            part: Unanswered(verdict.refusal) if verdict.refusal else verdict.matches[place]
+            for part, place in place_of.items()
+        }
         for expression, verdict in zip(expressions, verdicts, strict=True)
     }
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pinfold.explain.amounts import Amount, exact, largest_share, step_of
 from pinfold.explain.matching import taint_text, untolerated
-from pinfold.explain.search import AbortedError, fits, has_room
+from pinfold.explain.search import UNKNOWN, AbortedError, fits, has_room
 from pinfold.explain.stock import Part
 from pinfold.explain.wants import Answers, Ask, Request, Rule
 
@@ -43,17 +43,19 @@ def judge(node: str, requests: Sequence[Request], parts: Sequence[Part], answers
         outcome = fits(requests, parts, answers)
     except AbortedError as error:
         reason = Reason(error.cause, str(error), error.ask.claim, error.ask.name)
+        if error.cause == UNKNOWN:
+            return NodeVerdict(node, None, (reason,))
         return NodeVerdict(node, False, (reason,), aborts=True)
     if outcome:
         return NodeVerdict(node, True)
     if outcome is None:
         message = "there are too many ways to try, so the scheduler may time out too; ask for fewer devices"
-        return NodeVerdict(node, None, (Reason("unknown", message),))
+        return NodeVerdict(node, None, (Reason(UNKNOWN, message),))
     case = _Case(requests, parts, answers)
     reasons = tuple(case.alone()) or (case.together(),)
     if case.hangs_on_distinctness():
         message = "some schedulers repeat a distinctAttribute within a request of three or more devices"
-        return NodeVerdict(node, None, (*reasons, Reason("unknown", message)))
+        return NodeVerdict(node, None, (*reasons, Reason(UNKNOWN, message)))
     return NodeVerdict(node, False, reasons, tuple(case.largest()))
 
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from pinfold.explain.amounts import Amount, amount, charge
 from pinfold.explain.matching import untolerated
 from pinfold.explain.stock import CounterKey, Part, Pool, Values
-from pinfold.explain.wants import MOST_DEVICES, Answers, Ask, Request, Rule
+from pinfold.explain.wants import MOST_DEVICES, Answers, Ask, Request, Rule, Unanswered
 
 _MOST_STEPS = 300_000  # About a second.
+UNKNOWN = "unknown"
 
 
 class AbortedError(Exception):
-    """The scheduler gives up on the pod, whatever other nodes have."""
+    """The scheduler gives up on the pod, whatever other nodes have. With UNKNOWN, only we give up."""
 
     def __init__(self, ask: Ask, cause: str, message: str) -> None:
         super().__init__(message)
@@ -90,8 +91,10 @@ class _Search:
         return found
 
     def _failure(self, ask: Ask, part: Part) -> AbortedError:
+        if isinstance(error := self._errors[ask, part], Unanswered):
+            return AbortedError(ask, UNKNOWN, f"Pinfold cannot evaluate a selector: {error}")
         message = (
-            f"a selector fails on {part.name}: {self._errors[ask, part]}. That stops the pod on every node; "
+            f"a selector fails on {part.name}: {error}. That stops the pod on every node; "
             "guard the attribute, as in .?name.orValue(-1)"
         )
         return AbortedError(ask, "selector", message)

@@ -13,6 +13,12 @@ MOST_DEVICES = 32  # In one claim.
 Answers = Mapping[str, Mapping[Part, bool | str]]
 
 
+class Unanswered(str):
+    """Why Pinfold cannot evaluate an expression. The API server took it, so the scheduler can."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     """A constraint."""

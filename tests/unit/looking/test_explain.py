@@ -186,3 +186,13 @@ def test_a_claim_is_shaped_for_an_idle_node(paper, pinfold):
 )
 def test_bad_amounts(pinfold, flags, message):
     assert message in pinfold(f"claim --offline {flags}", 1)
+
+
+def test_a_selector_that_only_kubernetes_can_evaluate_is_no_refusal(paper, pinfold):
+    paper.node("a", "realtime")
+    paper.pod("p", cpus(1, where='isIP("127.0.0.1")'))
+    assert causes(stories(pinfold)["p"]) == (None, ["unknown"])
+    text = pinfold("explain p")
+    assert "does not support isIP" in text
+    assert "fails on" not in text
+    assert "smaller" not in text
