@@ -102,8 +102,7 @@ async def _fit(client: "Client", order: Order) -> tuple[Shape, bool]:
     specs = (classes[name]["spec"] for name in compose.selecting_classes(order) if name in classes)
     answers = await answer([one for spec in specs for one in expressions_in(spec)], idle.parts + busy.parts)
     shape = compose.choose(order, idle, classes, answers)
-    devices = compose.devices_for(order, shape)
-    if not any(compose.fits_on(devices, parts, classes, answers) for parts in busy.local.values()):
+    if not any(compose.fits_on(order, shape, parts, classes, answers) for parts in busy.local.values()):
         warn("no node has room for this claim now, so its pod will wait; see `pinfold top`")
     ours = (part for part in idle.parts if part.pool.driver in ("dra.cpu", "dra.memory"))
     return shape, all(any(key.startswith("nodeAllocatable") for key in part.spec) for part in ours)

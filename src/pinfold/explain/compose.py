@@ -1,7 +1,7 @@
 """Writes an aligned claim for given amounts, split to fit a cluster's devices."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pinfold.explain.amounts import exact
@@ -17,6 +17,7 @@ from pinfold.model.rdt import CACHE_DRIVER
 _L3, _SOCKET = "dra.cpu/cacheL3ID", "dra.cpu/socketID"
 _MEBIBYTE = 1 << 20
 _CORES = "dra.cpu-core"
+_CPU_COUNT = "dra.cpu/numCPUs"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +40,17 @@ class Shape:
     attribute: str = NUMA
     cpu_class: str = CPU_DRIVER
     unit: int = 0  # CPUs in a device, where they are asked for by count.
+    least: int = 0  # CPUs that each such device must have, where the cluster has smaller ones.
     uneven: tuple[tuple[int, int], ...] = ()  # The group and size of each piece. Empty: equal pieces.
 
 
 def _split(total: int, parts: int) -> list[int]:
     return [total // parts + (index < total % parts) for index in range(parts)]
+
+
+def _at_least(cpus: int) -> str:
+    """Not a capacity request, which a server without DRAConsumableCapacity would drop."""
+    return f'device.attributes["dra.cpu"].?numCPUs.orValue(1) >= {cpus}'
 
 
 def devices_for(order: Order, shape: Shape) -> dict[str, Any]:
@@ -69,7 +76,11 @@ def devices_for(order: Order, shape: Shape) -> dict[str, Any]:
     for group in range(shape.groups):
         aligned = []
         for piece, size in ((piece, size) for piece, (home, size) in enumerate(pieces) if home == group):
-            how = {"count": size} if shape.unit else {"capacity": taking(CPU_CAPACITY, size)}
+            how: dict[str, object] = (
+                {"count": size} if shape.unit else {"capacity": taking(CPU_CAPACITY, size)}
+            )
+            if shape.least:
+                how["selectors"] = [{"cel": {"expression": _at_least(shape.least)}}]
             aligned.append(add("cpu", piece, shape.pieces, shape.cpu_class, **how))
             if order.ways:
                 caches.append(
@@ -100,7 +111,14 @@ def selecting_classes(order: Order) -> list[str]:
     return [*class_names(order), _CORES]
 
 
-def fits_on(devices: Object, parts: Sequence[Part], classes: Mapping[str, Object], answers: Answers) -> bool:
+def fits_on(
+    order: Order, shape: Shape, parts: Sequence[Part], classes: Mapping[str, Object], answers: Answers
+) -> bool:
+    devices = devices_for(order, shape)
+    if len(devices.get("constraints", ())) > MOST_DEVICES:
+        return False
+    if shape.least:
+        answers = {**answers, _at_least(shape.least): {part: _cpus_in(part) >= shape.least for part in parts}}
     requests = requests_of({"metadata": {"name": ""}, "spec": {"devices": devices}}, classes)
     if any(ask.class_selectors is None for request in requests for ask in request):
         return False
@@ -119,15 +137,19 @@ def choose(order: Order, idle: Stock, classes: Mapping[str, Object], answers: An
     nodes = sorted(idle.local.values(), key=lambda parts: sum(map(_size, parts)))
     kinds = {repr([_likeness(part) for part in parts]): parts for parts in nodes}
     tries = [(shape, parts) for parts in kinds.values() for shape in _shapes(order, parts)]
+    smallest = min((size_of(part) for part in idle.parts if part.pool.driver == CPU_DRIVER), default=0)
     tries.sort(key=lambda one: (one[0].attribute != NUMA, one[0].groups, one[0].pieces, one[0].uneven))
     for shape, parts in tries:
-        devices = devices_for(order, shape)
-        if len(devices.get("constraints", ())) <= MOST_DEVICES and fits_on(devices, parts, classes, answers):
-            return shape
+        if fits_on(order, shape, parts, classes, answers):
+            return shape if shape.least > smallest else replace(shape, least=0)
     raise InputError(
         "no node could serve these amounts in one aligned claim, even when idle; "
         "compare them with `pinfold top -o wide`, or add --offline"
     )
+
+
+def _cpus_in(part: Part) -> int:
+    return count if isinstance(count := part.scalar(_CPU_COUNT), int) else 1
 
 
 def _size(part: Part) -> int:
@@ -143,10 +165,15 @@ def _shapes(order: Order, parts: Sequence[Part]) -> Iterator[Shape]:
     cpus = [part for part in parts if part.pool.driver == CPU_DRIVER]
     cores = [part for part in cpus if part.scalar("dra.cpu/level") == "core"]
     whole = cores or [part for part in cpus if not part.shareable]
-    unit = max(map(size_of, whole), default=0)
-    if order.cpus > sum(map(size_of, cores or cpus)):
-        return
+    if order.cpus <= sum(map(size_of, cores or cpus)):
+        for unit in sorted(set(map(size_of, whole)), reverse=True) or [0]:
+            yield from _shapes_of(order, parts, unit, _CORES if cores else CPU_DRIVER)
+
+
+def _shapes_of(order: Order, parts: Sequence[Part], unit: int, cpu_class: str) -> Iterator[Shape]:
+    cpus = [part for part in parts if part.pool.driver == CPU_DRIVER]
     units = -(-order.cpus // (unit or 1))
+    least = -(-order.cpus // units) if unit and units else 0
     for attribute in (NUMA, _SOCKET):
         if order.cpus and not unit:
             yield _filling(order, cpus, attribute)
@@ -154,7 +181,7 @@ def _shapes(order: Order, parts: Sequence[Part]) -> Iterator[Shape]:
         for groups in range(1, max(places, 1) + 1):
             for pieces in range(groups, max(min(units, len(cpus), MOST_DEVICES), 0 if units else groups) + 1):
                 if not unit or order.ways or pieces == groups:
-                    yield Shape(groups, pieces, attribute, _CORES if cores else CPU_DRIVER, unit)
+                    yield Shape(groups, pieces, attribute, cpu_class, unit, least)
 
 
 def _filling(order: Order, cpus: Sequence[Part], attribute: str) -> Shape:

@@ -196,3 +196,28 @@ def test_a_selector_that_only_kubernetes_can_evaluate_is_no_refusal(paper, pinfo
     assert "does not support isIP" in text
     assert "fails on" not in text
     assert "smaller" not in text
+
+
+@pytest.mark.parametrize(
+    ("nodes", "flag", "amount", "least"),
+    [
+        (["hybrid-laptop"], "--cpu-device-mode=partitioned", 6, 2),
+        (["realtime", "arm-2s"], "--cpu-device-mode=partitioned", 6, None),
+        (["intel-2s"], "--without-gate=DRAConsumableCapacity", 31, 31),
+    ],
+)
+def test_a_count_of_unequal_devices_gives_no_less_than_was_asked(paper, pinfold, nodes, flag, amount, least):
+    for machine in nodes:
+        paper.node(machine, machine, flag)
+    (request,) = pinfold(f"claim --cpus {amount} -o json")["items"][0]["spec"]["spec"]["devices"]["requests"]
+    least = least or amount // request["exactly"]["count"]
+    assert request["exactly"]["count"] * least >= amount
+    selector = {"cel": {"expression": f"{_ATTRIBUTE}.?numCPUs.orValue(1) >= {least}"}}
+    assert request["exactly"].get("selectors") == ([selector] if least > 1 else None)
+    paper.pod("p", request)
+    assert stories(pinfold)["p"]["fits"]
+
+
+def test_small_cores_serve_what_the_large_ones_cannot(paper, pinfold):
+    paper.node("a", "hybrid-laptop", "--cpu-device-mode=partitioned")
+    assert asked(pinfold("claim --cpus 8 -o json")["items"][0])[0] == {"cpu": 8}
