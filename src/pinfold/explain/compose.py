@@ -164,7 +164,8 @@ def _likeness(part: Part) -> object:
 def _shapes(order: Order, parts: Sequence[Part]) -> Iterator[Shape]:
     cpus = [part for part in parts if part.pool.driver == CPU_DRIVER]
     cores = [part for part in cpus if part.scalar("dra.cpu/level") == "core"]
-    whole = cores or [part for part in cpus if not part.shareable]
+    # A CPU that was cut from a shareable device is whole too, but a count would take its neighbours whole.
+    whole = cores or ([] if any(part.shareable for part in cpus) else cpus)
     if order.cpus <= sum(map(size_of, cores or cpus)):
         for unit in sorted(set(map(size_of, whole)), reverse=True) or [0]:
             yield from _shapes_of(order, parts, unit, _CORES if cores else CPU_DRIVER)

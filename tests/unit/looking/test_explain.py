@@ -221,3 +221,12 @@ def test_a_count_of_unequal_devices_gives_no_less_than_was_asked(paper, pinfold,
 def test_small_cores_serve_what_the_large_ones_cannot(paper, pinfold):
     paper.node("a", "hybrid-laptop", "--cpu-device-mode=partitioned")
     assert asked(pinfold("claim --cpus 8 -o json")["items"][0])[0] == {"cpu": 8}
+
+
+@pytest.mark.parametrize("amount", ["1", "8"])
+def test_a_cpu_taken_offline_does_not_turn_amounts_into_counts(paper, pinfold, tmp_path, amount):
+    offline = {"attributes": {"kubernetes.io/offline": {"string": "worn"}}, "filter": {"cpus": "5"}}
+    patch = {"apiVersion": "pinfold.dev/v1alpha1", "kind": "ResourceSlicePatch", "metadata": {"name": "p"}}
+    (tmp_path / "patch").write_text(json.dumps(patch | {"spec": {"devices": offline}}))
+    assert "cpudevnuma000-cpu005" in paper.node("a", "intel-2s", f"--patch={tmp_path}/patch")
+    assert asked(pinfold(f"claim --cpus {amount} -o json")["items"][0])[0] == {"cpu": amount}
