@@ -11,7 +11,7 @@ from pinfold.explain.matching import Object, dig, name_of
 from pinfold.explain.reasons import NodeVerdict, Reason
 from pinfold.explain.search import UNKNOWN
 from pinfold.explain.stock import Stock
-from pinfold.explain.story import Share, Story, case_of_claim, case_of_pod, claim_names, tell
+from pinfold.explain.story import Share, Story, case_of_claim, case_of_pod, claim_names, tell, wants_devices
 from pinfold.explain.wants import expressions_of
 from pinfold.kube.client import Client
 from pinfold.model.errors import InputError
@@ -58,7 +58,7 @@ async def gather_stories(client: Client, kind: str, name: str, namespace: str) -
     stories = []
     for case in cases:
         story = tell(case, nodes, stock, answers)
-        if name or story.state != "unclaimed":
+        if name or (story.state != "unclaimed" and wants_devices(case)):
             stuck = story.node and dig(case.subject, "status", "phase") == "Pending"
             stories.append(replace(story, events=await _warnings(client, case.subject)) if stuck else story)
     return stories

@@ -128,6 +128,11 @@ def _case(
     return Case(subject, is_pod, claims, requests, found)
 
 
+def wants_devices(case: Case) -> bool:
+    """Each scheduling gate is one obstacle. All others come from claims."""
+    return bool(case.claims) or len(case.obstacles) > len(dig(case.subject, "spec", "schedulingGates") or ())
+
+
 def tell(case: Case, nodes: Sequence[Object], stock: Stock, answers: Answers) -> Story:
     subject, bound = case.subject, dig(case.subject, "spec", "nodeName") or ""
     refusals = [c for c in dig(subject, "status", "conditions") or () if c["type"] == "PodScheduled"]

@@ -230,3 +230,9 @@ def test_a_cpu_taken_offline_does_not_turn_amounts_into_counts(paper, pinfold, t
     (tmp_path / "patch").write_text(json.dumps(patch | {"spec": {"devices": offline}}))
     assert "cpudevnuma000-cpu005" in paper.node("a", "intel-2s", f"--patch={tmp_path}/patch")
     assert asked(pinfold(f"claim --cpus {amount} -o json")["items"][0])[0] == {"cpu": amount}
+
+
+def test_a_held_pod_without_claims_is_explained_only_by_name(paper, pinfold):
+    paper.pod("p", resourceClaims=[], schedulingGates=[{"name": "quota"}])
+    assert stories(pinfold) == {}
+    assert "the scheduling gate quota" in pinfold("explain p")
