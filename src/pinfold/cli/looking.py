@@ -12,6 +12,7 @@ from pinfold.explain.matching import Object, dig
 from pinfold.explain.stock import Part
 from pinfold.explain.wants import Answers, Unanswered
 from pinfold.kube.client import ApiError, Client
+from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError, PinfoldError
 from pinfold.model.report import REPORT_PATH, NodeReport
 from pinfold.model.selection import Subject
@@ -145,8 +146,12 @@ async def ask_agent(client: Client, agent: Object, path: str) -> Object:
 
 async def read_report(client: Client, agent: Object) -> NodeReport:
     try:
-        return msgspec.convert(await ask_agent(client, agent, REPORT_PATH), NodeReport)
-    except msgspec.ValidationError as error:
+        report = msgspec.convert(await ask_agent(client, agent, REPORT_PATH), NodeReport)
+        states = (report.reserved, report.shared, report.isolated, report.offline)
+        for cpus in (*states, *report.devices.values(), *report.grants.values()):
+            CpuSet.parse(cpus)
+    except (msgspec.ValidationError, InputError) as error:
         raise PinfoldError(
             f"the agent's report is unreadable ({error}); use its version of pinfold"
         ) from error
+    return report

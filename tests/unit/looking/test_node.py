@@ -184,3 +184,10 @@ async def test_a_page_is_made_once_for_many_requests():
     page = Page(lambda: lambda: made.append(1) or b"{}", lifetime=60)
     assert [*await asyncio.gather(*(page.body() for _ in range(20))), await page.body()] == [b"{}"] * 21
     assert made == [1]
+
+
+@pytest.mark.parametrize("damage", [{"grants": {"u": "x"}}, {"devices": {"d": "3-1"}}, {"reserved": "-"}])
+def test_a_report_with_a_bad_cpu_list_harms_only_its_node(paper, pinfold, damage):
+    healthy(paper, **damage)
+    assert set(complaints(pinfold("doctor -o json", 1))) == {"agent"}
+    assert "report is unreadable" in pinfold("map a", 1)
