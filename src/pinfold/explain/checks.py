@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pinfold.explain.amounts import amount
+from pinfold.explain.amounts import amount, exact
 from pinfold.explain.matching import Object, dig, name_of
 from pinfold.explain.stock import results_of
 from pinfold.explain.story import claim_names, containers_of
 from pinfold.model.cpuset import CpuSet
-from pinfold.model.device import CPU_DRIVER
+from pinfold.model.device import CPU_DRIVER, MEMORY_DRIVER
 from pinfold.model.report import ID_LENGTH, NodeReport
 
 OK, UNKNOWN, WARNING, ERROR = "ok", "unknown", "warning", "error"
@@ -72,10 +72,10 @@ def pod_evidence(pod: Object, claims: Object) -> dict[str, Any]:
     ids = {s["name"]: s.get("containerID", "") for s in statuses if dig(s, "state", "running") is not None}
     extended = dig(status, "extendedResourceClaimStatus", "requestMappings") or ()
 
-    def has_cpus(use: Object) -> bool:
+    def has(driver: str, use: Object) -> bool:
         claim = claims.get(f"{pod['metadata']['namespace']}/{names.get(use['name'])}") or {}
         return any(
-            result["driver"] == CPU_DRIVER
+            result["driver"] == driver
             and not result.get("adminAccess")
             and use.get("request") in (None, "", result["request"].partition("/")[0])
             for result in results_of(claim)
@@ -86,10 +86,17 @@ def pod_evidence(pod: Object, claims: Object) -> dict[str, Any]:
         uses = list(dig(container, "resources", "claims") or ())
         uses += [{"name": "", "request": m["requestName"]} for m in extended if m["containerName"] == name]
         cpus = amount(dig(container, "resources", "requests", "cpu") or "0")
-        # The static policy pins whole CPUs of Guaranteed pods.
-        static = int(cpus) if status.get("qosClass") == "Guaranteed" and cpus == int(cpus) else 0
-        short = ids.get(name, "").rpartition("/")[2][:ID_LENGTH]
-        return {"name": name, "id": short, "claimed": any(map(has_cpus, uses)), "static": static}
+        memory = amount(dig(container, "resources", "requests", "memory") or "0")
+        # The static policies pin the whole CPUs and the memory of Guaranteed pods.
+        is_guaranteed = status.get("qosClass") == "Guaranteed"
+        has_memory = any(has(MEMORY_DRIVER, use) for use in uses)
+        return {
+            "name": name,
+            "id": ids.get(name, "").rpartition("/")[2][:ID_LENGTH],
+            "claimed": any(has(CPU_DRIVER, use) for use in uses),
+            "static": int(cpus) if is_guaranteed and cpus == int(cpus) else 0,
+            "staticMemory": exact(memory) if is_guaranteed and memory and not has_memory else "",
+        }
 
     return {"name": name_of(pod), "containers": [described(one) for one in containers_of(pod)]}
 
@@ -185,6 +192,12 @@ def kubelet_findings(node: NodeEvidence) -> Iterator[Finding]:
             if container["id"] and container["static"] and not container["claimed"]:
                 message = f"{name} would lose its {container['static']} pinned CPUs without the static policy"
                 remedy = f"give it a claim first: `pinfold claim --cpus {container['static']} --offline`"
+                yield Finding(WARNING, node.name, "migration", message, remedy)
+    if clashes and clashes[-1][0] == "memoryManagerPolicy":
+        for name, container in _containers(node):
+            if container["id"] and (size := container.get("staticMemory")):
+                message = f"{name} would lose its pinned memory without the static policy"
+                remedy = f"claim its memory first: give `pinfold claim` --memory {size}"
                 yield Finding(WARNING, node.name, "migration", message, remedy)
 
 

@@ -191,3 +191,15 @@ def test_a_report_with_a_bad_cpu_list_harms_only_its_node(paper, pinfold, damage
     healthy(paper, **damage)
     assert set(complaints(pinfold("doctor -o json", 1))) == {"agent"}
     assert "report is unreadable" in pinfold("map a", 1)
+
+
+def test_the_static_memory_policy_pins_every_guaranteed_container(paper, pinfold):
+    healthy(paper)
+    paper.items["pods"].clear()
+    paper.pages["/api/v1/nodes/a/proxy/configz"] = {"kubeletconfig": {"memoryManagerPolicy": "Static"}}
+    containers = [{"name": "main", "resources": {"requests": {"cpu": "500m", "memory": "2Gi"}}}]
+    paper.pod("bound", nodeName="a", containers=containers, status=running("bound"))
+    paper.pod("loose", nodeName="a", containers=containers, status=running("x") | {"qosClass": "Burstable"})
+    (lost,) = (one for one in pinfold("doctor -o json")["items"] if one["check"] == "migration")
+    assert "default/bound would lose its pinned memory" in lost["message"]
+    assert "--memory 2Gi" in lost["remedy"]
