@@ -53,7 +53,13 @@ def save(directory: Path, copy: Object, evidence: Evidence | None) -> None:
 
 
 def copy_root(root: Path, directory: Path) -> None:
-    save(directory, {"files": snapshot(root)}, _saved(root))
+    evidence, overlay = _saved(root), None
+    try:
+        if evidence and (root / _OVERLAY).exists():
+            overlay = json.loads((root / _OVERLAY).read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {root / _OVERLAY}: {error}; make the bundle again") from error
+    save(directory, {"files": snapshot(root), "overlay": overlay}, evidence)
 
 
 def _saved(root: Path) -> Evidence | None:

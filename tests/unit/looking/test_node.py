@@ -203,3 +203,12 @@ def test_the_static_memory_policy_pins_every_guaranteed_container(paper, pinfold
     (lost,) = (one for one in pinfold("doctor -o json")["items"] if one["check"] == "migration")
     assert "default/bound would lose its pinned memory" in lost["message"]
     assert "--memory 2Gi" in lost["remedy"]
+
+
+def test_a_copy_of_a_bundle_keeps_its_overlay(paper, pinfold, tmp_path):
+    files = snapshot(write_files(tmp_path / "host", sysfs_files(EIGHT_CPUS)))
+    overlay = {"/sys/devices/system/cpu/isolated": "3"}
+    paper.pages[healthy(paper) + "/sysfs"] = {"files": files, "overlay": overlay}
+    pinfold(f"doctor --bundle {tmp_path}/b")
+    pinfold(f"doctor --host-root {tmp_path}/b --bundle {tmp_path}/c")
+    assert (tmp_path / "c/overlay.json").read_text() == (tmp_path / "b/overlay.json").read_text()
