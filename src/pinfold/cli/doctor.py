@@ -8,6 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from pinfold.cli.cluster import CURRENT_CLUSTER, Connection
+from pinfold.cli.habits import IdleAllNamespaces, IdleNamespace, node_name
 from pinfold.cli.output import WideOutput, as_document, few, print_document, print_wrapped
 from pinfold.explain.checks import ERROR, OK, UNKNOWN, WARNING, Finding, findings, has_errors
 from pinfold.model.errors import InputError
@@ -26,6 +27,8 @@ def doctor(
         Path | None, Parameter(metavar="DIR", help="Check a bundle, or a host's /, and no cluster.")
     ] = None,
     output: WideOutput = "text",
+    namespace: IdleNamespace = None,
+    all_namespaces: IdleAllNamespaces = False,
     cluster: Connection = CURRENT_CLUSTER,
 ) -> int:
     from pinfold.cli import bundles
@@ -41,7 +44,9 @@ def doctor(
     else:
         from pinfold.cli.evidence import gather
 
-        evidence, copy = cluster.run(lambda client: gather(client, node, with_sysfs=bundle is not None))
+        evidence, copy = cluster.run(
+            lambda client: gather(client, node_name(node), with_sysfs=bundle is not None)
+        )
         found = findings(evidence)
         if bundle:
             bundles.save(bundle, copy, evidence)

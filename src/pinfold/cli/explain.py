@@ -5,12 +5,14 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from pinfold.cli.cluster import CURRENT_CLUSTER, AllNamespaces, Connection, Namespace
+from pinfold.cli.habits import AfterKind
 from pinfold.cli.output import WideOutput, as_document, print_document
 from pinfold.model.errors import InputError
 
 _KINDS = {
     **dict.fromkeys(("po", "pod", "pods"), "pod"),
     **dict.fromkeys(("claim", "claims", "resourceclaim", "resourceclaims"), "claim"),
+    **dict.fromkeys(("resourceclaim.resource.k8s.io", "resourceclaims.resource.k8s.io"), "claim"),
     "": "",
 }
 
@@ -19,6 +21,7 @@ def explain(
     name: Annotated[
         str, Parameter(help="NAME, pod/NAME or claim/NAME. Default: every waiting pod.", show_default=False)
     ] = "",
+    after_kind: AfterKind = "",
     /,
     *,
     namespace: Namespace = None,
@@ -26,6 +29,7 @@ def explain(
     output: WideOutput = "text",
     cluster: Connection = CURRENT_CLUSTER,
 ) -> None:
+    name = f"{name}/{after_kind}" if after_kind else name
     kind, _, bare = name.rpartition("/")
     if kind.lower() not in _KINDS or (kind and not bare):
         raise InputError(f"cannot explain {name}; write pod/NAME or claim/NAME, and the namespace after -n")

@@ -6,6 +6,7 @@ from cyclopts import Parameter
 
 from pinfold.cli.cluster import CURRENT_CLUSTER, Connection
 from pinfold.cli.drawing import print_picture
+from pinfold.cli.habits import IdleAllNamespaces, IdleNamespace, node_name
 from pinfold.cli.output import PictureOutput, print_document, warn
 from pinfold.explain.occupancy import occupancy
 from pinfold.explain.picture import Occupancy
@@ -21,9 +22,11 @@ def draw_map(
     /,
     *,
     output: PictureOutput = "text",
+    namespace: IdleNamespace = None,
+    all_namespaces: IdleAllNamespaces = False,
     cluster: Connection = CURRENT_CLUSTER,
 ) -> None:
-    scene = cluster.run(lambda client: _fetch(client, node))
+    scene = cluster.run(lambda client: _fetch(client, node_name(node)))
     if output == "json" or output == "yaml":
         print_document(_document(scene), output)
     else:

@@ -5,12 +5,14 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from pinfold.cli.cluster import CURRENT_CLUSTER, AllNamespaces, Connection, Namespace
+from pinfold.cli.habits import AfterKind, node_name
 from pinfold.cli.output import WideOutput
 from pinfold.model.errors import InputError
 
 
 def top(
     node: Annotated[str, Parameter(help="Only this node, with its NUMA nodes.", show_default=False)] = "",
+    after_kind: AfterKind = "",
     /,
     *,
     namespace: Namespace = None,
@@ -24,5 +26,5 @@ def top(
         raise InputError(f"--interval {interval:g} is out of range; give 0.1 to 86400 seconds")
     from pinfold.cli.top_view import View, show
 
-    view = View(node, "" if all_namespaces else namespace, output)
+    view = View(node_name(node, after_kind), "" if all_namespaces else namespace, output)
     cluster.run(lambda client: show(client, view, interval if watch else None))
