@@ -18,6 +18,8 @@ _L3, _SOCKET = "dra.cpu/cacheL3ID", "dra.cpu/socketID"
 _MEBIBYTE = 1 << 20
 _CORES = "dra.cpu-core"
 _CPU_COUNT = "dra.cpu/numCPUs"
+# Not a capacity request, which a server without DRAConsumableCapacity would drop.
+_CPU_COUNT_IN_CEL = 'device.attributes["dra.cpu"].?numCPUs.orValue(1)'
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,7 @@ class Shape:
     cpu_class: str = CPU_DRIVER
     unit: int = 0  # CPUs in a device, where they are asked for by count.
     least: int = 0  # CPUs that each such device must have, where the cluster has smaller ones.
+    singles: bool = False  # Whether to keep off larger devices, which a count would take whole.
     uneven: tuple[tuple[int, int], ...] = ()  # The group and size of each piece. Empty: equal pieces.
 
 
@@ -48,9 +51,16 @@ def _split(total: int, parts: int) -> list[int]:
     return [total // parts + (index < total % parts) for index in range(parts)]
 
 
-def _at_least(cpus: int) -> str:
-    """Not a capacity request, which a server without DRAConsumableCapacity would drop."""
-    return f'device.attributes["dra.cpu"].?numCPUs.orValue(1) >= {cpus}'
+def _size_selector(shape: Shape) -> str:
+    if shape.singles:
+        return f"{_CPU_COUNT_IN_CEL} == 1"
+    return f"{_CPU_COUNT_IN_CEL} >= {shape.least}" if shape.least else ""
+
+
+def _has_size(part: Part, shape: Shape) -> bool:
+    """What the size selector says of the device."""
+    count = value if isinstance(value := part.scalar(_CPU_COUNT), int) else 1
+    return count == 1 if shape.singles else count >= shape.least
 
 
 def devices_for(order: Order, shape: Shape) -> dict[str, Any]:
@@ -79,8 +89,8 @@ def devices_for(order: Order, shape: Shape) -> dict[str, Any]:
             how: dict[str, object] = (
                 {"count": size} if shape.unit else {"capacity": taking(CPU_CAPACITY, size)}
             )
-            if shape.least:
-                how["selectors"] = [{"cel": {"expression": _at_least(shape.least)}}]
+            if selector := _size_selector(shape):
+                how["selectors"] = [{"cel": {"expression": selector}}]
             aligned.append(add("cpu", piece, shape.pieces, shape.cpu_class, **how))
             if order.ways:
                 caches.append(
@@ -117,8 +127,8 @@ def fits_on(
     devices = devices_for(order, shape)
     if len(devices.get("constraints", ())) > MOST_DEVICES:
         return False
-    if shape.least:
-        answers = {**answers, _at_least(shape.least): {part: _cpus_in(part) >= shape.least for part in parts}}
+    if selector := _size_selector(shape):
+        answers = {**answers, selector: {part: _has_size(part, shape) for part in parts}}
     requests = requests_of({"metadata": {"name": ""}, "spec": {"devices": devices}}, classes)
     if any(ask.class_selectors is None for request in requests for ask in request):
         return False
@@ -137,19 +147,18 @@ def choose(order: Order, idle: Stock, classes: Mapping[str, Object], answers: An
     nodes = sorted(idle.local.values(), key=lambda parts: sum(map(_size, parts)))
     kinds = {repr([_likeness(part) for part in parts]): parts for parts in nodes}
     tries = [(shape, parts) for parts in kinds.values() for shape in _shapes(order, parts)]
-    smallest = min((size_of(part) for part in idle.parts if part.pool.driver == CPU_DRIVER), default=0)
+    sizes = {size_of(part) for part in idle.parts if part.pool.driver == CPU_DRIVER}
     tries.sort(key=lambda one: (one[0].attribute != NUMA, one[0].groups, one[0].pieces, one[0].uneven))
     for shape, parts in tries:
         if fits_on(order, shape, parts, classes, answers):
-            return shape if shape.least > smallest else replace(shape, least=0)
+            singles = shape.unit == 1 and shape.cpu_class == CPU_DRIVER and sizes != {1}
+            return replace(
+                shape, least=shape.least if shape.least > min(sizes, default=0) else 0, singles=singles
+            )
     raise InputError(
         "no node could serve these amounts in one aligned claim, even when idle; "
         "compare them with `pinfold top -o wide`, or add --offline"
     )
-
-
-def _cpus_in(part: Part) -> int:
-    return count if isinstance(count := part.scalar(_CPU_COUNT), int) else 1
 
 
 def _size(part: Part) -> int:

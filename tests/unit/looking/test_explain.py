@@ -236,3 +236,12 @@ def test_a_held_pod_without_claims_is_explained_only_by_name(paper, pinfold):
     paper.pod("p", resourceClaims=[], schedulingGates=[{"name": "quota"}])
     assert stories(pinfold) == {}
     assert "the scheduling gate quota" in pinfold("explain p")
+
+
+def test_a_count_of_single_cpus_takes_no_whole_numa_node_elsewhere(paper, pinfold):
+    paper.node("a", "intel-2s", INDIVIDUAL)
+    paper.node("b")
+    (request,) = pinfold("claim --cpus 1 -o json")["items"][0]["spec"]["spec"]["devices"]["requests"]
+    paper.pod("p", request)
+    fitting = [node["node"] for node in stories(pinfold)["p"]["nodes"] if node["fits"]]
+    assert (request["exactly"]["count"], fitting) == (1, ["a"])
