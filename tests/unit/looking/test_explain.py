@@ -186,3 +186,62 @@ def test_a_claim_is_shaped_for_an_idle_node(paper, pinfold):
 )
 def test_bad_amounts(pinfold, flags, message):
     assert message in pinfold(f"claim --offline {flags}", 1)
+
+
+def test_a_selector_that_only_kubernetes_can_evaluate_is_no_refusal(paper, pinfold):
+    paper.node("a", "realtime")
+    paper.pod("p", cpus(1, where='isIP("127.0.0.1")'))
+    assert causes(stories(pinfold)["p"]) == (None, ["unknown"])
+    text = pinfold("explain p")
+    assert "does not support isIP" in text
+    assert "fails on" not in text
+    assert "smaller" not in text
+
+
+@pytest.mark.parametrize(
+    ("nodes", "flag", "amount", "least"),
+    [
+        (["hybrid-laptop"], "--cpu-device-mode=partitioned", 6, 2),
+        (["realtime", "arm-2s"], "--cpu-device-mode=partitioned", 6, None),
+        (["intel-2s"], "--without-gate=DRAConsumableCapacity", 31, 31),
+    ],
+)
+def test_a_count_of_unequal_devices_gives_no_less_than_was_asked(paper, pinfold, nodes, flag, amount, least):
+    for machine in nodes:
+        paper.node(machine, machine, flag)
+    (request,) = pinfold(f"claim --cpus {amount} -o json")["items"][0]["spec"]["spec"]["devices"]["requests"]
+    least = least or amount // request["exactly"]["count"]
+    assert request["exactly"]["count"] * least >= amount
+    selector = {"cel": {"expression": f"{_ATTRIBUTE}.?numCPUs.orValue(1) >= {least}"}}
+    assert request["exactly"].get("selectors") == ([selector] if least > 1 else None)
+    paper.pod("p", request)
+    assert stories(pinfold)["p"]["fits"]
+
+
+def test_small_cores_serve_what_the_large_ones_cannot(paper, pinfold):
+    paper.node("a", "hybrid-laptop", "--cpu-device-mode=partitioned")
+    assert asked(pinfold("claim --cpus 8 -o json")["items"][0])[0] == {"cpu": 8}
+
+
+@pytest.mark.parametrize("amount", ["1", "8"])
+def test_a_cpu_taken_offline_does_not_turn_amounts_into_counts(paper, pinfold, tmp_path, amount):
+    offline = {"attributes": {"kubernetes.io/offline": {"string": "worn"}}, "filter": {"cpus": "5"}}
+    patch = {"apiVersion": "pinfold.dev/v1alpha1", "kind": "ResourceSlicePatch", "metadata": {"name": "p"}}
+    (tmp_path / "patch").write_text(json.dumps(patch | {"spec": {"devices": offline}}))
+    assert "cpudevnuma000-cpu005" in paper.node("a", "intel-2s", f"--patch={tmp_path}/patch")
+    assert asked(pinfold(f"claim --cpus {amount} -o json")["items"][0])[0] == {"cpu": amount}
+
+
+def test_a_held_pod_without_claims_is_explained_only_by_name(paper, pinfold):
+    paper.pod("p", resourceClaims=[], schedulingGates=[{"name": "quota"}])
+    assert stories(pinfold) == {}
+    assert "the scheduling gate quota" in pinfold("explain p")
+
+
+def test_a_count_of_single_cpus_takes_no_whole_numa_node_elsewhere(paper, pinfold):
+    paper.node("a", "intel-2s", INDIVIDUAL)
+    paper.node("b")
+    (request,) = pinfold("claim --cpus 1 -o json")["items"][0]["spec"]["spec"]["devices"]["requests"]
+    paper.pod("p", request)
+    fitting = [node["node"] for node in stories(pinfold)["p"]["nodes"] if node["fits"]]
+    assert (request["exactly"]["count"], fitting) == (1, ["a"])

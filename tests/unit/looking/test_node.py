@@ -184,3 +184,31 @@ async def test_a_page_is_made_once_for_many_requests():
     page = Page(lambda: lambda: made.append(1) or b"{}", lifetime=60)
     assert [*await asyncio.gather(*(page.body() for _ in range(20))), await page.body()] == [b"{}"] * 21
     assert made == [1]
+
+
+@pytest.mark.parametrize("damage", [{"grants": {"u": "x"}}, {"devices": {"d": "3-1"}}, {"reserved": "-"}])
+def test_a_report_with_a_bad_cpu_list_harms_only_its_node(paper, pinfold, damage):
+    healthy(paper, **damage)
+    assert set(complaints(pinfold("doctor -o json", 1))) == {"agent"}
+    assert "report is unreadable" in pinfold("map a", 1)
+
+
+def test_the_static_memory_policy_pins_every_guaranteed_container(paper, pinfold):
+    healthy(paper)
+    paper.items["pods"].clear()
+    paper.pages["/api/v1/nodes/a/proxy/configz"] = {"kubeletconfig": {"memoryManagerPolicy": "Static"}}
+    containers = [{"name": "main", "resources": {"requests": {"cpu": "500m", "memory": "2Gi"}}}]
+    paper.pod("bound", nodeName="a", containers=containers, status=running("bound"))
+    paper.pod("loose", nodeName="a", containers=containers, status=running("x") | {"qosClass": "Burstable"})
+    (lost,) = (one for one in pinfold("doctor -o json")["items"] if one["check"] == "migration")
+    assert "default/bound would lose its pinned memory" in lost["message"]
+    assert "--memory 2Gi" in lost["remedy"]
+
+
+def test_a_copy_of_a_bundle_keeps_its_overlay(paper, pinfold, tmp_path):
+    files = snapshot(write_files(tmp_path / "host", sysfs_files(EIGHT_CPUS)))
+    overlay = {"/sys/devices/system/cpu/isolated": "3"}
+    paper.pages[healthy(paper) + "/sysfs"] = {"files": files, "overlay": overlay}
+    pinfold(f"doctor --bundle {tmp_path}/b")
+    pinfold(f"doctor --host-root {tmp_path}/b --bundle {tmp_path}/c")
+    assert (tmp_path / "c/overlay.json").read_text() == (tmp_path / "b/overlay.json").read_text()
