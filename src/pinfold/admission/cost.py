@@ -1,12 +1,15 @@
 """The most that a claim can take, whichever node and alternative the scheduler chooses."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from pinfold.admission.amounts import MEMORY, Amounts, Object, added, largest, whole
-from pinfold.admission.catalog import CAPACITIES, GROUP, SINGLE, Catalog, Kind, Scope, expressions
+from pinfold.admission.catalog import CAPACITIES, GROUP, NUMA, SINGLE, Catalog, Kind, Scope, expressions
 from pinfold.admission.selectors import narrowed
+
+# A partition shares these with every smaller one inside it.
+_PLACES = (NUMA, "dra.cpu/numaNodeID", "dra.cpu/cacheL3ID", "dra.cpu/socketID")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +42,7 @@ def _unknown(costs: list[Cost]) -> dict[str, str]:
 def spec_cost(spec: Object, catalog: Catalog, *, unmapped_only: bool = False) -> Cost:
     """With `unmapped_only`, what the nodes' own accounting would miss."""
     return total(
-        _worst(_ask_cost(request["name"], ask, catalog, unmapped_only) for ask in alternatives(request))
+        _worst(_ask_cost(request["name"], ask, spec, catalog, unmapped_only) for ask in alternatives(request))
         for request in (spec.get("devices") or {}).get("requests") or ()
     )
 
@@ -70,10 +73,21 @@ def charges(claims: Iterable[Object], catalog: Catalog) -> dict[str, Amounts]:
     return found
 
 
-def _ask_cost(name: str, ask: Object, catalog: Catalog, unmapped_only: bool) -> Cost:
+def _is_steered(name: str, spec: Object) -> bool:
+    """Whether a constraint can turn a request away from the smallest partitions."""
+    return any(
+        (one.get("matchAttribute") or one.get("distinctAttribute")) not in _PLACES
+        and name in [each.partition("/")[0] for each in one.get("requests") or [name]]
+        for one in spec["devices"].get("constraints") or ()
+    )
+
+
+def _ask_cost(name: str, ask: Object, spec: Object, catalog: Catalog, unmapped_only: bool) -> Cost:
     if ask.get("adminAccess"):
         return Cost()
     scopes = (reduce(narrowed, expressions(ask), one) for one in catalog.scopes(ask["deviceClassName"]))
+    if _is_steered(name, spec):
+        scopes = (replace(one, is_exact=False) for one in scopes)
     return _worst(_scope_cost(name, ask, scope, catalog, unmapped_only) for scope in scopes)
 
 

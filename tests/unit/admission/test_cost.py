@@ -77,3 +77,18 @@ def test_extended_resources_need_cover_too():
     classes = {"dra.cpu-single": {"extendedResourceName": "pinfold.dev/cpu"}}
     [message] = shortfalls(spec, {}, catalog(node(**INDIVIDUAL), classes=classes))
     assert message.endswith("of container app to 3")
+
+
+@pytest.mark.parametrize(
+    ("constraint", "cpus"),
+    [
+        ({"matchAttribute": "dra.cpu/level"}, 64),
+        ({"distinctAttribute": "dra.cpu/numCPUs", "requests": ["r0", "r1/big"]}, 64),
+        ({"matchAttribute": "dra.cpu/level", "requests": ["r0"]}, 34),
+        ({"matchAttribute": "resource.kubernetes.io/numaNode"}, 34),
+    ],
+)
+def test_a_constraint_can_force_a_larger_partition(constraint, cpus):
+    spec = claim(ask(amount=3), [ask(name="big")])
+    spec["devices"]["constraints"] = [constraint]
+    assert spec_cost(spec, catalog(node(**PARTITIONED))).amounts == {"cpu": cpus}
