@@ -94,7 +94,7 @@ def _ask_cost(name: str, ask: Object, spec: Object, catalog: Catalog, unmapped_o
 def _scope_cost(name: str, ask: Object, scope: Scope, catalog: Catalog, unmapped_only: bool) -> Cost:
     named = ((ask.get("capacity") or {}).get("requests") or {}).get(CAPACITIES[scope.driver])
     amount = None if named is None else max(whole(named), 1)
-    count = None if ask.get("allocationMode") == "All" else ask.get("count") or 1
+    count = None if ask.get("allocationMode") == "All" else max(ask.get("count") or 1, 1)
     found, is_offered = [], False
     for shape in catalog.shapes.get(scope.driver, ()):
         fitting = {kind: number for kind, number in shape if scope.holds(kind) and _takes(kind, amount)}

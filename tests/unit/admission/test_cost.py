@@ -92,3 +92,7 @@ def test_a_constraint_can_force_a_larger_partition(constraint, cpus):
     spec = claim(ask(amount=3), [ask(name="big")])
     spec["devices"]["constraints"] = [constraint]
     assert spec_cost(spec, catalog(node(**PARTITIONED))).amounts == {"cpu": cpus}
+
+
+def test_a_negative_count_gives_no_room_back():
+    assert spec_cost(claim(ask(amount=4, count=-100)), catalog(node())).amounts == {"cpu": 4}
