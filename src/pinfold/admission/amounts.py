@@ -11,6 +11,7 @@ Object = dict[str, Any]
 Amounts = dict[str, int]
 
 CPU, MEMORY, WAYS = "cpu", "memory", "cache-ways"
+_MOST = 1 << 63
 
 
 class RefusedError(PinfoldError):
@@ -42,7 +43,8 @@ def spell(resource: str, amount: int) -> str:
 
 
 def spell_all(amounts: Mapping[str, int]) -> dict[str, str]:
-    return {resource: spell(resource, amount) for resource, amount in sorted(amounts.items())}
+    """Capped, so that `read_all` can always read them back."""
+    return {resource: spell(resource, min(amount, _MOST)) for resource, amount in sorted(amounts.items())}
 
 
 def read_all(quantities: Mapping[str, str | int] | None) -> Amounts:

@@ -7,6 +7,7 @@ from functools import reduce
 from pinfold.admission.amounts import MEMORY, Amounts, Object, added, largest, whole
 from pinfold.admission.catalog import CAPACITIES, GROUP, NUMA, SINGLE, Catalog, Kind, Scope, expressions
 from pinfold.admission.selectors import narrowed
+from pinfold.model.errors import InputError
 
 # A partition shares these with every smaller one inside it.
 _PLACES = (NUMA, "dra.cpu/numaNodeID", "dra.cpu/cacheL3ID", "dra.cpu/socketID")
@@ -68,7 +69,10 @@ def charges(claims: Iterable[Object], catalog: Catalog) -> dict[str, Amounts]:
     found = {}
     for claim in claims:
         if (key := repr(claim["spec"])) not in by_spec:
-            by_spec[key] = spec_cost(claim["spec"], catalog).amounts
+            try:
+                by_spec[key] = spec_cost(claim["spec"], catalog).amounts
+            except InputError:  # An amount too large to read is too large to allocate.
+                by_spec[key] = {}
         found[claim["metadata"]["uid"]] = largest([by_spec[key], allocated(claim, catalog)])
     return found
 

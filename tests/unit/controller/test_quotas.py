@@ -99,3 +99,13 @@ async def test_a_reservation_outlasts_a_count_and_ends_when_it_is_overdue(
         await until(lambda: api.objects[f"{QUOTAS}/q"]["status"].get("state") == "NamespaceNotLabelled")
         assert reserved(api, "q") == {"lost"}
         await until(lambda: not reserved(api, "q"))
+
+
+async def test_an_absurd_amount_harms_only_its_own_claim(api, client, inventory):
+    put_quota(api, "q", 4)
+    for name, size in (("unwritable", "1e99"), ("unreadable", "1e102")):
+        spec = claim(ask("dra.memory", size, "size"))
+        api.put(f"{DRA}/namespaces/team/resourceclaims/{name}", {"spec": spec})
+    vast = Applicant("claim", Cost({"cpu": 1, "memory": 10**99}), "vast")
+    for one in (vast, wanting(1, "next")):
+        assert await apply_at_once(client, inventory, [one]) == [None]
