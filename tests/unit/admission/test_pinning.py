@@ -140,3 +140,27 @@ def test_a_pod_that_no_node_can_hold_is_told_so():
 def test_what_cannot_be_done_is_refused_with_the_remedy(item, config, complaint):
     with pytest.raises(RefusedError, match=complaint):
         pin(item, AUTO, {}, catalog(node(**config)))
+
+
+@pytest.mark.parametrize(
+    ("cpus", "pages", "expected"),
+    [(2, "512Mi", ["512Mi"]), (48, "6Mi", ["4Mi", "2Mi"]), (48, "2Mi", ["2Mi"])],
+)
+def test_hugepages_are_claimed_in_whole_pages_beside_their_cpus(cpus, pages, expected):
+    app = box("a", cpus)
+    app["resources"]["limits"]["hugepages-2Mi"] = pages
+    result = pin(pod(app, memory="local"), AUTO, {}, CLUSTER)
+    found = [one for one in asks(result) if one["deviceClassName"] == "dra.hugepages-2m"]
+    assert [one["capacity"]["requests"]["size"] for one in found] == expected
+    [spec] = result.templates.values()
+    assert spec["devices"]["constraints"][0]["requests"] == ["cpu-0", "memory-0", "hugepages-2mi-0"]
+    assert result.warnings == []
+    assert {one["deviceClassName"] for one in asks(pin(pod(app), AUTO, {}, CLUSTER))} == {"dra.cpu"}
+
+
+def test_hugepages_that_no_node_offers_are_named():
+    app = box("a", 2)
+    app["resources"]["limits"]["hugepages-1Gi"] = "64Gi"
+    result = pin(pod(app, memory="local"), AUTO, {}, CLUSTER)
+    assert "dra.hugepages-1g" in {one["deviceClassName"] for one in asks(result)}
+    assert "64Gi of hugepages-1Gi" in result.warnings[0]
