@@ -1,0 +1,67 @@
+"""What the webhooks answer, and where they refuse to act."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from pinfold.admission.amounts import RefusedError
+from pinfold.controller.inventory import DRA, Inventory
+from pinfold.controller.reserving import Reserving
+from pinfold.controller.reviews import Reviews
+from pinfold.kube.client import Client
+from pinfold.kube.credentials import load_credentials
+from pinfold.model.config import AdmissionConfig, Cover
+from tests.support import stub_api
+from tests.support.catalogs import ask, box, claim, pod
+from tests.support.waiting import running
+
+TEMPLATES = f"{DRA}/namespaces/team/resourceclaimtemplates"
+SHORT = "take up to 4 cpu, but it requests 1; set resources.requests.cpu of container app to 4"
+
+
+@pytest.fixture
+async def api(monkeypatch):
+    more = ("claimquotas", "namespaces", "resourceclaimtemplates")
+    monkeypatch.setattr(stub_api, "_COLLECTIONS", (*stub_api._COLLECTIONS, *more))
+    async with stub_api.StubApi() as api:
+        api.put("/api/v1/namespaces/team", {})
+        yield api
+
+
+@pytest.fixture
+async def client(api, tmp_path):
+    kubeconfig = stub_api.write_kubeconfig(tmp_path / "config", {"server": api.url})
+    async with Client(load_credentials(kubeconfig)) as client:
+        yield client
+
+
+@asynccontextmanager
+async def reviewing(client, **config):
+    inventory = Inventory(client)
+    async with running(inventory.run()), asyncio.TaskGroup() as tasks:
+        yield Reviews(client, AdmissionConfig("a", **config), inventory, Reserving(client, inventory, tasks))
+
+
+def request(item, kind="Pod", **fields):
+    return {"uid": "u", "namespace": "team", "object": item | {"kind": kind}, **fields}
+
+
+def claiming(api, cpus):
+    api.put(f"{TEMPLATES}/four", {"spec": {"spec": claim(ask(amount=4))}})
+    return pod(box("app", cpus), resourceClaims=[{"name": "it", "resourceClaimTemplateName": "four"}])
+
+
+async def test_warn_admits_an_uncovered_pod_and_says_what_to_add(api, client):
+    async with reviewing(client, cover=Cover.WARN) as reviews:
+        [warning] = (await reviews.cover(request(claiming(api, 1)))).warnings
+        assert SHORT in warning
+        assert (await reviews.cover(request(claiming(api, 4)))).warnings == []
+
+
+async def test_deny_refuses_the_pod_and_warns_of_its_workload(api, client):
+    async with reviewing(client, cover=Cover.DENY) as reviews:
+        with pytest.raises(RefusedError, match=SHORT):
+            await reviews.cover(request(claiming(api, 1)))
+        workload = request({"spec": {"template": claiming(api, 1)}}, "Deployment")
+        assert SHORT in (await reviews.cover(workload)).warnings[0]
