@@ -95,7 +95,8 @@ class Reviews:
         """A pod's spec and those of its claims, with any that pinning has yet to create."""
         namespace, item = request["namespace"], request["object"]
         pod, templates = pod_of(item), {}
-        if self._config.pin and (item["kind"] != "Pod" or request.get("dryRun")):
+        is_trial = request.get("dryRun") and not request.get("oldObject")  # A resize pins nothing.
+        if self._config.pin and (item["kind"] != "Pod" or is_trial):
             pinned = await self._pinned(namespace, pod)
             templates = pinned.templates
             pod = pod if item["kind"] == "Pod" else pinned.pod

@@ -65,3 +65,9 @@ async def test_deny_refuses_the_pod_and_warns_of_its_workload(api, client):
             await reviews.cover(request(claiming(api, 1)))
         workload = request({"spec": {"template": claiming(api, 1)}}, "Deployment")
         assert SHORT in (await reviews.cover(workload)).warnings[0]
+
+
+async def test_a_dry_run_of_a_resize_does_not_pin_the_pod_again(client):
+    bound = pod(box("app", 2), cpus="auto", nodeName="n")
+    async with reviewing(client, pin=True, cover=Cover.WARN) as reviews:
+        assert (await reviews.cover(request(bound, oldObject=bound, dryRun=True))).warnings == []
