@@ -17,6 +17,7 @@ from pinfold.kube.watch import Mirror
 
 _LAST_USE = "pinfold.dev/last-use"
 _OURS = {"labelSelector": PINNED_LABEL}
+_MOST_TEMPLATES = 500  # In one namespace.
 
 
 def _collection(namespace: str) -> str:
@@ -32,6 +33,11 @@ async def provide(client: Client, namespace: str, name: str, spec: Object) -> No
     except ApiError as error:
         if error.status != 404:
             raise
+    if (made := len(await client.list_all(_collection(namespace), _OURS))) >= _MOST_TEMPLATES:
+        raise RefusedError(
+            f"the namespace has {made} ResourceClaimTemplates for pinned pods, and the limit is "
+            f"{_MOST_TEMPLATES}; use fewer sizes, or try again in {ADMISSION_SECONDS:.0f} s"
+        )
     try:
         template = {"metadata": {"name": name, **metadata}, "spec": {"spec": spec}}
         await client.create(_collection(namespace), template)

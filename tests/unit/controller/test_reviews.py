@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from pinfold.admission.amounts import RefusedError
+from pinfold.controller import templates
 from pinfold.controller.inventory import DRA, Inventory
 from pinfold.controller.reserving import Reserving
 from pinfold.controller.reviews import Reviews
@@ -71,3 +72,13 @@ async def test_a_dry_run_of_a_resize_does_not_pin_the_pod_again(client):
     bound = pod(box("app", 2), cpus="auto", nodeName="n")
     async with reviewing(client, pin=True, cover=Cover.WARN) as reviews:
         assert (await reviews.cover(request(bound, oldObject=bound, dryRun=True))).warnings == []
+
+
+async def test_a_namespace_gets_only_so_many_templates(api, client, monkeypatch):
+    monkeypatch.setattr(templates, "_MOST_TEMPLATES", 2)
+    async with reviewing(client, pin=True) as reviews:
+        for cpus in (1, 2, 1):
+            await reviews.pin(request(pod(box("app", cpus), cpus="auto")))
+        with pytest.raises(RefusedError, match="has 2 ResourceClaimTemplates"):
+            await reviews.pin(request(pod(box("app", 3), cpus="auto")))
+    assert len(api.items(TEMPLATES)) == 2
