@@ -11,7 +11,7 @@ import structlog
 from pinfold.controller.certificates import Pair, read_pair, renewed, to_serve
 from pinfold.controller.metrics import ControllerMetrics
 from pinfold.controller.queue import WorkQueue
-from pinfold.kube.client import Client
+from pinfold.kube.client import Client, Object
 from pinfold.kube.watch import Mirror
 
 log = structlog.get_logger()
@@ -44,6 +44,15 @@ class Trust:
             return None
         failing = (mirror.problem for mirror in self._mirrors.values() if mirror.problem)
         return next(failing, f"no certificate yet; the chart's Secret {self._name} must exist")
+
+    async def left_out(self) -> set[str]:
+        """The namespaces that the webhook configurations exempt by name."""
+        mirrors = [self._mirrors[path] for path in _CONFIGURATIONS]
+        for mirror in mirrors:
+            await mirror.synced.wait()
+        configurations = [one for mirror in mirrors for one in mirror.objects.values()]
+        exempt = [_left_out(hook) for one in configurations for hook in one.get("webhooks") or ()]
+        return set.intersection(*exempt) if exempt else set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -92,3 +101,12 @@ class Trust:
         self._served = pair
         self._metrics.certificate_expiry.set(pair.expires.timestamp())
         log.info("serving a certificate", expires=pair.expires.isoformat())
+
+
+def _left_out(hook: Object) -> set[str]:
+    return {
+        name
+        for rule in (hook.get("namespaceSelector") or {}).get("matchExpressions") or ()
+        if (rule["key"], rule["operator"]) == ("kubernetes.io/metadata.name", "NotIn")
+        for name in rule["values"]
+    }

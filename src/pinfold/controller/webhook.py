@@ -41,6 +41,7 @@ class Webhook:
         self._client = client
         self._host = config.bind_host
         self._admission = admission
+        self._spared = {"kube-system", config.namespace}
         self._metrics = metrics
         self._trust = Trust(client, config.namespace, admission.name, metrics)
         self._not_listening: str | None = "not listening yet"
@@ -102,7 +103,9 @@ class Webhook:
         try:
             with self._metrics.admission_seconds.labels(name).time():
                 async with asyncio.timeout(_DEADLINE_SECONDS):
-                    admitted = await review(request)
+                    # The API server sends none of these, but it is not the only one that can call.
+                    is_exempt = request["namespace"] in self._spared | await self._trust.left_out()
+                    admitted = Admitted() if is_exempt else await review(request)
         except (RefusedError, InputError) as error:
             result = "refused"
             response |= {

@@ -1,21 +1,25 @@
 """What the webhooks answer, and where they refuse to act."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from pinfold.admission.amounts import RefusedError
 from pinfold.controller import templates
 from pinfold.controller.inventory import DRA, Inventory
+from pinfold.controller.metrics import ControllerMetrics
 from pinfold.controller.reserving import Reserving
 from pinfold.controller.reviews import Reviews
+from pinfold.controller.webhook import Webhook
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
-from pinfold.model.config import AdmissionConfig, Cover
+from pinfold.model.config import AdmissionConfig, ControllerConfig, Cover
 from tests.support import stub_api
 from tests.support.catalogs import ask, box, claim, pod
-from tests.support.waiting import running
+from tests.support.waiting import running, until
 
 TEMPLATES = f"{DRA}/namespaces/team/resourceclaimtemplates"
 SHORT = "take up to 4 cpu, but it requests 1; set resources.requests.cpu of container app to 4"
@@ -23,7 +27,8 @@ SHORT = "take up to 4 cpu, but it requests 1; set resources.requests.cpu of cont
 
 @pytest.fixture
 async def api(monkeypatch):
-    more = ("claimquotas", "namespaces", "resourceclaimtemplates")
+    more = ("claimquotas", "namespaces", "resourceclaimtemplates", "secrets")
+    more += ("mutatingwebhookconfigurations", "validatingwebhookconfigurations")
     monkeypatch.setattr(stub_api, "_COLLECTIONS", (*stub_api._COLLECTIONS, *more))
     async with stub_api.StubApi() as api:
         api.put("/api/v1/namespaces/team", {})
@@ -82,3 +87,21 @@ async def test_a_namespace_gets_only_so_many_templates(api, client, monkeypatch)
         with pytest.raises(RefusedError, match="has 2 ResourceClaimTemplates"):
             await reviews.pin(request(pod(box("app", 3), cpus="auto")))
     assert len(api.items(TEMPLATES)) == 2
+
+
+@pytest.mark.parametrize("namespace", ["kube-system", "own", "infra", "team"])
+async def test_nothing_is_made_in_an_exempt_namespace(api, client, namespace):
+    rule = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["infra"]}
+    hooks = [{"clientConfig": {}, "namespaceSelector": {"matchExpressions": [rule]}}]
+    api.put("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/a", {"webhooks": hooks})
+    api.put("/api/v1/namespaces/own/secrets/a", {})
+    api.put(f"/api/v1/namespaces/{namespace}", {})
+    webhook = Webhook(client, ControllerConfig("own"), AdmissionConfig("a", pin=True), ControllerMetrics())
+    body = json.dumps({"request": request(pod(box("app", 1), cpus="auto"), namespace=namespace)})
+    http = SimpleNamespace(read=lambda: asyncio.sleep(0, body.encode()))
+    async with reviewing(client, pin=True) as reviews, running(webhook._trust.run()):
+        await until(lambda: not webhook._trust.problem)
+        response = json.loads((await webhook._answer("pin", reviews.pin, http)).body)["response"]
+    made = api.items(f"{DRA}/namespaces/{namespace}/resourceclaimtemplates")
+    assert response["allowed"]
+    assert bool(made) == ("patch" in response) == (namespace == "team")
