@@ -5,7 +5,7 @@ import random
 
 from pinfold.admission.amounts import Amounts
 from pinfold.admission.cost import Cost, charges
-from pinfold.admission.quota import Applicant, Books, decide
+from pinfold.admission.quota import ENFORCED, QUOTA_LABEL, Applicant, Books, decide
 from pinfold.controller.inventory import DRA, Inventory
 from pinfold.kube.client import ApiError, Client, Object
 
@@ -77,6 +77,8 @@ class Reserving:
 
     async def _attempt(self, namespace: str, applicants: list[Applicant]) -> list[str | None]:
         quotas = await self._client.list_all(quotas_path(namespace))
+        if not await self._is_enforced(namespace, quotas):
+            return [None] * len(applicants)
         # An attempt that lost the race for a second quota has left these in the first.
         ours = {applicant.uid for applicant in applicants if applicant.uid}
         stored = [Books.of(quota) for quota in quotas]
@@ -90,3 +92,12 @@ class Reserving:
             if ours & (old.reserved.keys() | new.reserved.keys()):
                 await write_status(self._client, quota, new.status(quota))
         return refusals
+
+    async def _is_enforced(self, namespace: str, quotas: list[Object]) -> bool:
+        """The state may lag behind a label that has just been put back."""
+        if all((quota.get("status") or {}).get("state") != "NamespaceNotLabelled" for quota in quotas):
+            return True
+        found = await self._client.list_all(
+            "/api/v1/namespaces", {"fieldSelector": f"metadata.name={namespace}"}
+        )
+        return any((one["metadata"].get("labels") or {}).get(QUOTA_LABEL) == ENFORCED for one in found)

@@ -109,3 +109,11 @@ async def test_an_absurd_amount_harms_only_its_own_claim(api, client, inventory)
     vast = Applicant("claim", Cost({"cpu": 1, "memory": 10**99}), "vast")
     for one in (vast, wanting(1, "next")):
         assert await apply_at_once(client, inventory, [one]) == [None]
+
+
+@pytest.mark.parametrize("labels", [{}, {"pinfold.dev/quota": "enforced"}])
+async def test_nothing_is_reserved_once_the_label_is_gone(api, client, inventory, labels):
+    api.put("/api/v1/namespaces/team", {"metadata": {"labels": labels}})
+    put_quota(api, "q", 1, state="NamespaceNotLabelled", reserved=[])
+    assert await apply_at_once(client, inventory, [wanting(1, "uid")]) == [None]
+    assert bool(reserved(api, "q")) == bool(labels)
