@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pinfold.admission.amounts import Amounts, Object, added, read_all, spell, spell_all
+from pinfold.admission.amounts import Amounts, Object, added, largest, read_all, spell, spell_all
 from pinfold.admission.cost import Cost
 
 QUOTA_LABEL, ENFORCED = "pinfold.dev/quota", "enforced"
@@ -56,9 +56,21 @@ class Books:
     def without(self, uids: Collection[str]) -> Self:
         return replace(self, reserved={uid: one for uid, one in self.reserved.items() if uid not in uids})
 
+    def without_earlier(self, applicants: Iterable["Applicant"]) -> Self:
+        """An attempt that lost the race for a second quota has left these in the first.
+
+        Only with the same amounts: anyone who reads the status can name another's UID.
+        """
+        held = {uid: one.amounts for uid, one in self.reserved.items()}
+        return self.without(
+            {one.uid for one in applicants if one.uid and held.get(one.uid) == one.cost.amounts}
+        )
+
     def reserving(self, uid: str, name: str, amounts: Amounts) -> Self:
         if not amounts.keys() & self.hard.keys():
             return self
+        if held := self.reserved.get(uid):
+            amounts = largest([held.amounts, amounts])
         return replace(self, reserved={**self.reserved, uid: Reservation(name, amounts)})
 
     def emptied(self) -> Self:

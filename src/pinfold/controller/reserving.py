@@ -79,10 +79,9 @@ class Reserving:
         quotas = await self._client.list_all(quotas_path(namespace))
         if not await self._is_enforced(namespace, quotas):
             return [None] * len(applicants)
-        # An attempt that lost the race for a second quota has left these in the first.
         ours = {applicant.uid for applicant in applicants if applicant.uid}
         stored = [Books.of(quota) for quota in quotas]
-        before = [one.without(ours) for one in stored]
+        before = [one.without_earlier(applicants) for one in stored]
         after, refusals = decide(before, applicants)
         if any(refusals) or not all(one.is_counted for one in before):
             # A claim that was deleted a moment ago must not count against its successor.

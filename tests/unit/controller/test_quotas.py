@@ -117,3 +117,12 @@ async def test_nothing_is_reserved_once_the_label_is_gone(api, client, inventory
     put_quota(api, "q", 1, state="NamespaceNotLabelled", reserved=[])
     assert await apply_at_once(client, inventory, [wanting(1, "uid")]) == [None]
     assert bool(reserved(api, "q")) == bool(labels)
+
+
+@pytest.mark.parametrize("cpus", [1, 99])
+async def test_a_request_with_the_same_uid_cannot_shrink_a_reservation(api, client, inventory, cpus):
+    put_quota(api, "q", 8)
+    await apply_at_once(client, inventory, [wanting(6, "uid")])
+    await apply_at_once(client, inventory, [wanting(cpus, "uid")])
+    [refusal] = await apply_at_once(client, inventory, [wanting(6, "next")])
+    assert "requested 6, used 6, limited to 8" in refusal
