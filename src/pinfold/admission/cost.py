@@ -7,10 +7,19 @@ from functools import reduce
 from pinfold.admission.amounts import MEMORY, Amounts, Object, added, largest, whole
 from pinfold.admission.catalog import CAPACITIES, GROUP, NUMA, SINGLE, Catalog, Kind, Scope, expressions
 from pinfold.admission.selectors import narrowed
+from pinfold.model.device import L3_LIST, NUMA_LIST
 from pinfold.model.errors import InputError
 
 # A partition shares these with every smaller one inside it.
-_PLACES = (NUMA, "dra.cpu/numaNodeID", "dra.cpu/cacheL3ID", "dra.cpu/socketID")
+_PLACES = (
+    NUMA,
+    NUMA_LIST,
+    L3_LIST,
+    "dra.net/numaNode",
+    "dra.cpu/numaNodeID",
+    "dra.cpu/cacheL3ID",
+    "dra.cpu/socketID",
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -85,6 +85,7 @@ def test_extended_resources_need_cover_too():
         ({"matchAttribute": "dra.cpu/level"}, 64),
         ({"distinctAttribute": "dra.cpu/numCPUs", "requests": ["r0", "r1/big"]}, 64),
         ({"matchAttribute": "dra.cpu/level", "requests": ["r0"]}, 34),
+        ({"matchAttribute": "dra.cpu/numaNodeIDs"}, 34),
         ({"matchAttribute": "resource.kubernetes.io/numaNode"}, 34),
     ],
 )
