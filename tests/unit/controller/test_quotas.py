@@ -99,3 +99,30 @@ async def test_a_reservation_outlasts_a_count_and_ends_when_it_is_overdue(
         await until(lambda: api.objects[f"{QUOTAS}/q"]["status"].get("state") == "NamespaceNotLabelled")
         assert reserved(api, "q") == {"lost"}
         await until(lambda: not reserved(api, "q"))
+
+
+async def test_an_absurd_amount_harms_only_its_own_claim(api, client, inventory):
+    put_quota(api, "q", 4)
+    for name, size in (("unwritable", "1e99"), ("unreadable", "1e102")):
+        spec = claim(ask("dra.memory", size, "size"))
+        api.put(f"{DRA}/namespaces/team/resourceclaims/{name}", {"spec": spec})
+    vast = Applicant("claim", Cost({"cpu": 1, "memory": 10**99}), "vast")
+    for one in (vast, wanting(1, "next")):
+        assert await apply_at_once(client, inventory, [one]) == [None]
+
+
+@pytest.mark.parametrize("labels", [{}, {"pinfold.dev/quota": "enforced"}])
+async def test_nothing_is_reserved_once_the_label_is_gone(api, client, inventory, labels):
+    api.put("/api/v1/namespaces/team", {"metadata": {"labels": labels}})
+    put_quota(api, "q", 1, state="NamespaceNotLabelled", reserved=[])
+    assert await apply_at_once(client, inventory, [wanting(1, "uid")]) == [None]
+    assert bool(reserved(api, "q")) == bool(labels)
+
+
+@pytest.mark.parametrize("cpus", [1, 99])
+async def test_a_request_with_the_same_uid_cannot_shrink_a_reservation(api, client, inventory, cpus):
+    put_quota(api, "q", 8)
+    await apply_at_once(client, inventory, [wanting(6, "uid")])
+    await apply_at_once(client, inventory, [wanting(cpus, "uid")])
+    [refusal] = await apply_at_once(client, inventory, [wanting(6, "next")])
+    assert "requested 6, used 6, limited to 8" in refusal
