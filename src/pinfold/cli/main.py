@@ -32,7 +32,8 @@ _COMMANDS = {
     "uncordon": "Undo a cordon or a drain.",
     "whoami": "Inside a container, show what its claims were granted.",
 }
-_KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n")
+_KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n", "-o", "--output")
+_SWITCHES = ("-A", "--all-namespaces")
 _FUNCTIONS = {"map": "draw_map"}
 
 
@@ -68,8 +69,8 @@ def run(arguments: Sequence[str]) -> int:
 def _command_first(arguments: Sequence[str]) -> list[str]:
     """kubectl's users put its flags before the command too."""
     start = 0
-    while start < len(arguments) and arguments[start].partition("=")[0] in _KUBECTL_FLAGS:
-        start += 1 if "=" in arguments[start] else 2
+    while start < len(arguments) and arguments[start].partition("=")[0] in (*_KUBECTL_FLAGS, *_SWITCHES):
+        start += 1 if "=" in arguments[start] or arguments[start] in _SWITCHES else 2
     return [*arguments[start : start + 1], *arguments[:start], *arguments[start + 1 :]]
 
 

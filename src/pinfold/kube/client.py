@@ -55,7 +55,7 @@ class Client:
         while True:
             listing = await self.get(path, query)
             items += listing.get("items") or ()
-            if not (rest := listing["metadata"].get("continue")):
+            if not (rest := (listing.get("metadata") or {}).get("continue")):
                 return items
             query["continue"] = rest
 
