@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from pinfold.cli.dracpu import is_their_program, translate
-from pinfold.cli.output import warn
 from pinfold.model.errors import PinfoldError
 
 # Each is imported only when it runs, so that the agent carries neither the others nor rich.
@@ -106,5 +105,7 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 
 def _fail(message: str) -> int:
+    from pinfold.cli.output import warn
+
     warn(message)
     return 1

@@ -1,3 +1,4 @@
+import functools
 import signal
 import subprocess
 import sys
@@ -69,7 +70,10 @@ def test_lists_are_paged(paper, pinfold):
 def test_a_watch_prints_each_change_and_ends_quietly(paper):
     paper.node("a", "realtime")
     command = [sys.executable, "-m", "pinfold", "top", "--watch", "--interval=0.1"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as watch:
+    # A shell has its background jobs ignore the signal, and they pass that on.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes, text=True, preexec_fn=heed) as watch:
         allocated = (line.split()[3] for line in watch.stdout if line.split()[:2] == ["a", "cpu"])
         try:
             assert next(allocated) == "0"
