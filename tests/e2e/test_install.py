@@ -52,8 +52,10 @@ def test_the_plain_manifests_pin_a_pod(cluster, node, online):
     host, port = node.api_address
     image = chart.import_image(cluster)
     text, count = re.subn(r"localhost/pinfold:[\w.]+", image, MANIFESTS.read_text())
-    assert count == 2
-    # The lab has no kube-proxy.
+    assert count == 3
+    # The lab has no kube-proxy, and no pod network.
+    text = text.replace("hostNetwork: false", "hostNetwork: true")
+    text = re.sub(r" +args:\n +- controller\n", r"          env:\n\g<0>", text)
     address = {"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": str(port)}
     entries = "".join(f"            - {json.dumps({'name': k, 'value': v})}\n" for k, v in address.items())
     text = text.replace("          env:\n", f"          env:\n{entries}")
@@ -117,7 +119,7 @@ def test_a_node_pool_has_its_own_settings(cluster, node):
     pool = {"labelValues": [node.name], "config": {"cpuDeviceMode": "individual"}}
     chart.install(cluster, {**QUICK, "nodePools": {"label": "kubernetes.io/hostname", "pools": {"a": pool}}})
     assert chart.agent_pod(cluster).get()["metadata"]["labels"]["pinfold.dev/pool"] == "a"
-    slices = cluster.api.get(f"{SLICES}?fieldSelector=spec.nodeName={node.name}")["items"]
+    slices = cluster.api.get(f"{SLICES}?fieldSelector=spec.driver=dra.cpu,spec.nodeName={node.name}")["items"]
     devices = [device for one in slices for device in one["spec"]["devices"]]
     assert devices
     assert all(re.fullmatch(r"cpudev\d{3}", device["name"]) for device in devices)

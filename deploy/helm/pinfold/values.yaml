@@ -10,8 +10,9 @@ imagePullSecrets: []
 
 # The agent's configuration file: cpuDeviceMode, groupBy, reservedCPUs, sharedCPUs, allocator,
 # fullPhysicalCPUsOnly, separateCoreTypes, separateIsolatedCPUs, publishNodeAllocatableResourceMapping,
-# offerMemory, reservedMemory, hugepagesOnDemand, cacheClaimWays, cacheClaimGroups, sharedBandwidth,
-# manageRDT, rdtOnly, mountResctrl, resctrlMountOptions, hwdrc, rdtGroupFallback, rdtGroupNamespaces.
+# offerMemory, reservedMemory, hugepagesOnDemand, healthPolicy, cacheClaimWays, cacheClaimGroups,
+# sharedBandwidth, manageRDT, rdtOnly, mountResctrl, resctrlMountOptions, hwdrc, rdtGroupFallback,
+# rdtGroupNamespaces.
 config: {}
 exposePCIeRoots: false
 logLevel: 2
