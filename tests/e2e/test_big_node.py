@@ -34,6 +34,7 @@ def test_four_cpus_are_two_whole_cores_of_one_numa_node(node, agent, workloads):
     assert own in (numa_node(node, 0), numa_node(node, 1))
 
 
+@pytest.mark.lengthy
 def test_a_selector_chooses_the_numa_node(node, agent, workloads):
     agent.ensure()
     # Node 1 first, while both have room.
@@ -43,6 +44,7 @@ def test_a_selector_chooses_the_numa_node(node, agent, workloads):
         assert cores_of(node, own) == {own}
 
 
+@pytest.mark.lengthy
 def test_claims_never_overlap(agent, workloads, online):
     agent.ensure()
     web = workloads.pod("web")
@@ -76,6 +78,7 @@ def cpus_after_restart(node, pod):
     return first, allowed_cpus(node.read(f"/proc/{pid}/status"))[0]
 
 
+@pytest.mark.lengthy
 def test_after_a_reboot_the_pods_come_back_pinned(node, agent, workloads, online):
     agent.ensure()
     web = workloads.pod("web")

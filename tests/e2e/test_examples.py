@@ -11,7 +11,10 @@ ONE_CORE = "the threads of a core"
 
 def example(name, counts, config=None, **needs):
     """`counts` are the exclusive CPUs of each container, and `config` the chart's."""
-    marks = [pytest.mark.needs(**needs), *([pytest.mark.emulated] if "cpus" in needs else [])]
+    marks = [
+        pytest.mark.needs(**needs),
+        *([pytest.mark.emulated, pytest.mark.lengthy] if "cpus" in needs else []),
+    ]
     return pytest.param(name, counts, config, id=name, marks=marks)
 
 

@@ -143,6 +143,7 @@ def test_an_extended_resource_is_one_device_for_its_container(agent, workloads, 
 
 
 @pytest.mark.emulated
+@pytest.mark.lengthy
 @pytest.mark.needs(cpus=8, gate="DRAExtendedResource")
 def test_each_container_gets_its_own_extended_resource(agent, workloads):
     agent.ensure(INDIVIDUAL)

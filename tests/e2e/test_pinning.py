@@ -9,6 +9,7 @@ INDIVIDUAL = "--cpu-device-mode=individual"
 
 
 @pytest.mark.emulated
+@pytest.mark.lengthy
 @pytest.mark.parametrize(
     ("flags", "wish"), [((), request(1)), ((INDIVIDUAL,), request(None))], ids=["grouped", "individual"]
 )

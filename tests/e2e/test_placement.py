@@ -34,6 +34,7 @@ def test_a_misspelt_parameter_fails_the_claim_and_says_what_is_free(agent, workl
 
 
 @pytest.mark.emulated
+@pytest.mark.lengthy
 @pytest.mark.needs(cpus=8, gate="DRAConsumableCapacity")
 def test_whole_cores_that_follow_the_pool_beside_a_spread(node, agent, workloads, online):
     agent.ensure("--group-by=machine")

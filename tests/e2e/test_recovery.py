@@ -37,7 +37,10 @@ def restart_api_server(cluster, node, agent):
 
 RESTARTS = [
     pytest.param(
-        mode, restart, marks=[pytest.mark.emulated] * ((mode, restart) == ("grouped", restart_containerd))
+        mode,
+        restart,
+        marks=[pytest.mark.emulated, pytest.mark.lengthy]
+        * ((mode, restart) == ("grouped", restart_containerd)),
     )
     for mode in ("grouped", "individual")
     for restart in (restart_agent, restart_containerd, restart_kubelet, restart_api_server)

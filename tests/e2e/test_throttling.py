@@ -25,6 +25,7 @@ def quota(node, cgroup):
 
 
 @pytest.mark.emulated
+@pytest.mark.lengthy
 def test_only_the_sidecar_is_throttled(agent, workloads, node):
     agent.ensure()
     workloads.claim("cpu")
