@@ -10,7 +10,7 @@ from tests.scheduler.devices import CACHE, CPU, CPUS, MEMORY, ask, device, one_s
 
 DRA = "/apis/resource.k8s.io/v1"
 SLICES = f"{DRA}/resourceslices"
-EXTENDED = "pinfold.dev/cpu"
+EXTENDED = "example.com/cpu"  # Not one that the classes of the chart have.
 _MARKER = "dra.marker"
 
 
