@@ -7,6 +7,7 @@ import sys
 from lab.images import BUSYBOX
 from lab.waiting import wait_for
 from pinfold.model.cpuset import CpuSet
+from tests.e2e.needs import gate_is_on
 from tests.e2e.workloads import container
 
 
@@ -35,7 +36,8 @@ def test_one_command_each_shows_who_has_what_and_why_a_pod_waits(cluster, node, 
     figures = document("top")["cluster"]["cpu"]
     assert (figures["total"], figures["allocated"], figures["largest"]) == (offered, offered, 0)
     late = pinfold("explain", "late", *here)
-    assert "[capacity] claim late, request cpu" in late
+    cause = "capacity" if gate_is_on(cluster, "DRAConsumableCapacity") else "gate"
+    assert f"[{cause}] claim late, request cpu" in late
     assert f"held by {workloads.namespace}/{claim}" in late
     wait_for(
         "the grant to be reported",
