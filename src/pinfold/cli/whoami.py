@@ -10,7 +10,7 @@ from cyclopts import Parameter
 
 from pinfold.cli.output import Output, plain, print_document, print_table
 from pinfold.model.errors import InputError
-from pinfold.model.granted import METADATA_ROOT
+from pinfold.model.granted import METADATA_ROOT, METADATA_VERSIONS
 from pinfold.model.quantity import format_bytes
 
 _FACTS = {
@@ -24,7 +24,6 @@ _FACTS = {
     "deviceCPUs": "watching CPUs",
     "claimedCPUs": "claimed",
 }
-_VERSIONS = ("metadata.resource.k8s.io/v1beta1", "metadata.resource.k8s.io/v1alpha1")
 _MAX_BYTES = 1 << 20
 _ATTEMPTS = 3
 
@@ -52,7 +51,7 @@ def _read(path: Path) -> Any:
         try:
             with path.open(encoding="utf-8") as file:
                 document = next(
-                    one for one in _stream(file.read(_MAX_BYTES)) if one["apiVersion"] in _VERSIONS
+                    one for one in _stream(file.read(_MAX_BYTES)) if one["apiVersion"] in METADATA_VERSIONS
                 )
             list(_rows(document))
         except OSError as error:

@@ -7,6 +7,8 @@ from pinfold.model.claim import AllocationResult, ClaimRef
 from pinfold.model.device import AttributeValue
 
 METADATA_ROOT = "/var/run/kubernetes.io/dra-device-attributes"  # In a container.
+# Readers take the first version that they know.
+METADATA_VERSIONS = ("metadata.resource.k8s.io/v1beta1", "metadata.resource.k8s.io/v1alpha1")
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,11 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pinfold.model.claim import PreparedDevice
-from pinfold.model.granted import METADATA_ROOT, Granted, GrantedDevice
+from pinfold.model.granted import METADATA_ROOT, METADATA_VERSIONS, Granted, GrantedDevice
 from pinfold.slices.layout import spelt_attribute
-
-# Readers take the first version that they know.
-_VERSIONS = ("metadata.resource.k8s.io/v1beta1", "metadata.resource.k8s.io/v1alpha1")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +17,9 @@ class MetadataFile:
 
     def documents(self, generation: int) -> list[dict[str, Any]]:
         metadata = {**self.content["metadata"], "generation": generation}
-        return [{"apiVersion": version, **self.content, "metadata": metadata} for version in _VERSIONS]
+        return [
+            {"apiVersion": version, **self.content, "metadata": metadata} for version in METADATA_VERSIONS
+        ]
 
 
 def cdi_kind(driver: str) -> str:
