@@ -142,7 +142,7 @@ def test_one_cpu_is_drained_within_the_budget_and_can_then_be_tested(admin, work
     admin.api.delete(f"{budgets}/keep")
     assert "Drained." in admin.run("drain", *flags)
     assert f"CPU {cpu} of device" in holder.event("is offline (failing)")
-    wait_for("the holder to be deleted", lambda: admin.api.find(holder.path) is None, timeout=10)
+    assert admin.api.find(holder.path) is None
     assert workloads.pod("later").running().first_cpus() == bystander.cpus() == online - cpu
 
     # As a cordon, which a test pod can tolerate on 1.34 too.

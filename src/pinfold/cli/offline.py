@@ -188,10 +188,11 @@ async def _is_gone(client: Client, user: User) -> bool:
         if error.status != 404:
             raise
         return True
-    return pod["metadata"]["uid"] != user.uid or (pod.get("status") or {}).get("phase") in (
-        "Succeeded",
-        "Failed",
-    )
+    metadata = pod["metadata"]
+    has_ended = (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
+    # The kubelet reports the end first and deletes next. Only a finalizer could make that a long wait.
+    is_about_to_go = "deletionTimestamp" in metadata and not metadata.get("finalizers")
+    return metadata["uid"] != user.uid or (has_ended and not is_about_to_go)
 
 
 async def _delete(client: Client, patch: Patch) -> None:
