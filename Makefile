@@ -67,6 +67,16 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.placement_quality
 	$(BIN)/python -m benchmarks.commands
 
+.PHONY: soak chaos fuzz
+soak: $(READY)
+	$(BIN)/python -m tests.simulation --seeds=10000 $(ARGS)
+
+chaos: $(READY)
+	@$(ON_NODE) $(BIN)/python -m tests.chaos --lives=1000 $(ARGS)
+
+fuzz: $(READY)
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
 protos: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -Isrc --python_out=src --pyi_out=src \
 		$(wildcard src/pinfold/*/*.proto)

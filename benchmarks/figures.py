@@ -1,0 +1,27 @@
+"""What a benchmark gives: figures, each beside its target."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class WrongAnswerError(Exception):
+    """A fast reply counts only if it is right."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    measure: str
+    value: float
+    unit: str
+    limit: float | None = None  # The most that meets the target. None where there is no target.
+    peer: float | None = None  # The same measure of the other driver.
+
+    @property
+    def is_missed(self) -> bool:
+        return self.limit is not None and self.value > self.limit
+
+
+def percentile(values: Iterable[float], percent: int) -> float:
+    ordered = sorted(values)
+    return ordered[math.ceil(len(ordered) * percent / 100) - 1]
