@@ -6,8 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from pinfold.cli.affected import User
 from pinfold.cli.main import run
+from pinfold.cli.offline import _is_gone
 from pinfold.kube.claims import CLAIMS
+from pinfold.kube.client import Client
+from pinfold.kube.credentials import load_credentials
 from pinfold.kube.kubeconfig import read_kubeconfigs
 from pinfold.patches.patch import PATCHES
 from tests.support.counters import devices_of
@@ -124,3 +128,23 @@ def test_check_prints_a_version_as_it_was_written(tmp_path, capsys):
     (file := tmp_path / "patch.yaml").write_text(HEAD + "    attributes: {a.b/c: {version: 1.2.3}}\n")
     assert run(["check", str(file)]) == 0
     assert "attributes.a.b/c: version 1.2.3\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("metadata", "phase", "is_gone"),
+    [
+        ({"deletionTimestamp": "now"}, "Running", False),
+        ({"deletionTimestamp": "now"}, "Succeeded", False),
+        ({"deletionTimestamp": "now", "finalizers": ["a.b/c"]}, "Failed", True),
+        ({}, "Succeeded", True),
+        ({"uid": "another"}, "Running", True),
+    ],
+)
+async def test_a_drain_waits_for_a_deletion_that_is_under_way(tmp_path, metadata, phase, is_gone):
+    async with (
+        StubApi() as api,
+        Client(load_credentials(write_kubeconfig(tmp_path / "config", {"server": api.url}))) as client,
+    ):
+        pod = {"metadata": {"uid": "u"} | metadata, "status": {"phase": phase}}
+        api.put("/api/v1/namespaces/ns/pods/p", pod)
+        assert await _is_gone(client, User("ns", "p", "u", "claim", (), 0)) == is_gone
