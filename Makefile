@@ -62,10 +62,7 @@ format: $(READY)
 
 .PHONY: bench protos
 bench: $(READY)
-	$(BIN)/python -m benchmarks.agent_cost $(ARGS)
-	$(BIN)/python -m benchmarks.placement_time
-	$(BIN)/python -m benchmarks.placement_quality
-	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks $(ARGS)
 
 .PHONY: soak chaos fuzz
 soak: $(READY)

@@ -1,4 +1,4 @@
-"""How long the commands take, from start to exit. Fails if one misses its target.
+"""How long the commands take, from start to exit.
 
 `top` reads a stand-in API server on loopback that has its pages ready, so the time is the command's own.
 """
@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.figures import Figure
 from tests.support.paper_cluster import PaperCluster
 from tests.support.stub_api import write_kubeconfig
 
@@ -28,7 +29,7 @@ OFFLINE = (
 )
 
 
-def meets(command: str, target: float, **environment: str) -> bool:
+def seconds(command: str, **environment: str) -> float:
     times = []
     for _ in range(1 + RUNS):
         start = time.perf_counter()
@@ -36,12 +37,12 @@ def meets(command: str, target: float, **environment: str) -> bool:
         subprocess.run(words, check=True, stdout=subprocess.DEVNULL, env=os.environ | environment)
         times.append(time.perf_counter() - start)
     median = statistics.median(times[1:])  # The first run fills the caches.
-    print(f"{median:5.2f} s  {'under' if median < target else 'OVER '} {target:g} s  pinfold {command}")
-    return median < target
+    print(f"{median:5.2f} s  pinfold {command}")
+    return median
 
 
-def main() -> int:
-    results = [meets(command, 0.5) for command in OFFLINE]
+def measure() -> list[Figure]:
+    offline = max(map(seconds, OFFLINE))
     with PaperCluster() as cluster, tempfile.TemporaryDirectory() as directory:
         for node in (f"node-{number:04d}" for number in range(NODES)):
             cluster.node(node)
@@ -51,10 +52,9 @@ def main() -> int:
                 cluster.hold(f"{node}-{claim}", node, shares)
         cluster.cached = {}
         kubeconfig = write_kubeconfig(Path(directory, "config"), {"server": cluster.url})
-        results += [meets(command, 3, KUBECONFIG=str(kubeconfig)) for command in ("top", "top -o wide")]
+        top = max(seconds(command, KUBECONFIG=str(kubeconfig)) for command in ("top", "top -o wide"))
         print(f"top read {NODES} nodes and {NODES * CLAIMS_ON_EACH} claims in {len(cluster.cached)} pages")
-    return 0 if all(results) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return [
+        Figure("Slowest offline command", offline, "s", 0.5),
+        Figure(f"top, {NODES:,} nodes", top, "s", 3),
+    ]

@@ -1,14 +1,12 @@
 """How many L3s packed claims span as they arrive and leave, beside the kubelet's rule and a lower bound.
 
-Run it with `make bench`. A claim's lower bound is the fewest L3s of its device that would hold it on an
+A claim's lower bound is the fewest L3s of its device that would hold it on an
 idle machine, so it is the same for every rule. Excess is L3s spanned above that bound. The avoidable
 part is what lies above the fewest L3s possible with the CPUs that were free at that moment.
 """
 
-import argparse
 import itertools
 import random
-import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from benchmarks.figures import Figure
 from benchmarks.kubelet_rule import kubelet_rule
 from pinfold.cli.samples import SAMPLES
 from pinfold.cpu.layout import L3, NUMA, largest_first, layout_of
@@ -26,10 +25,11 @@ from pinfold.model.config import CpuConfig, GroupBy
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.machine import Machine
 from tests.support.machines import regular_machine
-from tests.support.snapshots import SNAPSHOTS, read_snapshot
+from tests.support.snapshots import read_snapshot
 
 EXCESS_TARGET = 0.5
 LOADS = (70, 90)
+SEEDS = (0, 1)
 GROUPINGS = (GroupBy.NUMA_NODE, GroupBy.MACHINE)
 ARRIVALS = 400
 # CPUs in a claim, and how often. Sizes above half of the largest device are left out.
@@ -112,22 +112,17 @@ def row(name: str, ours: Counter[str], theirs: Counter[str]) -> str:
     return f"{name:32}{ours['bound']:>8}" + "".join(f"{pair:>16}" for pair in pairs)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--snapshots", type=Path, default=SNAPSHOTS, help="a directory of sysfs archives")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    options = parser.parse_args()
-    if not options.snapshots.is_dir():
-        print(f"No snapshots in {options.snapshots}: made-up machines only.")
-
+def measure(snapshots: Path) -> list[Figure]:
+    if not snapshots.is_dir():
+        print(f"No snapshots in {snapshots}: made-up machines only.")
     print("Sums over all claims, Pinfold / kubelet.")
     titles = ("L3 excess", "avoidable", "NUMA nodes", "shared cores")
     print(f"{'':32}{'L3 bound':>8}" + "".join(f"{title:>16}" for title in titles))
     results = []
-    for name, machine in machines(options.snapshots):
+    for name, machine in machines(snapshots):
         rules = partial(place, machine), partial(kubelet_rule, machine)
         own = []
-        for group_by, load, seed in itertools.product(GROUPINGS, LOADS, options.seeds):
+        for group_by, load, seed in itertools.product(GROUPINGS, LOADS, SEEDS):
             arrivals = trace(machine, group_by, load, seed)
             labels = name, f"by {group_by}", f"{load}% load", f"seed {seed}"
             own.append((labels, *(replay(machine, arrivals, rule) for rule in rules)))
@@ -139,12 +134,14 @@ def main() -> int:
     print(row("All", ours, theirs))
 
     worse = [result for result in results if result[1]["excess"] > result[2]["excess"]]
-    print(f"\nTraces with more L3s than the baseline: {len(worse)} of {len(results)} (target: 0)")
+    print("\nTraces with more L3s than the baseline:")
     for labels, one, other in worse:
         print(f"  {', '.join(labels)}: excess {one['excess']} against {other['excess']}")
     ratio = ours["excess"] / max(1, theirs["excess"])
-    print(f"Excess as a share of the baseline's: {ratio:.2f} (target: at most {EXCESS_TARGET})")
-    return int(bool(worse) or ratio > EXCESS_TARGET)
+    return [
+        Figure("Placement: excess L3s, against the kubelet's rule", ratio, "times", EXCESS_TARGET),
+        Figure(f"Placement: traces of {len(results)} worse than that rule", len(worse), "", 0),
+    ]
 
 
 def totals(
@@ -153,7 +150,3 @@ def totals(
     return sum((ours for _, ours, _ in results), Counter()), sum(
         (theirs for *_, theirs in results), Counter()
     )
-
-
-if __name__ == "__main__":
-    sys.exit(main())

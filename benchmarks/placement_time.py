@@ -1,16 +1,16 @@
 """The CPU time of one placement on 1,024 CPUs, over machine shapes, fragmentation, claim sizes and rules.
 
-Run it with `make bench`. Each case counts with the best of a few runs, since other load only adds time.
+Each case counts with the best of a few runs, since other load only adds time.
 """
 
 import random
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from benchmarks.figures import Figure
 from pinfold.cpu.layout import layout_of
 from pinfold.cpu.place import Placement, place
 from pinfold.model.cpuset import CpuSet
@@ -76,7 +76,7 @@ def cases(machine: Machine) -> Iterator[tuple[float, str]]:
                 yield best, f"{count} of {len(free)}, {rule}{', whole cores' * whole_cores}"
 
 
-def main() -> int:
+def measure() -> list[Figure]:
     print(f"{'CPU time in ms':32}{'set-up':>8}{'median':>8}{'worst':>8}")
     slowest = 0.0
     for name, machine in machines():
@@ -85,9 +85,4 @@ def main() -> int:
         worst, case = max(times)
         print(f"{name:32}{set_up:8.1f}{statistics.median(ms for ms, _ in times):8.2f}{worst:8.2f}  {case}")
         slowest = max(slowest, worst)
-    print(f"Slowest placement: {slowest:.2f} ms (target: under {TARGET_MS})")
-    return int(slowest >= TARGET_MS)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return [Figure("Slowest placement on 1,024 CPUs", slowest, "ms", TARGET_MS)]

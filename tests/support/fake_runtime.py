@@ -133,6 +133,7 @@ class FakeRuntime:
     async def synchronize(self, containers: Sequence[Container], *, parts: int = 1) -> Reply:
         """Pods go in reverse order, so that some come after their containers."""
         pods = list(dict.fromkeys(container.sandbox for container in containers))[::-1]
+        total = 0.0
         for part in range(parts):
             more = part < parts - 1
             request = {
@@ -141,9 +142,10 @@ class FakeRuntime:
                 3: more,
             }
             answer, seconds = await self.call("Synchronize", request)
+            total += seconds
             assert bool(answer.integer(2)) == more
             assert not (more and answer.has(1)), "updates before the last part"
-        return _reply(answer.children(1), seconds)
+        return _reply(answer.children(1), total)
 
     async def create(self, container: Container) -> Reply:
         answer, seconds = await self.call("CreateContainer", _hook_fields(container, state=0))

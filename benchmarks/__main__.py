@@ -1,0 +1,75 @@
+"""Measures Pinfold against its targets, and beside another driver. Exits with 1 if a target is missed."""
+
+import argparse
+import os
+import platform
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import commands, neighbours, placement_quality, placement_time, pod_start, protocols
+from benchmarks.figures import Figure, WrongAnswerError
+from benchmarks.report import plot, table
+from lab.errors import LabError
+from tests.support.snapshots import SNAPSHOTS
+
+# These share one lab.
+_PROTOCOLS = ("prepare", "burst", "hooks", "synchronize", "idle", "features", "endurance")
+_OTHERS: dict[str, Callable[[argparse.Namespace], list[Figure]]] = {
+    "pod-start": lambda options: pod_start.measure(options.peer),
+    "neighbours": lambda _: neighbours.measure(),
+    "placement-time": lambda _: placement_time.measure(),
+    "placement-quality": lambda options: placement_quality.measure(options.snapshots),
+    "commands": lambda _: commands.measure(),
+}
+_NAMES = (*_PROTOCOLS, *_OTHERS)
+
+
+def measure(options: argparse.Namespace) -> Iterator[Figure]:
+    names = options.names or _NAMES
+    if parts := [name for name in _PROTOCOLS if name in names]:
+        yield from protocols.measure(parts, options.peer)
+    for name, benchmark in _OTHERS.items():
+        if name in names:
+            yield from benchmark(options)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(_NAMES)}; default: all")
+    parser.add_argument(
+        "--peer",
+        type=lambda name: Path(name).resolve(),
+        help="a driver binary with the flags of dra-driver-cpu",
+    )
+    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="where to draw the figures")
+    parser.add_argument("--snapshots", type=Path, default=SNAPSHOTS, help="sysfs archives, for placement")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in _NAMES]:
+        parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(_NAMES)}")
+    if options.peer and not (options.peer.is_file() and os.access(options.peer, os.X_OK)):
+        parser.error(f"--peer {options.peer} is no executable file; name the driver's binary")
+    if options.plot and not options.plot.parent.is_dir():
+        parser.error(f"--plot: there is no directory {options.plot.parent}; make it first")
+    return options
+
+
+def main() -> int:
+    options = parse_arguments()
+    print(f"Python {platform.python_version()}, {os.cpu_count()} CPUs, load {os.getloadavg()[0]:.1f}")
+    figures: list[Figure] = []
+    try:
+        for figure in measure(options):
+            figures.append(figure)
+    except (WrongAnswerError, LabError) as error:
+        print(f"The run ended early: {error}", file=sys.stderr)
+        return 2
+    finally:
+        print(f"\n{table(figures)}")
+    if options.plot:
+        options.plot.write_text(plot(figures))
+    return int(any(figure.is_missed for figure in figures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

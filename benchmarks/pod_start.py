@@ -1,0 +1,89 @@
+"""On a whole lab: how long a driver takes to get ready, and what it adds to the start of a pod."""
+
+import contextlib
+import itertools
+import statistics
+import sys
+import time
+from collections import defaultdict
+from datetime import datetime
+from pathlib import Path
+
+from benchmarks.drivers import Driver, drivers
+from benchmarks.figures import Figure, WrongAnswerError
+from benchmarks.node_lab import prepared_cluster, serving
+from lab.waiting import wait_for
+from tests.e2e.workloads import Workloads, allowed_cpus, container
+
+ROUNDS, PLAIN_PODS, CLAIMANTS = 6, 10, 4
+_RATIO, _READY_SECONDS = 1.05, 1.0
+# Asking after a pod while it starts would take a CPU from it.
+_QUIET_SECONDS = 0.5
+
+_numbers = itertools.count()
+
+
+def measure(peer: Path | None) -> list[Figure]:
+    everyone = drivers(peer)
+    samples: dict[tuple[str, Driver | None], list[float]] = defaultdict(list)
+    with prepared_cluster() as cluster:
+        workloads = Workloads(cluster, cluster.node)
+        with serving(cluster.node, everyone[0]):  # An image has its bytecode compiled, too.
+            _start(workloads, pinned=False)
+        for number in range(ROUNDS):  # In turns, so that a change in the machine's speed falls on all.
+            print(f"Starting pods, round {number + 1} of {ROUNDS}", file=sys.stderr)
+            for driver in (None, *everyone):
+                for kind, seconds in _turn(workloads, driver).items():
+                    samples[kind, driver] += seconds
+
+    def medians(kind: str, scale: float = 1) -> list[float | None]:
+        return [*(statistics.median(samples[kind, driver]) / scale for driver in everyone), None][:2]
+
+    bare = statistics.median(samples["plain", None])
+    plain, pinned, ready = medians("plain", bare), medians("pinned", bare), medians("ready")
+    return [
+        Figure("Pod start with no driver", bare * 1000, "ms"),
+        Figure("Pod start, against no driver", plain[0], "times", _RATIO, plain[1]),
+        Figure("Pod start with a claim, against no driver", pinned[0], "times", _RATIO, pinned[1]),
+        Figure("Start to ready", ready[0], "s", _READY_SECONDS, ready[1]),
+    ]
+
+
+def _turn(workloads: Workloads, driver: Driver | None) -> dict[str, list[float]]:
+    workloads.delete_pods()
+    with serving(workloads.node, driver) if driver else contextlib.nullcontext() as ready:
+        time.sleep(2)
+        plain = [_start(workloads, pinned=False) for _ in range(PLAIN_PODS)]
+        if driver is None:
+            return {"plain": plain}
+        pinned = []
+        for _ in range(CLAIMANTS):  # One by one, as the smallest lab has one CPU to give.
+            _clear(workloads)
+            pinned.append(_start(workloads, pinned=True))
+        _clear(workloads)
+        return {"plain": plain, "pinned": pinned, "ready": [ready]}
+
+
+def _clear(workloads: Workloads) -> None:
+    api = workloads.cluster.api
+    workloads.delete_pods()
+    api.delete(workloads.claims)
+    wait_for("the claims to go", lambda: not api.get(workloads.claims)["items"])
+
+
+def _start(workloads: Workloads, *, pinned: bool) -> float:
+    """From the request that creates the pod, to the runtime's time stamp on its first output."""
+    name = f"pod-{next(_numbers)}"
+    if pinned:
+        workloads.claim(name)
+    time.sleep(_QUIET_SECONDS / 2)
+    began = time.time()
+    pod = workloads.pod(name, container(claims=[name] if pinned else []))
+    time.sleep(_QUIET_SECONDS)
+    pod.running()
+    stamp, _, line = wait_for(
+        "its first output", lambda: workloads.cluster.api.text(f"{pod.path}/log?timestamps=true")
+    ).partition(" ")
+    if pinned and len(allowed_cpus(line)[0]) != 1:
+        raise WrongAnswerError(f"a pod with a claim for one CPU started with {line}")
+    return datetime.fromisoformat(stamp).timestamp() - began

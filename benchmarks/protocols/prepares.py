@@ -1,0 +1,67 @@
+"""How long the kubelet waits for claims."""
+
+import asyncio
+import statistics
+import time
+
+from benchmarks.drivers import Driver
+from benchmarks.figures import Figure, percentile
+from benchmarks.protocols import claims
+from benchmarks.protocols.node import Node, full_node
+from benchmarks.protocols.rig import Site, new_host, running
+
+CALLS, ROUNDS = 100, 4
+AT_ONCE, BURSTS = 100, 3
+# dra-driver-cpu lets itself five API requests a second, ten in a burst. A faster pace would time only that.
+_PACE_SECONDS, _REFILL_SECONDS = 0.22, 2.5
+
+
+async def one_at_a_time(site: Site) -> list[Figure]:
+    # In turns, so that a change in the machine's speed falls on both.
+    rounds = [await site.on_each(_paced) for _ in range(ROUNDS)]
+    ours, peer = ([ms for pair in rounds for ms in pair[side] or ()] for side in (0, 1))
+    figures = []
+    for percent in (50, 99):
+        theirs = percentile(peer, percent) if peer else None
+        measure = f"Prepare, one claim at a time, p{percent}"
+        figures.append(Figure(measure, percentile(ours, percent), "ms", limit=theirs, peer=theirs))
+    return figures
+
+
+async def all_at_once(site: Site) -> list[Figure]:
+    ours, peer = await site.on_each(_bursts)
+    return [Figure(f"{AT_ONCE} claims at once", ours, "ms", limit=peer and peer / 5, peer=peer)]
+
+
+async def _paced(site: Site, driver: Driver) -> list[float]:
+    times = []
+    async with full_node(site, driver) as node:
+        await asyncio.sleep(_REFILL_SECONDS)
+        for _ in range(CALLS):
+            claim = await node.new_claim()
+            await asyncio.sleep(_PACE_SECONDS / 2)
+            held, seconds = await claims.prepare(node.rig, claim)
+            times.append(seconds * 1000)
+            claims.disjoint_union([held, *node.grants])
+            await asyncio.sleep(_PACE_SECONDS / 2)
+            await claims.release(node.rig, held)
+    return times
+
+
+async def _bursts(site: Site, driver: Driver) -> float:
+    times = []
+    new_host()
+    async with running(site, driver) as rig:
+        node = Node(rig)
+        await node.connect()
+        for _ in range(BURSTS):
+            wanted = [await claims.allocate(rig, node.devices[n % 2], 1) for n in range(AT_ONCE)]
+            await asyncio.sleep(_REFILL_SECONDS)
+            began = time.perf_counter()
+            answers = await asyncio.gather(*(claims.ask(rig, claim) for claim in wanted))
+            times.append((time.perf_counter() - began) * 1000)
+            grants = [claims.accept(rig, *pair) for pair in zip(wanted, answers, strict=True)]
+            claims.disjoint_union(grants)
+            for held in grants:
+                await claims.release(rig, held)
+    return statistics.median(times)
