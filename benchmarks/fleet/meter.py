@@ -1,0 +1,39 @@
+"""Counts each agent's traffic below its client, so that retries count too."""
+
+from collections import Counter
+from contextvars import ContextVar
+
+import aiohttp
+
+REQUESTS, THROTTLED, ANSWER_BYTES, WATCH_BYTES = "requests", "throttled", "answer bytes", "watch bytes"
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.watches: list[aiohttp.StreamReader] = []
+
+    def reading(self) -> dict[str, int]:
+        """Bytes are those of bodies, without HTTP's and TLS's framing."""
+        return {**self.counts, WATCH_BYTES: sum(watch.total_bytes for watch in self.watches)}
+
+
+# An agent's tasks inherit it.
+METER: ContextVar[Meter] = ContextVar("meter")
+
+
+class MeteredResponse(aiohttp.ClientResponse):
+    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+        meter = METER.get()
+        meter.counts[REQUESTS] += 1
+        await super().start(connection)
+        if self.status == 429:
+            meter.counts[THROTTLED] += 1
+        elif "watch" in self.url.query:
+            meter.watches.append(self.content)
+        return self
+
+    async def read(self) -> bytes:
+        body = await super().read()
+        METER.get().counts[ANSWER_BYTES] += len(body)
+        return body

@@ -1,0 +1,149 @@
+"""The steps that a fleet of any size goes through, and what each costs an agent."""
+
+import asyncio
+import json
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from benchmarks.figures import WrongAnswerError
+from benchmarks.fleet.meter import ANSWER_BYTES, REQUESTS, THROTTLED, WATCH_BYTES
+from benchmarks.fleet.simulated import DEVICES_ON_EACH, Fleet
+from benchmarks.fleet.witness import ATTRIBUTE, PATCHED, PUBLISHED, TAINTED, VALUE, Witness
+from lab.progress import say
+from pinfold.cli.target import ALL_DEVICES
+from pinfold.kube.client import Client
+from pinfold.kube.credentials import load_credentials
+from pinfold.patches.patch import API_VERSION, KIND, NO_SCHEDULE, PATCHES
+from tests.support.waiting import running
+
+START, QUIET, PATCH, UNPATCH, CORDON = "start", "quiet", "patch", "unpatch", "cordon"
+_QUIET_SECONDS = 5.0
+_SETTLE_SECONDS = 1.0
+_PATIENCE_SECONDS = 600.0
+_LAST_WORDS_OF_START = "features surveyed"
+
+
+@dataclass
+class Outcome:
+    # By step, then by node. The cordoned node is left out, since it would weigh more among few.
+    costs: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)
+    seconds_to_slices: float = 0.0
+    seconds_to_status: float = 0.0
+
+    def mean(self, what: str, *steps: str) -> float:
+        """For one agent, over these steps or all."""
+        chosen = [self.costs[step] for step in steps or self.costs]
+        return sum(cost[what] for nodes in chosen for cost in nodes.values()) / len(chosen[0])
+
+
+async def play(fleet: Fleet) -> Outcome:
+    async with Client(load_credentials(fleet.cluster.kubeconfig)) as admin:
+        witness = Witness(admin)
+        async with running(witness.run()):
+            return await _Script(fleet, admin, witness).play()
+
+
+class _Script:
+    def __init__(self, fleet: Fleet, admin: Client, witness: Witness) -> None:
+        self._fleet = fleet
+        self._admin = admin
+        self._witness = witness
+        self._all = set(fleet.names)
+        self._cordoned, *self._others = fleet.names
+        self._outcome = Outcome()
+
+    async def play(self) -> Outcome:
+        steps = {
+            START: self._start,
+            QUIET: self._keep_quiet,
+            PATCH: self._patch,
+            UNPATCH: self._unpatch,
+            CORDON: self._cordon,
+        }
+        meters: dict[str, Counter[str]] = {name: Counter() for name in self._all}
+        cpu = await asyncio.to_thread(self._fleet.cpu_seconds)
+        for name, step in steps.items():
+            began, meters_before, cpu_before = time.monotonic(), meters, cpu
+            await step()
+            meters = await self._settled_meters()
+            cpu = await asyncio.to_thread(self._fleet.cpu_seconds)
+            self._outcome.costs[name] = {node: meters[node] - meters_before[node] for node in self._others}
+            self._tell(name, time.monotonic() - began, cpu - cpu_before)
+        self._check()
+        return self._outcome
+
+    async def _start(self) -> None:
+        await self._until("every node's slices", lambda: self._witness.nodes(PUBLISHED) == self._all)
+        await self._until(
+            "every agent's survey of features",
+            lambda: self._fleet.agents_log().count(_LAST_WORDS_OF_START) == len(self._all),
+            interval=0.5,
+        )
+
+    async def _keep_quiet(self) -> None:
+        await asyncio.gather(asyncio.to_thread(self._fleet.add_claims), asyncio.sleep(_QUIET_SECONDS))
+
+    async def _patch(self) -> None:
+        spec = {"devices": {"attributes": {ATTRIBUTE: VALUE}}}
+        began = time.monotonic()
+        await self._admin.create(
+            PATCHES, {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "tier"}, "spec": spec}
+        )
+        await self._until("the patch on every device", lambda: self._witness.nodes(PATCHED) == self._all)
+        self._outcome.seconds_to_slices = time.monotonic() - began
+        await self._until_counted("tier", len(self._all))
+        self._outcome.seconds_to_status = time.monotonic() - began
+
+    async def _unpatch(self) -> None:
+        await self._admin.delete(f"{PATCHES}/tier")
+        await self._until("the patch to leave every device", lambda: not self._witness.devices(PATCHED))
+
+    async def _cordon(self) -> None:
+        patch = await self._admin.create(PATCHES, ALL_DEVICES.patch(self._cordoned, "repair", NO_SCHEDULE))
+        await self._until("one node's taints", lambda: self._witness.nodes(TAINTED) == {self._cordoned})
+        await self._until_counted(patch["metadata"]["name"], 1)
+        await self._admin.delete(f"{PATCHES}/{patch['metadata']['name']}")
+        await self._until("the taints to go", lambda: not self._witness.devices(TAINTED))
+
+    async def _until_counted(self, patch: str, nodes: int) -> None:
+        wanted = nodes, nodes * DEVICES_ON_EACH
+        await self._until(f"the status of {patch}", lambda: self._witness.matched(patch) == wanted)
+
+    async def _until(self, what: str, condition: Callable[[], bool], interval: float = 0.05) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not condition():
+            self._fleet.check_running()
+            if time.monotonic() > deadline:
+                raise WrongAnswerError(f"waited {_PATIENCE_SECONDS:g} s for {what}")
+            await asyncio.sleep(interval)
+
+    async def _settled_meters(self) -> dict[str, Counter[str]]:
+        """Once no agent has made a request for a while, so that a step pays for all that it causes."""
+        deadline, before = time.monotonic() + _PATIENCE_SECONDS, None
+        while time.monotonic() < deadline:
+            meters = await asyncio.to_thread(self._fleet.meters)
+            if before == (before := sum(meter[REQUESTS] for meter in meters.values())):
+                return meters
+            await asyncio.sleep(_SETTLE_SECONDS)
+        raise WrongAnswerError(f"the agents still make requests after {_PATIENCE_SECONDS:g} s")
+
+    def _check(self) -> None:
+        self._fleet.check_running()
+        if self._witness.nodes(PUBLISHED) != self._all:
+            raise WrongAnswerError("some nodes have lost devices")
+        for node, cost in self._outcome.costs[PATCH].items():
+            if not (cost[REQUESTS] and cost[ANSWER_BYTES] and cost[WATCH_BYTES]):
+                raise WrongAnswerError(f"{node} applied the patch, yet its meter shows only {dict(cost)}")
+        lines = (line for line in self._fleet.agents_log().splitlines() if '"level": "warning"' in line)
+        for warning, count in Counter(json.loads(line)["event"][:120] for line in lines).most_common(3):
+            say(f"  {count} warnings: {warning}")
+
+    def _tell(self, step: str, seconds: float, cpu: Counter[str]) -> None:
+        costs = (
+            f"{self._outcome.mean(what, step):,.1f} {what}"
+            for what in (REQUESTS, THROTTLED, WATCH_BYTES, ANSWER_BYTES)
+        )
+        say(f"  {step}, {seconds:.1f} s. Each agent: {', '.join(costs)}")
+        say(f"    CPU seconds: {', '.join(f'{name} {used:.1f}' for name, used in cpu.items())}")
