@@ -35,6 +35,7 @@ _SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 30.0
 # Longer than any fight with another writer takes to show.
 _SETTLED_SECONDS = 10.0
+_ECHO_SECONDS = 5.0  # How long the watch may take to show our own writes.
 _REMEDIES = {
     401: "check the agent's credentials",
     403: "grant the agent's account these rights",
@@ -57,6 +58,8 @@ class Publisher:
         self._features: ServerFeatures | None = None
         self._learned_at_list = 0
         self._node_uid = ""
+        self._unechoed: set[str] = set()  # Slices that we wrote, and the watch has not shown since.
+        self._mirror.listen(self._unechoed.discard)
         self._planned: _Content = ((), Report())
         # Kept here too, since the kubelet can wipe the slices.
         self._dates: Dates = {}
@@ -122,25 +125,28 @@ class Publisher:
             if self._problem is None and self._planned != before:  # Our own news is no fight.
                 pause = _FIRST_RETRY_SECONDS
             last_attempt = loop.time()
+            await self._wait_for_echo()
+
+    async def _wait_for_echo(self) -> None:
+        """Or a slow server would get a second round from every node, just when it is busiest."""
+        try:
+            async with asyncio.timeout(_ECHO_SECONDS):
+                while self._unechoed and self._content() == self._planned:
+                    self._mirror.changed.clear()
+                    await self._mirror.changed.wait()
+        except TimeoutError:
+            self._unechoed.clear()
 
     def _must_ask_again(self) -> bool:
         """A server restarted with a gate off keeps its stored fields, which then do nothing."""
-        guarded = any(
-            device.taints or device.consumes or device.binding for device in self._offering.wanted()
-        )
-        return guarded and self._mirror.lists != self._learned_at_list
+        return self._is_guarded() and self._mirror.lists != self._learned_at_list
+
+    def _is_guarded(self) -> bool:
+        return any(device.taints or device.consumes or device.binding for device in self._offering.wanted())
 
     async def _publish(self) -> None:
         try:
-            if not self._refusal:
-                await self._learn_server()
-            # The watch may lag behind our own writes, so what is written follows from a fresh list.
-            while True:
-                existing = (await self._client.get(_SLICES, self._selector))["items"]
-                self._planned = self._content()
-                if await self._write(writes := self._plan(existing, self._planned)):
-                    break
-            if writes:
+            if writes := await self._update_known_slices() or await self._publish_afresh():
                 driver = self._offering.driver
                 log.info("slices published", driver=driver, devices=len(self._planned[0]), writes=len(writes))
         except ApiError as error:
@@ -148,13 +154,45 @@ class Publisher:
             if problem != self._problem:
                 log.warning(problem)
             self._problem = problem
+            self._unechoed.clear()
         else:
             if self._refusal:
                 raise InputError(self._refusal)
             self._problem = None
 
+    async def _update_known_slices(self) -> list[Write]:
+        """The usual change, with no request but its updates. Gives none if that is not enough."""
+        if not self._knows_server() or self._unechoed:
+            return []
+        content = self._content()
+        writes = self._plan(list(self._mirror.objects.values()), content)
+        if any(write.verb != "update" for write in writes):  # Slices also go when their node is recreated.
+            return []
+        self._planned = content
+        try:
+            return writes if await self._write(writes) else []
+        except ApiError as error:
+            if error.status not in (404, 409, 422):  # The watch is behind, or the server has changed.
+                raise
+            self._unechoed.clear()
+            return []
+
+    def _knows_server(self) -> bool:
+        """A restarted server makes the watch start over. That is evidence enough, but not for a guard."""
+        is_doubtful = self.problem or self._refusal or self._is_guarded()
+        return not is_doubtful and self._mirror.lists == self._learned_at_list
+
+    async def _publish_afresh(self) -> list[Write]:
+        if not self._refusal:
+            await self._learn_server()
+        # The watch may lag behind our own writes, so what is written follows from a fresh list.
+        while True:
+            existing = (await self._client.get(_SLICES, self._selector))["items"]
+            self._planned = self._content()
+            if await self._write(writes := self._plan(existing, self._planned)):
+                return writes
+
     async def _learn_server(self) -> None:
-        """Asked before each round of writes: the server may have been upgraded, or the node recreated."""
         self._learned_at_list = self._mirror.lists
         version, node = await asyncio.gather(
             self._client.get("/version"), self._client.get(f"/api/v1/nodes/{self._node_name}")
@@ -178,6 +216,7 @@ class Publisher:
         assert self._features is not None
         for write in writes:
             metadata = write.body["metadata"]
+            self._unechoed.add(metadata["name"])
             if write.verb == "delete":
                 await self._client.delete(
                     f"{_SLICES}/{metadata['name']}",
