@@ -9,7 +9,7 @@ from prometheus_client import Counter
 from pinfold.cel.evaluate import evaluate
 from pinfold.controller.queue import WorkQueue
 from pinfold.controller.view import View
-from pinfold.kube.client import ApiError, Client
+from pinfold.kube.client import ApiError, Client, Object
 from pinfold.model.errors import InputError
 from pinfold.model.selection import Subject, Verdict
 from pinfold.patches import foreign
@@ -17,9 +17,9 @@ from pinfold.patches.foreign import DeviceId, Listed
 from pinfold.patches.match import expressions_of, match
 from pinfold.patches.parse import parse_patch
 from pinfold.patches.patch import OWN_DRIVERS, PATCHES, Patch
-from pinfold.patches.status import Finding, status_of
+from pinfold.patches.status import Draft, Finding, status_of
 
-# Every node answers a new patch at once. This makes one write of many answers.
+# Every node answers a new patch at once. This makes one look of many answers.
 _GATHER_SECONDS = 0.5
 _WORKERS = 2  # Each may run an evaluator.
 
@@ -34,6 +34,7 @@ class Patching:
         self._names: dict[str, str] = {}  # Of patches, by UID.
         self._owners: dict[str, str] = {}  # The patch of each rule.
         self._evaluated: dict[str, tuple[Sequence[str], list[Subject], list[Verdict]]] = {}
+        self._drafts: dict[str, Draft] = {}
 
     async def run(self) -> None:
         view = self._view
@@ -92,6 +93,7 @@ class Patching:
     async def _reconcile(self, name: str) -> None:
         if (item := self._view.patches.objects.get(name)) is None:
             self._evaluated.pop(name, None)
+            self._drafts.pop(name, None)
             await self._keep_rules(name, None, [], [])
             return
         devices = list(foreign.listed(self._view.foreign_specs()))
@@ -112,10 +114,27 @@ class Patching:
             findings.append(Finding(refusal=f"cannot keep its DeviceTaintRules: {error}"))
         status = status_of(item["metadata"].get("generation", 0), findings)
         if status != item.get("status"):
-            metadata = {"resourceVersion": item["metadata"]["resourceVersion"]}
-            await self._client.patch(f"{PATCHES}/{name}/status", {"metadata": metadata, "status": status})
+            answering = len(self._view.nodes.objects) if patch and not patch.filter.node_name else 0
+            if wait := self._hold(name, status, answering):
+                self._queue.add_after(name, wait)
+            else:
+                await self._write_status(item, status)
+        else:
+            self._drafts.pop(name, None)
         if failure:
             raise failure
+
+    def _hold(self, name: str, status: Object, nodes: int) -> float:
+        """The seconds until this status is to be written."""
+        now = asyncio.get_running_loop().time()
+        draft = self._drafts[name] = self._drafts.get(name, Draft(status, now, now)).revised(status, now)
+        return max(draft.due(nodes) - now, 0)
+
+    async def _write_status(self, item: Object, status: Object) -> None:
+        name, version = item["metadata"]["name"], item["metadata"]["resourceVersion"]
+        body = {"metadata": {"resourceVersion": version}, "status": status}
+        await self._client.patch(f"{PATCHES}/{name}/status", body)
+        del self._drafts[name]
 
     def _reported(self, patch: Patch) -> list[Finding]:
         owns = filter(None, map(self._view.own_slice, self._reporters.get(patch.uid, ())))

@@ -6,6 +6,8 @@ from typing import Any
 
 _REASONS_SHOWN = 8
 _NODES_SHOWN = 3
+_QUIET_SECONDS_PER_NODE, _LONGEST_QUIET_SECONDS = 0.01, 5.0
+_LONGEST_HOLD_SECONDS = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +17,23 @@ class Finding:
     devices: int = 0
     refusal: str = ""
     error: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """A status that waits until the nodes have answered, since every agent receives each write."""
+
+    status: dict[str, Any]
+    begun: float
+    changed: float
+
+    def revised(self, status: dict[str, Any], now: float) -> "Draft":
+        return self if status == self.status else Draft(status, self.begun, now)
+
+    def due(self, nodes: int) -> float:
+        """The more nodes may answer, the busier the server, and the longer the gaps between answers."""
+        quiet = min(nodes * _QUIET_SECONDS_PER_NODE, _LONGEST_QUIET_SECONDS)
+        return min(self.changed + quiet, self.begun + _LONGEST_HOLD_SECONDS)
 
 
 def status_of(generation: int, findings: Iterable[Finding]) -> dict[str, Any]:
