@@ -6,6 +6,7 @@
 import json
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure, WrongAnswerError
@@ -16,7 +17,7 @@ from lab.programs.libfuse import libfuse
 from lab.service import Service
 
 
-def measure(parts: list[str], peer: Path | None) -> list[Figure]:
+def measure(parts: list[str], peer: Path | None) -> Iterator[Figure]:
     libfuse()  # The lab has no way out, so the resctrl double cannot fetch it there.
     with prepared_cluster() as cluster:
         node = cluster.node
@@ -31,23 +32,23 @@ def measure(parts: list[str], peer: Path | None) -> list[Figure]:
             [*words, *([f"--peer={peer}"] if peer else [])],
             {"PYTHONPATH": str(CHECKOUT), "PINFOLD_LAB_CACHE": str(cache_root())},
         )
-        return _follow(harness)
+        yield from _follow(harness)
 
 
-def _follow(harness: Service) -> list[Figure]:
+def _follow(harness: Service) -> Iterator[Figure]:
     """Figures come as lines of JSON, and all else is progress."""
-    figures, seen = [], 0
+    seen = 0
     while True:
         status = harness.poll()
         *lines, _ = harness.log().split("\n")
         for line in lines[seen:]:
             if line.startswith('{"measure"'):
-                figures.append(Figure(**json.loads(line)))
+                yield Figure(**json.loads(line))
             else:
                 print(line, file=sys.stderr)
         seen = len(lines)
         if status:
             raise WrongAnswerError(f"the harness ended with status {status}; the cause is above")
         if status == 0:
-            return figures
+            return
         time.sleep(1)

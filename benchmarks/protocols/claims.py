@@ -16,6 +16,7 @@ _CLAIMS = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims"
 @dataclass(frozen=True)
 class Allocated:
     ref: ClaimRef
+    device: str
     count: int
     pod_uid: str
 
@@ -40,7 +41,7 @@ async def allocate(rig: Rig, device: str, count: int) -> Allocated:
         "reservedFor": [{"resource": "pods", "name": "pod", "uid": pod_uid}],
     }
     await api.patch(f"{_CLAIMS}/{name}/status", {"status": status})
-    return Allocated(ClaimRef("default", name, uid), count, pod_uid)
+    return Allocated(ClaimRef("default", name, uid), device, count, pod_uid)
 
 
 async def ask(rig: Rig, claim: Allocated) -> Prepared:

@@ -31,7 +31,7 @@ _EVERY_FEATURE = (
     "--manage-rdt",
     "--cache-claim-ways=4",
     "--cache-claim-groups=2",
-    "--shared-bandwidth=50%",
+    "--shared-bandwidth=20G",
     "--startup-taint=pinfold.dev/starting",
 )
 

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import random
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
@@ -63,8 +63,12 @@ class Node:
             await self.start(await self.new_grant())
         self.seconds.clear()  # Only a full node counts.
 
-    async def new_claim(self, most: int = 6) -> claims.Allocated:
-        return await claims.allocate(self.rig, self.choose.choice(self.devices), self.choose.randint(1, most))
+    async def new_claim(self) -> claims.Allocated:
+        """On the device that has the fewest."""
+        used = Counter(held.claim.device for held in self.grants)
+        return await claims.allocate(
+            self.rig, min(self.devices, key=used.__getitem__), self.choose.randint(1, 6)
+        )
 
     async def new_grant(self) -> Held:
         return (await claims.prepare(self.rig, await self.new_claim()))[0]
