@@ -37,12 +37,50 @@ def test_each_part_is_opt_in_and_spares_the_exempt_namespaces(admission, policie
     )
 
 
+def test_a_network_policy_opens_the_webhooks_to_the_callers_only():
+    key = "NetworkPolicy", "pinfold-admission"
+    assert key not in objects(admission={"pinPods": True})
+    rendered = objects(admission={"pinPods": True, "callerCIDRs": ["192.0.2.0/28"]})
+    policy, controller = rendered[key]["spec"], rendered["Deployment", "pinfold-controller"]["spec"]
+    assert policy["podSelector"] == controller["selector"]
+    assert policy["ingress"] == [
+        {"ports": [{"port": 8081}]},
+        {"ports": [{"port": 9443}], "from": [{"ipBlock": {"cidr": "192.0.2.0/28"}}]},
+    ]
+
+
+def test_the_controller_may_evict_any_pod_and_rewrite_its_webhooks_and_reads_no_other_secret():
+    rendered = objects(admission={"pinPods": True, "claimQuotas": True})
+    rights = {
+        (resource, verb, *rule.get("resourceNames", ()))
+        for one in rendered.values()
+        if any(subject["name"] == "pinfold-controller" for subject in one.get("subjects", ()))
+        for rule in rendered[one["roleRef"]["kind"], one["roleRef"]["name"]]["rules"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+    assert {
+        ("pods/eviction", "create"),
+        ("devicetaintrules", "create"),
+        ("resourceclaims", "update"),
+        ("mutatingwebhookconfigurations", "update", "pinfold-admission"),
+    } <= rights
+    assert {one[2:] for one in rights if one[0] == "secrets"} == {("pinfold-admission",)}
+
+
 @pytest.mark.parametrize(
     ("values", "complaint"),
     [
         ({"admission": {"pinPods": True}, "controller": {"enabled": False}}, "served by the controller"),
         ({"admission": {"pinPods": True, "port": 8081}}, "are the same"),
         ({"admission": {"uncoveredClaims": "block"}}, "uncoveredClaims"),
+        ({"admission": {"pinPods": True, "clientName": "api"}}, "go together"),
+        ({"admission": {"pinPods": True, "clientName": "api", "clientCA": "ca.pem"}}, "clientCA"),
+        ({"admission": {"pinPods": True, "callerCIDRs": ["192.0.2.1"]}}, "callerCIDRs"),
+        (
+            {"admission": {"pinPods": True, "callerCIDRs": ["::1/128"]}, "controller": {"hostNetwork": True}},
+            "no NetworkPolicy holds",
+        ),
     ],
 )
 def test_bad_values_are_refused_by_name(values, complaint):

@@ -3,16 +3,16 @@
 import json
 import re
 import uuid
-from contextlib import closing
 
 import pytest
 
 from lab import chart
-from lab.api import Api, ApiError
+from lab.api import ApiError
 from lab.helm import MANIFESTS, NAMESPACE
 from lab.node_config import CONTAINERD_CONFIG
 from lab.restarter import containerd_restarter
 from lab.waiting import wait_for
+from tests.e2e.identities import a_slice, agent_client, client
 from tests.e2e.workloads import DRA, Workloads
 
 SLICES = f"{DRA}/resourceslices"
@@ -139,27 +139,14 @@ def test_the_startup_taint_goes_and_others_stay(cluster, node_path):
     wait_for("the taint to go", lambda: cluster.api.get(node_path)["spec"]["taints"] == [OTHER])
 
 
-def client(cluster, token):
-    port = int(re.search(r"127\.0\.0\.1:(\d+)", cluster.kubeconfig.read_text())[1])
-    return closing(Api(port, cluster.control_plane.credentials.client_tls(), token))
-
-
-def a_slice(node, pool=None, driver="dra.cpu"):
-    pool = {"name": pool or node, "generation": 1, "resourceSliceCount": 1}
-    return {"metadata": {"name": "trial"}, "spec": {"driver": driver, "nodeName": node, "pool": pool}}
-
-
 def refused(why):
     return pytest.raises(ApiError, match=f"403 .*pinfold-own-node.*{why}")
 
 
 @pytest.fixture(scope="class")
 def as_agent(cluster, node):
-    """A client with the very token that the kubelet gave the agent's pod."""
     chart.install(cluster, {**QUICK, "startupTaint": STARTUP["key"]})
-    uid = chart.agent_pod(cluster).get()["metadata"]["uid"]
-    token = node.run(["sh", "-c", f"cat /var/lib/kubelet/pods/{uid}/volumes/*projected/*/token"])
-    with client(cluster, token) as api:
+    with agent_client(cluster) as api:
         yield api
 
 

@@ -77,6 +77,12 @@ admission:
   port: 9443
   # Besides kube-system and the release's own.
   exemptNamespaces: []
+  # Without either of these, the webhooks answer whoever reaches their port. See docs/security.md.
+  # The API servers' addresses, for a NetworkPolicy.
+  callerCIDRs: []
+  # The authority, in PEM, and the common name of the certificate that the API servers present.
+  clientCA: ""
+  clientName: ""
 
 # With RDT on: the namespace rc-config, for the ConfigMaps. Helm leaves it at an uninstall.
 rcConfigNamespace:

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from pinfold.cli.serving import BindAddress, Kubeconfig, Verbosity, check_verbosity, parse_bind_address
-from pinfold.model.config import AdmissionConfig, ControllerConfig, Cover
+from pinfold.model.config import AdmissionConfig, Caller, ControllerConfig, Cover
 from pinfold.model.errors import InputError
 from pinfold.settings.keys import is_subdomain
 
@@ -31,6 +31,12 @@ def controller(
         str, Parameter(metavar="NAME", help="Of the webhook's Service, Secret and configurations.")
     ] = "pinfold-admission",
     webhook_port: Annotated[int, Parameter(metavar="PORT", help="On the host of --bind-address.")] = 9443,
+    webhook_client_ca: Annotated[
+        str, Parameter(metavar="FILE", help="Answer only callers with a certificate of this authority.")
+    ] = "",
+    webhook_client_name: Annotated[
+        str, Parameter(metavar="NAME", help="The common name that such a certificate must have.")
+    ] = "",
 ) -> None:
     check_verbosity(verbosity)
     _check_name("--namespace", namespace, "kube-system")
@@ -46,8 +52,9 @@ def controller(
             raise InputError(
                 f"--webhook-port {webhook_port} is unusable; write 1 to 65535, other than --bind-address's"
             )
+        caller = _caller(webhook_client_ca, webhook_client_name)
         admission = AdmissionConfig(
-            webhook_name, webhook_port, pin_pods, Cover(uncovered_claims), claim_quotas
+            webhook_name, webhook_port, pin_pods, Cover(uncovered_claims), claim_quotas, caller
         )
     from pinfold.controller.main import run
 
@@ -56,6 +63,23 @@ def controller(
             namespace, Path(kubeconfig) if kubeconfig else None, host, port, verbosity, admission
         )
     )
+
+
+def _caller(file: str, name: str) -> Caller | None:
+    if not (file or name):
+        return None
+    if not (file and name):
+        raise InputError("--webhook-client-ca and --webhook-client-name go together; give both or neither")
+    import ssl
+
+    try:
+        authority = Path(file).read_text(encoding="ascii", errors="ignore")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_verify_locations(cadata=authority)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"--webhook-client-ca {file} is unusable ({error}); name a file of certificates in PEM"
+        ) from None
+    return Caller(authority, name)
 
 
 def _check_name(flag: str, name: str, example: str) -> None:

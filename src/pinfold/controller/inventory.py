@@ -6,6 +6,7 @@ from pinfold.admission.catalog import Catalog, catalog_of, read_offer
 from pinfold.controller.view import PAGE_SIZE
 from pinfold.kube.client import Client, Object
 from pinfold.kube.watch import Mirror
+from pinfold.model.errors import InputError
 
 DRA = "/apis/resource.k8s.io/v1"
 
@@ -37,4 +38,7 @@ class Inventory:
 
 
 def _offer(item: Object) -> Object:
-    return {"offer": read_offer(item["spec"])}
+    try:
+        return {"offer": read_offer(item["spec"])}
+    except InputError:  # One node's absurd amount must not stop the watch on all.
+        return {"offer": None}

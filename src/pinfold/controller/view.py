@@ -67,14 +67,16 @@ def _digest(item: Object) -> Object:
     spec = item["spec"]
     if spec["driver"] not in OWN_DRIVERS:
         return {"spec": spec}
+    node_name = spec.get("nodeName", "")
     native = tuple(
         native_order(device["name"], taint)
         for device in spec.get("devices") or ()
         for taint in device.get("taints") or ()
         if taint["effect"] == NO_EXECUTE
     )
-    node_name = spec.get("nodeName", "")
-    return {"own": OwnSlice(spec["driver"], spec["pool"]["name"], node_name, read_report(item), native)}
+    if spec["pool"]["name"] != node_name:  # A kubelet may name any pool, and speaks only for its own node.
+        return {"own": OwnSlice(spec["driver"], spec["pool"]["name"], node_name, Report(), ())}
+    return {"own": OwnSlice(spec["driver"], node_name, node_name, read_report(item), native)}
 
 
 def _without_status(item: Object) -> Object:

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import ssl
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -44,6 +45,9 @@ class Webhook:
         self._spared = {"kube-system", config.namespace}
         self._metrics = metrics
         self._trust = Trust(client, config.namespace, admission.name, metrics)
+        if admission.caller:
+            self._trust.context.verify_mode = ssl.CERT_REQUIRED
+            self._trust.context.load_verify_locations(cadata=admission.caller.authority)
         self._not_listening: str | None = "not listening yet"
 
     @property
@@ -92,6 +96,10 @@ class Webhook:
                 return
 
     async def _answer(self, name: str, review: Review, http: web.Request) -> web.Response:
+        if (caller := self._admission.caller) and _common_names(http) != [caller.name]:
+            return web.Response(
+                status=403, text="the client certificate lacks the name in --webhook-client-name\n"
+            )
         try:
             request = msgspec.json.decode(await http.read(), type=Object)["request"]
             response: Object = {"uid": request["uid"], "allowed": True}
@@ -135,3 +143,8 @@ class Webhook:
         self._metrics.admissions.labels(name, result).inc()
         body = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+
+
+def _common_names(http: web.Request) -> list[str]:
+    subject = (http.get_extra_info("peercert") or {}).get("subject", ())
+    return [value for part in subject for key, value in part if key == "commonName"]

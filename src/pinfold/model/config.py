@@ -79,12 +79,21 @@ class Cover(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Caller:
+    """The client certificate that the API servers present."""
+
+    authority: str  # In PEM.
+    name: str  # Its common name. The same authority often signs those of kubelets.
+
+
+@dataclass(frozen=True, slots=True)
 class AdmissionConfig:
     name: str  # Of the webhook's Service, Secret and configurations.
     port: int = 9443
     pin: bool = False
     cover: Cover = Cover.OFF
     quotas: bool = False
+    caller: Caller | None = None  # None: anyone is answered.
 
 
 @dataclass(frozen=True, slots=True)

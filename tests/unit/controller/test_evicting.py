@@ -102,6 +102,26 @@ async def test_a_visible_taint_is_left_to_kubernetes_unless_it_overlooks_the_cla
         assert evicted(api) == ours
 
 
+@pytest.mark.parametrize("pool", ["n", "other"])
+async def test_a_nodes_report_evicts_only_from_that_node(api, tmp_path, pool):
+    """The slice is of node `n`. It may name the other node's pool, whose device has the same name."""
+    orders = (Order("d", OFFLINE, "hot", since=LONG_AGO), Order("d", OFFLINE, claim="far", since=LONG_AGO))
+    metadata = {"annotations": {REPORT_ANNOTATION: encode_report(Report(orders=orders))}}
+    spec = {"driver": "dra.cpu", "nodeName": "n", "pool": {"name": pool}}
+    api.put(f"{stub_api.SLICES}/forged", {"metadata": metadata, "spec": spec})
+    result = {"driver": "dra.cpu", "pool": "other", "device": "d", "request": "cpu"}
+    status = {"allocation": {"devices": {"results": [result]}}, "reservedFor": [named("far")]}
+    far = {"metadata": {"namespace": "ns", "uid": "far"}, "status": status}
+    async with controller(api, tmp_path, named("a")):
+        await until(lambda: events(api, "a"), 3)
+        # Claims are taken in turn, so once a later one is done, this one was looked at.
+        api.put(f"{CLAIMS}/far", far)
+        later = api.objects[f"{CLAIMS}/c"]
+        api.put(f"{CLAIMS}/c", later | {"status": later["status"] | {"reservedFor": [named("b")]}})
+        await until(lambda: events(api, "b"), 3)
+        assert evicted(api) == ["a", "b"]
+
+
 @pytest.mark.parametrize("status", [409, 500])
 async def test_a_pod_that_cannot_be_evicted_holds_up_no_other(api, tmp_path, monkeypatch, status):
     monkeypatch.setattr(evicting, "_BUDGET_RETRY_SECONDS", 0.05)

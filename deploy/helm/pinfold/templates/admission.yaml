@@ -1,5 +1,6 @@
 {{- if .Values.admissionPolicy.create }}
-{{- $name := printf "%s-own-node" (include "pinfold.name" .) -}}
+{{- $name := printf "%s-own-node" (include "pinfold.name" .) }}
+{{- $names := printf "%s-own-names" (include "pinfold.name" .) -}}
 # RBAC cannot say "only on your own node". The token of a pod names its node, so this can.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -89,13 +90,53 @@ spec:
       reason: Forbidden
       messageExpression: '"the agent of " + variables.node + " may report events only as pinfold on that node"'
 ---
+# Whoever has a node has its kubelet's credentials too, which Kubernetes holds only to spec.nodeName.
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
+kind: ValidatingAdmissionPolicy
 metadata:
-  name: {{ $name }}
+  name: {{ $names }}
   labels:
     {{- include "pinfold.labels" . | nindent 4 }}
 spec:
-  policyName: {{ $name }}
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceslices], operations: [CREATE]}
+  matchConditions:
+    - name: from-a-node
+      expression: >-
+        "system:nodes" in request.userInfo.?groups.orValue([]) ||
+        request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ include "pinfold.name" . }}"
+  variables:
+    - name: node
+      expression: string(object.spec.?nodeName.orValue(""))
+    - name: name
+      expression: string(object.metadata.name)
+    - name: own
+      expression: string(object.spec.driver) + "-" + variables.node
+  validations:
+    - expression: >-
+        !("system:nodes" in request.userInfo.?groups.orValue([])) ||
+        !(object.spec.driver in {{ include "pinfold.drivers" . }}) || object.spec.pool.name == variables.node
+      reason: Forbidden
+      message: a node's slices of Pinfold's drivers must be in the pool that is named after it
+    # An agent cannot publish while its slice's name is taken. A name that would be too long ends in a hash.
+    - expression: >-
+        !variables.name.matches("^[0-9a-f]{5}-dra[.](cpu|memory|cache)-") ||
+        variables.name.substring(6) == variables.own ||
+        size(variables.name) > 230 && variables.own.startsWith(variables.name.substring(6, size(variables.name) - 17))
+      reason: Forbidden
+      messageExpression: '"the name " + variables.name + " belongs to another node or driver"'
+{{- range list $name $names }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels:
+    {{- include "pinfold.labels" $ | nindent 4 }}
+spec:
+  policyName: {{ . }}
   validationActions: [Deny]
+{{- end }}
 {{- end }}

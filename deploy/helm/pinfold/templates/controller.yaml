@@ -4,6 +4,7 @@
 {{- if .Values.controller.enabled }}
 {{- $name := printf "%s-controller" (include "pinfold.name" .) }}
 {{- $admits := include "pinfold.admits" . }}
+{{- $clientCA := and $admits .Values.admission.clientCA }}
 {{- $own := .Values.controller -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -27,7 +28,8 @@ spec:
     metadata:
       labels:
         {{- merge (include "pinfold.labels" . | fromYaml) (dict "app.kubernetes.io/component" "controller") .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- /* As an annotation, a new authority rolls the pods. */}}
+      {{- with merge (ternary dict (dict "pinfold.dev/client-ca" $clientCA) (empty $clientCA)) .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -55,6 +57,13 @@ spec:
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- if $clientCA }}
+      volumes:
+        - name: client-ca
+          downwardAPI:
+            items:
+              - {path: ca.pem, fieldRef: {fieldPath: "metadata.annotations['pinfold.dev/client-ca']"}}
+      {{- end }}
       containers:
         - name: controller
           image: {{ include "pinfold.image" . | quote }}
@@ -75,6 +84,12 @@ spec:
             {{- if .Values.admission.claimQuotas }}
             - --claim-quotas
             {{- end }}
+          {{- if $clientCA }}
+            - --webhook-client-ca=/etc/pinfold/ca.pem
+            - {{ printf "--webhook-client-name=%s" .Values.admission.clientName | quote }}
+          volumeMounts:
+            - {name: client-ca, mountPath: /etc/pinfold, readOnly: true}
+          {{- end }}
           {{- with include "pinfold.apiServerEnv" . }}
           env:
             {{- . | nindent 12 }}

@@ -6,6 +6,12 @@
 {{- if eq (int $own.port) (int .Values.controller.port) }}
 {{- fail "admission.port and controller.port are the same; change one" }}
 {{- end }}
+{{- if ne (empty $own.clientCA) (empty $own.clientName) }}
+{{- fail "admission.clientCA and admission.clientName go together; set both or neither" }}
+{{- end }}
+{{- if and $own.callerCIDRs .Values.controller.hostNetwork }}
+{{- fail "no NetworkPolicy holds on the host's network; turn off controller.hostNetwork, or use admission.clientCA in place of callerCIDRs" }}
+{{- end }}
 {{- $name := include "pinfold.admissionName" . }}
 {{- $labels := include "pinfold.labels" . -}}
 apiVersion: v1
@@ -30,6 +36,29 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- $labels | nindent 4 }}
+{{- with $own.callerCIDRs }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- $labels | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "pinfold.selector" $ | nindent 6 }}
+      app.kubernetes.io/component: controller
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: {{ $.Values.controller.port }}}]
+    - ports: [{port: {{ $own.port }}}]
+      from:
+        {{- range . }}
+        - ipBlock: {cidr: {{ quote . }}}
+        {{- end }}
+{{- end }}
 {{- if gt (int $own.replicas) 1 }}
 ---
 apiVersion: policy/v1
