@@ -8,6 +8,7 @@ from typing import Any, Self
 import aiohttp
 import msgspec
 
+from pinfold.kube.answers import decode_answer
 from pinfold.kube.credentials import Credentials, Identity
 from pinfold.kube.errors import ApiError
 from pinfold.kube.lines import LineSplitter
@@ -98,7 +99,7 @@ class Client:
             async with await self._open("GET", path, params, None, timeout) as response:
                 async for chunk in response.content.iter_any():
                     for line in lines.feed(chunk):
-                        yield msgspec.json.decode(line, type=Object)
+                        yield decode_answer(line)
 
     async def _request(
         self,
@@ -113,7 +114,7 @@ class Client:
         data = None if body is None else msgspec.json.encode(body)
         with self._as_api_error(method, path):
             async with await self._open(method, path, params, data, timeout, patient=patient) as response:
-                return msgspec.json.decode(await response.read(), type=Object)
+                return decode_answer(await response.read())
 
     async def _open(
         self,

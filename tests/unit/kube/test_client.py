@@ -55,7 +55,7 @@ async def test_each_verb_sends_what_the_server_expects():
         (lambda: web.Response(status=302, headers={"Location": "/elsewhere"}), 302, "Found"),
         (lambda: failure(429, "slow down", {"Retry-After": "120"}), 429, "slow down"),
         (lambda: web.Response(text="[]"), 0, "unreadable"),
-        (lambda: web.Response(body=b'{"a": "\xff"}'), 0, "unreadable"),
+        (lambda: web.Response(body=b'{"a": \xff}'), 0, "unreadable"),
     ],
 )
 async def test_failures_carry_the_status_and_the_servers_words(respond, status, message):
