@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pinfold.model.claim import ClaimRef, PreparedDevice
-from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.cpuset import MAX_LIST_LENGTH, NO_CPUS, CpuSet
 from pinfold.model.errors import InputError
 from pinfold.model.grant import Grant, Share
 
@@ -14,6 +14,7 @@ CDI_KIND = "dra.k8s.io/cpu"
 CPUSET_PREFIX = "DRA_CPUSET_"
 PROOF_PREFIX = "PINFOLD_GRANT_"
 ENV_PREFIXES = (CPUSET_PREFIX, PROOF_PREFIX)
+MAX_ANNOUNCED = 256
 
 # The value is TOKEN/CPUS, or TOKEN/CPUS+pool, so that the CDI spec alone can stand in for a damaged record.
 _AND_POOL = "+pool"
@@ -65,10 +66,15 @@ def proofs(env: Mapping[str, str]) -> Iterator[Proof]:
 
 
 def announced_cpus(env: Mapping[str, str]) -> dict[str, CpuSet]:
-    """What a container's `DRA_CPUSET_*` variables say, by claim UID. Malformed ones are left out."""
-    announced = {}
+    """What a container's `DRA_CPUSET_*` variables say, by claim UID. Malformed ones are left out.
+
+    Its author can set any number, and this runs in hooks. So all together get the room of one CPU list.
+    """
+    announced, room = {}, MAX_LIST_LENGTH
     for name, value in env.items():
         if name.startswith(CPUSET_PREFIX):
+            if (room := room - max(len(value), MAX_LIST_LENGTH // MAX_ANNOUNCED)) < 0:
+                break
             with contextlib.suppress(InputError):
                 announced[name.removeprefix(CPUSET_PREFIX)] = CpuSet.parse(value)
     return announced

@@ -13,6 +13,7 @@ from pinfold.model.errors import ClaimError, InputError
 
 _OWN_KEYS = ("placement", "wholeCores", "sharedPool")  # Those that dra-driver-cpu lacks.
 _KEYS = ("cpuset", *_OWN_KEYS)
+MAX_KEYS = 32
 
 _Value = TypeVar("_Value")
 
@@ -61,6 +62,11 @@ def _values(config: OpaqueConfig) -> Mapping[str, object]:
     # dra-driver-cpu ignores unknown keys, so a config that was written for it may have some.
     if isinstance(parameters, dict) and isinstance(values, dict) and values.get("cpuset") is not None:
         unknown = (values.keys() - {"cpuset"}) | parameters.keys()
+        if len(unknown) > MAX_KEYS:  # Each is searched for a misspelling, which is slow.
+            raise ClaimError(
+                f"the opaque parameters have {len(unknown)} keys beside cpuset, and the limit is {MAX_KEYS}; "
+                "remove those that mean nothing"
+            )
         if not any(map(_resembles_own_key, unknown)):
             theirs = {"apiVersion": parameters.get("apiVersion"), "cpuConfig": {"cpuset": values["cpuset"]}}
             config = replace(config, parameters=theirs)

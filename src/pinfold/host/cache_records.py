@@ -1,12 +1,12 @@
 """The format of a ledger record for cache."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from pinfold.cache.grant import CDI_KIND, cdi_edits
-from pinfold.host.records import VERSION, Header, decode_current
+from pinfold.host.records import FEW, VERSION, Header, Large, Small, decode_current
 from pinfold.model.claim import AllocationResult, ClaimRef
 from pinfold.model.rdt import CACHE_DRIVER, CacheGrant, Ceiling, Hold
 
@@ -21,18 +21,18 @@ class _Result(msgspec.Struct, rename="camel"):
 
 class _Hold(msgspec.Struct, rename="camel"):
     l3: int
-    slot: int
-    ways: int
+    slot: Small
+    ways: Small
     cpu_claims: tuple[str, ...]
-    ceiling: tuple[int, bool] | None  # The amount, and whether it is a percentage.
+    ceiling: tuple[Large, bool] | None  # The amount, and whether it is a percentage.
 
 
 class _Record(Header, rename="camel"):
     namespace: str
     name: str
     uid: str
-    results: tuple[_Result, ...]
-    holds: tuple[_Hold, ...]
+    results: Annotated[tuple[_Result, ...], FEW]
+    holds: Annotated[tuple[_Hold, ...], FEW]
     pod_claim_name: str | None = None
 
 

@@ -3,8 +3,11 @@
 import json
 from pathlib import Path
 
+from pinfold.host.files import read_record
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import Carving
+
+MAX_GROUPS = 1024
 
 
 class CarvingFile:
@@ -14,10 +17,12 @@ class CarvingFile:
     def read(self) -> Carving:
         """A damaged file counts as none: the patches restore it."""
         try:
-            saved = json.loads(self.path.read_bytes())
+            saved = json.loads(read_record(self.path))
+            if len(saved["groups"]) > MAX_GROUPS:
+                return Carving()
             groups = tuple(CpuSet.parse(group) for group in saved["groups"])
             return Carving(CpuSet.parse(saved["singles"]), groups, CpuSet.parse(saved["vacated"]))
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
             return Carving()
 
     def write(self, carving: Carving) -> None:

@@ -1,18 +1,19 @@
 """CDI spec files: one for each claim, and the single file of dra-driver-cpu 0.1."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from pinfold.cpu.delivery import CDI_KIND, cdi_devices, grant_from_cdi
-from pinfold.host.files import remove_file, replace_file
+from pinfold.host.files import read_record, remove_file, replace_file
 from pinfold.model.errors import InputError
 from pinfold.model.grant import Grant
 
 CDI_DIRECTORY = "/var/run/cdi"
 # The oldest version that has all that we use, so that every runtime reads it.
 CDI_VERSION = "0.5.0"
+MAX_DEVICES = 1024  # The combined file is read again for each.
 _PREFIX = "dra.k8s.io-cpu_claim-"
 
 
@@ -28,7 +29,7 @@ class _Device(msgspec.Struct, rename="camel"):
 class _Spec(msgspec.Struct, rename="camel"):
     cdi_version: str
     kind: str
-    devices: list[_Device] | None = None
+    devices: Annotated[list[_Device], msgspec.Meta(max_length=MAX_DEVICES)] | None = None
 
 
 class CdiSpecs:
@@ -68,9 +69,9 @@ class CdiSpecs:
         try:
             if uid not in self.combined_claim_uids():
                 return
-        except InputError:
-            return  # No runtime can read it either.
-        spec: dict[str, Any] = msgspec.json.decode(self.combined.read_bytes())
+            spec: dict[str, Any] = msgspec.json.decode(read_record(self.combined))
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            return  # It is not as dra-driver-cpu wrote it, and must not hold up other claims.
         spec["devices"] = [device for device in spec["devices"] if device["name"] != f"claim-{uid}"]
         if spec["devices"]:
             replace_file(self.combined, msgspec.json.encode(spec))
@@ -80,7 +81,7 @@ class CdiSpecs:
 
 def _read_devices(path: Path) -> dict[str, list[str]]:
     try:
-        spec = msgspec.json.decode(path.read_bytes(), type=_Spec)
+        spec = msgspec.json.decode(read_record(path), type=_Spec)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(str(error)) from None
     return {device.name: device.container_edits.env for device in spec.devices or ()}

@@ -1,9 +1,23 @@
-"""File operations that a crash cannot leave half done."""
+"""The agent's own files: writes that a crash cannot leave half done, and reads that end."""
 
 import os
+import stat
 from pathlib import Path
 
+from pinfold.model.errors import InputError
+
 TEMPORARY_SUFFIX = ".pinfold-tmp"
+MAX_RECORD_BYTES = 1 << 20
+
+
+def read_record(path: Path) -> bytes:
+    """Raises InputError, without opening it, for what could block or fill the memory; else OSError."""
+    found = path.lstat()
+    if not stat.S_ISREG(found.st_mode):
+        raise InputError("it is not a plain file")
+    if found.st_size > MAX_RECORD_BYTES:
+        raise InputError(f"it has {found.st_size} bytes, and the limit is {MAX_RECORD_BYTES}")
+    return path.read_bytes()
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o600) -> None:

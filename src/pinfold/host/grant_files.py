@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import msgspec
 
 from pinfold.host.cdi import CDI_VERSION
-from pinfold.host.files import remove_file, replace_file
+from pinfold.host.files import read_record, remove_file, replace_file
 from pinfold.model.claim import ClaimRef
 from pinfold.model.errors import ClaimError, InputError
 
@@ -65,7 +65,7 @@ class GrantFiles(Generic[Held]):
         for path in sorted(self._directory.glob(self._record("*").name)):
             uid = path.stem.removeprefix(f"{self._format.driver}_")
             try:
-                if (grant := self._format.decode(path.read_bytes(), self._boot_id)) is None:
+                if (grant := self._format.decode(read_record(path), self._boot_id)) is None:
                     self.erase(ClaimRef("", "", uid))
                     continue
                 if grant.claim.uid != uid:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from pinfold.host.files import remove_file, replace_file
+from pinfold.host.files import read_record, remove_file, replace_file
 from pinfold.host.memory import NODE_DIR, MemoryReader
 from pinfold.model.memory import MemoryNode, Pool
 
@@ -48,7 +48,7 @@ class HugepagePools:
     def recover(self) -> str | None:
         """Gives the problem, if the record is damaged."""
         try:
-            record = msgspec.json.decode(self._path.read_bytes(), type=_Record)
+            record = msgspec.json.decode(read_record(self._path), type=_Record)
             if record.version != _VERSION:
                 raise ValueError(f"it has format version {record.version}, and this release reads {_VERSION}")
         except FileNotFoundError:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pinfold.host.cdi import CdiSpecs
-from pinfold.host.files import remove_file, remove_temporaries, replace_file
+from pinfold.host.files import read_record, remove_file, remove_temporaries, replace_file
 from pinfold.host.grant_files import CLAIM_UID, LEDGER_FOLDER
 from pinfold.host.records import decode_record, encode_record
 from pinfold.model.claim import ClaimRef
@@ -82,7 +82,7 @@ class LedgerFiles:
     def _recover(self, uid: str, recorded: bool, recovery: Recovery) -> None:
         if recorded:
             try:
-                grant = decode_record(self._record(uid).read_bytes(), self._boot_id)
+                grant = decode_record(read_record(self._record(uid)), self._boot_id)
                 if grant is not None and grant.claim.uid != uid:
                     raise InputError(f"it describes claim {grant.claim.uid}")
             except (InputError, OSError) as error:

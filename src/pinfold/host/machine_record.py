@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from pinfold.host.files import replace_file
-from pinfold.host.records import VERSION, Header, decode_current
+from pinfold.host.files import read_record, replace_file
+from pinfold.host.records import VERSION, Header, Small, decode_current
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import InputError
 from pinfold.model.machine import CoreType, Cpu, Machine
@@ -18,13 +18,13 @@ _NAME = "machine"
 
 class _Record(Header, rename="camel"):
     smt_enabled: bool
-    cpus: list[tuple[int, int, int | None, int, int, CoreType, int]]
+    cpus: list[tuple[Small, int, int | None, int, int, CoreType, int]]
 
 
 def remembered(ledger_directory: Path, boot_id: str, found: Machine) -> Machine:
     """`found`, unless it lacks CPUs while claims are held: their devices must keep their names."""
     with contextlib.suppress(OSError, InputError):
-        record = decode_current((ledger_directory / _NAME).read_bytes(), boot_id, _Record)
+        record = decode_current(read_record(ledger_directory / _NAME), boot_id, _Record)
         if record and any(ledger_directory.glob(f"{CPU_DRIVER}_*.json")):
             known = replace(found, cpus=tuple(starmap(Cpu, record.cpus)), smt_enabled=record.smt_enabled)
             if known.online - found.online:

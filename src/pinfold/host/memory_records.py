@@ -1,11 +1,11 @@
 """The format of a ledger record for memory."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
-from pinfold.host.records import VERSION, Header, decode_current
+from pinfold.host.records import FEW, VERSION, Header, Large, Small, decode_current
 from pinfold.memory.delivery import CDI_KIND, cdi_edits
 from pinfold.model.claim import ClaimRef
 from pinfold.model.device import MEMORY_DRIVER
@@ -16,9 +16,9 @@ class _Share(msgspec.Struct, rename="camel"):
     request: str
     device: str
     share_id: str | None
-    numa_node: int
-    page_size: int
-    size: int
+    numa_node: Small
+    page_size: Large
+    size: Large
     token: str
     on_demand: bool
     mount_path: str
@@ -30,7 +30,7 @@ class _Record(Header, rename="camel"):
     name: str
     uid: str
     pool: str
-    shares: tuple[_Share, ...]
+    shares: Annotated[tuple[_Share, ...], FEW]
     pod_uids: tuple[str, ...]
     pod_claim_name: str | None
     additive: bool

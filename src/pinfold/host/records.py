@@ -1,15 +1,21 @@
 """The format of a ledger record for CPUs, and what those of all drivers have in common."""
 
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
 from pinfold.model.claim import ClaimRef
-from pinfold.model.cpuset import CpuSet
+from pinfold.model.cpuset import MAX_CPU_ID, CpuSet
 from pinfold.model.errors import InputError
 from pinfold.model.grant import Grant, Share
 
 VERSION = 1
+MAX_SHARES = 256  # Kubernetes allocates a claim at most 32 devices.
+
+# A number in a record can become a shift or a count.
+Small = Annotated[int, msgspec.Meta(ge=0, le=MAX_CPU_ID)]
+Large = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
+FEW = msgspec.Meta(max_length=MAX_SHARES)
 
 _Whole = TypeVar("_Whole", bound="Header")
 
@@ -34,7 +40,7 @@ class _Record(Header, rename="camel"):
     name: str
     uid: str
     pod_uids: tuple[str, ...]
-    shares: tuple[_Share, ...]
+    shares: Annotated[tuple[_Share, ...], FEW]
     pod_claim_name: str | None = None
     adopted: bool = False
     shared: bool = False

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from pinfold.cache.plan import Entry, Loan, Loans
-from pinfold.host.files import remove_file, replace_file
+from pinfold.host.files import read_record, remove_file, replace_file
 from pinfold.host.records import VERSION, Header, decode_current
 from pinfold.model.errors import InputError
 from pinfold.model.resctrl import ResctrlError
@@ -24,7 +24,7 @@ class LoanFile:
     def recover(self) -> str | None:
         """Gives the problem, if there is one."""
         try:
-            record = decode_current(self._path.read_bytes(), self._boot_id, _Record)
+            record = decode_current(read_record(self._path), self._boot_id, _Record)
         except FileNotFoundError:
             return None
         except (InputError, OSError) as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from pinfold.host.files import replace_file
+from pinfold.host.files import read_record, replace_file
 from pinfold.host.resctrl_files import Identity
 from pinfold.model.resctrl import ResctrlError
 
@@ -70,7 +70,7 @@ class GroupRecord:
 
     def _load(self) -> _Content:
         try:
-            text = self.path.read_bytes()
+            text = read_record(self.path)
             header = msgspec.json.decode(text, type=_Header)
             if header.boot_id != self._boot_id:
                 return _Content(VERSION, self._boot_id)
@@ -79,7 +79,7 @@ class GroupRecord:
             cause = f"it has format version {header.version}, and this release reads {VERSION}"
         except FileNotFoundError:
             return _Content(VERSION, self._boot_id)
-        except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except (OSError, msgspec.DecodeError, ValueError, RecursionError) as error:
             cause = str(error)
         raise ResctrlError(
             f"cannot read {self.path}, the record of Pinfold's resctrl groups: {cause}; "

@@ -10,6 +10,7 @@ from pinfold.model.errors import InputError
 
 # Far above any kernel's limit, yet low enough that "0-99999999999" costs nothing.
 MAX_CPU_ID = 65535
+MAX_LIST_LENGTH = 1 << 16  # Linux's 8,192 CPUs, named one by one, take 40,000.
 _RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
 
 
@@ -36,6 +37,11 @@ class CpuSet:
     @classmethod
     def parse(cls, text: str) -> CpuSet:
         """Read a list such as `0-3,8`. Blank text is the empty set."""
+        if len(text) > MAX_LIST_LENGTH:
+            raise InputError(
+                f"the CPU list has {len(text)} characters, and the limit is {MAX_LIST_LENGTH}; "
+                "write ranges, such as 0-3,8"
+            )
         mask = 0
         for part in text.split(",") if text.strip() else ():
             match = _RANGE.fullmatch(part.strip())

@@ -5,6 +5,8 @@ from fractions import Fraction
 
 from pinfold.model.errors import InputError
 
+MAX_QUANTITY_LENGTH = 86  # The longest that the pattern takes.
+_LIMIT = " of at most 40 digits on each side of the point, and 2 in the exponent"
 _QUANTITY = re.compile(
     r"([+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40}))(?:[eE]([+-]?[0-9]{1,2})|([KMGTPE]i|[numkMGTPE]))?"
 )
@@ -14,9 +16,14 @@ _BINARY_EXPONENTS = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 
 def parse_quantity(text: str) -> Fraction:
     """The exact value of a quantity such as `4`, `500m` or `1Gi`."""
-    match = _QUANTITY.fullmatch(text)
+    match = _QUANTITY.fullmatch(text) if len(text) <= MAX_QUANTITY_LENGTH else None
     if match is None:
-        raise InputError(f"{text[:80]!r} is not a quantity; write a number, such as 4, 500m or 1Gi")
+        limit = (
+            _LIMIT
+            if len(text) > MAX_QUANTITY_LENGTH or re.search("[0-9]{41}|[eE][+-]?[0-9]{3}", text)
+            else ""
+        )
+        raise InputError(f"{text[:80]!r} is not a quantity{limit}; write a number, such as 4, 500m or 1Gi")
     number, exponent, suffix = Fraction(match[1]), match[2], match[3]
     if suffix in _BINARY_EXPONENTS:
         return number * (1 << _BINARY_EXPONENTS[suffix])

@@ -15,6 +15,7 @@ from pinfold.nri.framing import Channel, Kind, Message
 PLUGIN_SERVICE = "nri.pkg.api.v1alpha1.Plugin"
 RUNTIME_SERVICE = "nri.pkg.api.v1alpha1.Runtime"
 _READ_SIZE = 256 << 10
+MAX_UNSENT = 4 * framing.MAX_SENT_BODY
 
 # From a method's name and its request to the reply. It may raise StatusError.
 Handler = Callable[[str, bytes], Awaitable[bytes]]
@@ -35,6 +36,10 @@ class Connection:
         decoder = framing.Decoder()
         try:
             while data := await self._reader.read(_READ_SIZE):
+                if self._writer.transport.get_write_buffer_size() > MAX_UNSENT:
+                    raise NriError(
+                        f"the runtime goes on asking with over {MAX_UNSENT} bytes of replies unread"
+                    )
                 for message in decoder.feed(data):
                     if (message.channel, message.kind) == (Channel.PLUGIN, Kind.REQUEST):
                         tasks.create_task(self._answer(message))
@@ -94,7 +99,10 @@ class Connection:
 
     async def _handle(self, body: bytes | None) -> bytes:
         if body is None:
-            raise StatusError(Code.RESOURCE_EXHAUSTED, "the request is above NRI's size limit")
+            raise StatusError(
+                Code.RESOURCE_EXHAUSTED,
+                f"the request is above NRI's size limit of {framing.MAX_RECEIVED_BODY} bytes",
+            )
         try:
             request = ttrpc_pb2.Request.FromString(body)
             if request.service != PLUGIN_SERVICE:

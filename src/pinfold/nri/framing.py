@@ -69,7 +69,8 @@ class Decoder:
                 del buffer[: _FRAME_HEADER.size]
                 if self._frame_left > _MAX_FRAME:
                     raise NriError(
-                        f"the peer announced a frame of {self._frame_left} bytes, which is not NRI"
+                        f"the peer announced a frame of {self._frame_left} bytes, which is not NRI; "
+                        f"the limit is {_MAX_FRAME}. Check that the socket is the runtime's"
                     )
             else:
                 break

@@ -1,10 +1,10 @@
 """What an agent tells the controller, in an annotation on its own slice, so no object has many writers."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.device import CPU_DRIVER, REPORT_ANNOTATION, Device, Taint
@@ -21,7 +21,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     """One patch on one node's devices of one driver."""
 
     generation: int
-    devices: int = 0
+    devices: Annotated[int, Meta(ge=0, le=1 << 20)] = 0  # So that no node can spoil the sum of all.
     refusal: str = ""
     error: str = ""
     cpus: str = ""  # Those that it taints.
@@ -115,6 +115,6 @@ def read_report(resource_slice: Mapping[str, Any]) -> Report:
     """One that cannot be read tells nothing."""
     text = (resource_slice["metadata"].get("annotations") or {}).get(REPORT_ANNOTATION)
     try:
-        return msgspec.json.decode(text, type=Report) if text else Report()
+        return msgspec.json.decode(text, type=Report) if text and len(text) <= _MAX_BYTES else Report()
     except (msgspec.DecodeError, RecursionError):
         return Report()

@@ -12,6 +12,7 @@ from pinfold.settings.problems import FileError, Problem
 API_VERSION = "v1alpha1"
 _NAMES = ("apiVersion", *KEYS, *FLAG_ONLY)
 _RELATED = 0.6
+MAX_PROBLEMS = 100
 
 
 def read_config(roots: Sequence[Node]) -> dict[str, Value]:
@@ -24,6 +25,11 @@ def read_config(roots: Sequence[Node]) -> dict[str, Value]:
                 settings[key.text] = value
         except InputError as error:
             problems.append(Problem(key.line, str(error)))
+        if len(problems) >= MAX_PROBLEMS:  # Advice on a misspelling is slow to find.
+            problems.append(
+                Problem(key.line, f"reading stops after {MAX_PROBLEMS} problems; mend these first")
+            )
+            break
     if problems:
         raise FileError(*problems)
     return settings

@@ -7,6 +7,7 @@ import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -15,8 +16,10 @@ from ruamel.yaml.reader import ReaderError
 from pinfold.settings.problems import FileError, Problem
 
 MAX_BYTES = 1 << 20  # All that a ConfigMap holds.
-_MAX_NODES = 100_000  # With aliases counted as what they stand for.
-_MAX_DEPTH = 64
+# These count an alias as what it stands for.
+MAX_NODES = 100_000
+MAX_CHARACTERS = MAX_BYTES
+MAX_DEPTH = 64
 _NULLS = {"", "~", "null", "Null", "NULL"}
 # UTF-32's little-endian mark starts with UTF-16's.
 _MARKS = (
@@ -63,6 +66,18 @@ class Fields:
 Node = Scalar | Items | Fields
 
 
+@dataclass(slots=True)
+class Spent:
+    nodes: int = 0
+    characters: int = 0
+
+
+class _Size(NamedTuple):
+    nodes: int
+    characters: int
+    depth: int
+
+
 def decode(data: bytes) -> str:
     if len(data) > MAX_BYTES:
         raise FileError(Problem(None, "it is larger than 1 MiB; check that this is the right file"))
@@ -78,12 +93,16 @@ def decode(data: bytes) -> str:
         # A legacy code page does no harm in a comment. Anywhere else `entries` refuses it.
         text = data.decode(errors="replace")
     # Files that were joined have a mark at the start of each part.
-    return re.sub(r"(?m)^\ufeff+", "", re.sub(r"\r+\n|\r", "\n", text))
+    return re.sub(r"(?m)^\ufeff+", "", re.sub(r"\r+\n?", _line_ends, text))
 
 
-def documents(text: str) -> list[Node]:
-    """Those that are not empty."""
-    builder = _Builder()
+def _line_ends(run: re.Match[str]) -> str:
+    return "\n" if run[0].endswith("\n") else "\n" * len(run[0])
+
+
+def documents(text: str, spent: Spent | None = None) -> list[Node]:
+    """Those that are not empty. Files that are read with one `spent` share the limits."""
+    builder = _Builder(spent or Spent())
     try:
         for event in YAML(typ="safe", pure=True).parse(_tidied(text)):
             builder.add(event)
@@ -139,44 +158,65 @@ def _syntax_problem(error: MarkedYAMLError) -> Problem:
 class _Builder:
     """Works on the parser's events, so that a bomb is stopped before it is built."""
 
-    def __init__(self) -> None:
+    def __init__(self, spent: Spent) -> None:
         self.roots: list[Node] = []
-        self._open: list[tuple[events.CollectionStartEvent, int, list[Node]]] = []
-        self._anchors: dict[str, tuple[Node, int]] = {}
-        self._count = 0
+        self._open: list[tuple[events.CollectionStartEvent, list[tuple[Node, _Size]]]] = []
+        self._anchors: dict[str, tuple[Node, _Size]] = {}
+        self._spent = spent
 
     def add(self, event: events.Event) -> None:
         line = event.start_mark.line + 1
         if isinstance(event, events.ScalarEvent):
             null = not event.style and event.value in _NULLS
-            self._count += 1
-            self._finish(Scalar(line, event.value, null, event.style == "|"), event.anchor, 1)
+            self._spend(size := _Size(1, len(event.value), 0), line)
+            self._finish(Scalar(line, event.value, null, event.style == "|"), event.anchor, size)
         elif isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
                 raise FileError(
                     Problem(line, f"*{event.anchor[:40]} names no earlier anchor; quote the value")
                 )
             node, size = self._anchors[event.anchor]
-            self._count += size
+            self._spend(size, line)
             self._finish(node, None, size)
         elif isinstance(event, events.CollectionStartEvent):
-            self._open.append((event, self._count, []))
-            self._count += 1
+            self._spend(_Size(1, 0, 1), line)
+            self._open.append((event, []))
         elif isinstance(event, events.CollectionEndEvent):
-            start, before, children = self._open.pop()
-            first = start.start_mark.line + 1
-            if isinstance(start, events.MappingStartEvent):
-                node = Fields(first, tuple(zip(children[::2], children[1::2], strict=True)))
-            else:
-                node = Items(first, tuple(children))
-            self._finish(node, start.anchor, self._count - before)
-        if self._count > _MAX_NODES or len(self._open) > _MAX_DEPTH:
-            raise FileError(Problem(line, "it nests too deeply or expands to too many values; write it flat"))
+            self._close()
 
-    def _finish(self, node: Node, anchor: str | None, size: int) -> None:
+    def _close(self) -> None:
+        start, inside = self._open.pop()
+        first = start.start_mark.line + 1
+        children, sizes = [child for child, _ in inside], [size for _, size in inside]
+        node: Node
+        if isinstance(start, events.MappingStartEvent):
+            node = Fields(first, tuple(zip(children[::2], children[1::2], strict=True)))
+        else:
+            node = Items(first, tuple(children))
+        size = _Size(
+            1 + sum(one.nodes for one in sizes),
+            sum(one.characters for one in sizes),
+            1 + max((one.depth for one in sizes), default=0),
+        )
+        self._finish(node, start.anchor, size)
+
+    def _spend(self, size: _Size, line: int) -> None:
+        spent = self._spent
+        spent.nodes += size.nodes
+        spent.characters += size.characters
+        if len(self._open) + size.depth > MAX_DEPTH:
+            raise FileError(Problem(line, f"it nests too deeply, beyond {MAX_DEPTH} levels; write it flat"))
+        if spent.nodes > MAX_NODES or spent.characters > MAX_CHARACTERS:
+            cause = f"it expands to too many values, beyond {MAX_NODES} or {MAX_CHARACTERS} characters"
+            raise FileError(Problem(line, f"{cause}; use fewer values and aliases"))
+
+    def _finish(self, node: Node, anchor: str | None, size: _Size) -> None:
         if anchor:
             self._anchors[anchor] = node, size
-        (self._open[-1][2] if self._open else self.roots).append(node)
+        if self._open:
+            self._open[-1][1].append((node, size))
+        else:
+            self.roots.append(node)
 
 
 def entries(

@@ -10,7 +10,17 @@ from pinfold.model.errors import InputError
 from pinfold.model.rdt import CLAIM_GROUP_PREFIX, Drc, Place, RcConf, RcGroup, Remark
 from pinfold.model.resctrl import check_group_name
 from pinfold.model.schemata import Schemata, parse_schemata
-from pinfold.settings.document import Fields, Items, Node, Scalar, decode, documents, entries
+from pinfold.settings.document import (
+    MAX_BYTES,
+    Fields,
+    Items,
+    Node,
+    Scalar,
+    Spent,
+    decode,
+    documents,
+    entries,
+)
 from pinfold.settings.keys import boolean
 from pinfold.settings.problems import FileError, Problem
 
@@ -19,6 +29,8 @@ _LINE = 'llc: "L3:0=ff;1=ff"'
 _GROUP = f"group1: {{{_LINE}}}"
 _DRC = "drc: {enable: true, low: [group1]}"
 _MERGE = "<<"
+MAX_FILES = 256
+MAX_VALUES = 50_000  # One for each group, resource and domain that a line names.
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +42,9 @@ class Reading:
 
 def read_rc_conf(files: Mapping[str, bytes]) -> Reading:
     """Each of a ConfigMap's keys is a file, and they add up."""
+    if len(files) > MAX_FILES or sum(map(len, files.values())) > MAX_BYTES:
+        cause = f"it is larger than 1 MiB, or has over {MAX_FILES} keys; check that this is the right file"
+        return Reading(RcConf(), (Remark(Place(min(files)), cause),))
     reader = _Reader()
     for key, content in sorted(files.items()):
         reader.read(key, content)
@@ -55,13 +70,15 @@ class _Reader:
     groups: dict[str, RcGroup] = field(default_factory=dict)
     values: dict[tuple[str, str, int], tuple[int, Place]] = field(default_factory=dict)  # Of all groups.
     drc: Drc | None = None
+    spent: Spent = field(default_factory=Spent)
+    named: int = 0
     problems: list[Remark] = field(default_factory=list)
     warnings: list[Remark] = field(default_factory=list)
 
     def read(self, key: str, content: bytes) -> None:
         self.key = key
         try:
-            roots = documents(decode(content))
+            roots = documents(decode(content), self.spent)
         except FileError as error:
             self.problems += (Remark(Place(key, one.line), one.cause) for one in error.problems)
             return
@@ -114,6 +131,9 @@ class _Reader:
             try:
                 if not isinstance(node, Scalar) or node.null or not node.text.strip():
                     raise InputError('it must be one quoted string, such as "L3:0=ff;1=ff" or "MB:0=50"')
+                self.named += node.text.count("=")
+                if self.named > MAX_VALUES:
+                    raise InputError(f"the lines up to here set over {MAX_VALUES} values; use fewer groups")
                 schemata = parse_schemata(node.text)
                 for resource, domain, value in schemata:
                     earlier, where = self.values.setdefault((group, resource, domain), (value, place))

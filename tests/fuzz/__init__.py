@@ -1,0 +1,1 @@
+"""Fuzzing of Pinfold's own parsers. See docs/fuzzing.md."""

@@ -1,0 +1,168 @@
+"""Targets: the files that an agent finds when it starts. Each goes through the real recovery."""
+
+import json
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from hypothesis import strategies as st
+
+from pinfold.cpu.delivery import CDI_KIND, cdi_devices
+from pinfold.host.cache_records import CacheFormat
+from pinfold.host.carving import CarvingFile
+from pinfold.host.grant_files import LEDGER_FOLDER, GrantFiles
+from pinfold.host.ledger import LedgerFiles
+from pinfold.host.machine_record import remembered
+from pinfold.host.memory_records import MemoryFormat
+from pinfold.host.records import decode_record, encode_record
+from pinfold.model.claim import AllocationResult, ClaimRef
+from pinfold.model.cpuset import CpuSet
+from pinfold.model.device import Carving
+from pinfold.model.grant import Grant, Share
+from pinfold.model.machine import Cpu, Machine
+from pinfold.model.memory import MemoryGrant, MemoryShare, Pool, resource_name
+from pinfold.model.rdt import CacheGrant, Ceiling, Hold
+from tests.fuzz.target import ReportedError, Target
+from tests.fuzz.values import CPU_LISTS
+
+BOOT, CLAIM = "boot", ClaimRef("team", "db", "u")
+CPU_RECORD, CPU_SPEC = f"{LEDGER_FOLDER}/dra.cpu_u.json", "dra.k8s.io-cpu_claim-u.json"
+_ONE_CPU = Machine((Cpu(0, 0, 0, 0, 0),))
+
+
+def _few(items):
+    return st.lists(items, min_size=1, max_size=3).map(tuple)
+
+
+_NUMBERS = st.integers(0, 20)
+_NAMES = st.text(max_size=6)
+_CPU_SHARES = st.builds(
+    Share, CPU_LISTS.map(CpuSet.parse), st.just("token"), _NAMES, shared_pool=st.booleans()
+)
+_CPU_GRANTS = st.builds(Grant, st.just(CLAIM), _few(_CPU_SHARES), adopted=st.booleans())
+_MEMORY_SHARES = st.builds(
+    lambda name, node, page, pages, path: MemoryShare(
+        name, "d", None, Pool(node, page), pages << 21, "t", False, path
+    ),
+    _NAMES,
+    _NUMBERS,
+    st.sampled_from([0, 2 << 20]),
+    _NUMBERS,
+    st.sampled_from(["", "/dev/hugepages"]),
+)
+_MEMORY_GRANTS = st.builds(MemoryGrant, st.just(CLAIM), _NAMES, _few(_MEMORY_SHARES))
+_HOLDS = st.builds(
+    Hold, _NUMBERS, _NUMBERS, _NUMBERS, st.just(("c",)), st.sampled_from([None, Ceiling(30, True)])
+)
+_CACHE_GRANTS = st.builds(
+    CacheGrant, st.just(CLAIM), st.just((AllocationResult("r", "n", "d"),)), _few(_HOLDS)
+)
+
+
+def _spec(grant):
+    devices = [{"name": name, "containerEdits": {"env": env}} for name, env in cdi_devices(grant).items()]
+    return json.dumps(
+        {"cdiVersion": "0.5.0", "kind": CDI_KIND, "devices": devices, "annotations": {"a": 1}}
+    ).encode()
+
+
+def _with_file(name, use, data):
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, LEDGER_FOLDER).mkdir()
+        Path(directory, name).write_bytes(data)
+        return use(Path(directory))
+
+
+def _recover_cpus(directory):
+    files = LedgerFiles(directory, BOOT)
+    recovery = files.recover()
+    files.erase(CLAIM)
+    if recovery.problems:
+        raise ReportedError
+    return recovery.grants
+
+
+def _verify_cpus(grants):
+    for grant in grants:
+        assert decode_record(encode_record(grant, BOOT), BOOT) == grant
+
+
+def _of_driver(name, form, grants, use):
+    def recover(directory):
+        found, problems = GrantFiles(directory, BOOT, form).recover()
+        if problems:
+            raise ReportedError
+        return found
+
+    def verify(found):
+        for grant in found:
+            assert form.decode(form.encode(grant, BOOT), BOOT) == grant
+            use(grant)
+
+    read = partial(_with_file, f"{LEDGER_FOLDER}/{form.driver}_u.json", recover)
+    return Target(name, grants.map(lambda grant: form.encode(grant, BOOT)), read, ReportedError, verify)
+
+
+def _use_memory(grant):
+    """As a hook would."""
+    for share in grant.shares:
+        assert CpuSet.of([share.pool.node]) and resource_name(share.pool.page_size)  # noqa: PT018
+        assert share.size >= 0
+
+
+def _use_cache(grant):
+    for hold in grant.holds:
+        assert ((1 << hold.ways) - 1).bit_count() == hold.ways
+
+
+def _recall_machine(directory):
+    (directory / CPU_RECORD).touch()
+    if (machine := remembered(directory / LEDGER_FOLDER, BOOT, _ONE_CPU)) is _ONE_CPU:
+        raise ReportedError
+    return machine
+
+
+def _verify_machine(machine):
+    assert machine.online - _ONE_CPU.online
+    assert not machine.online & machine.offline
+
+
+def _recall_carving(directory):
+    file = CarvingFile(directory)
+    if (carving := file.read()) == Carving():
+        raise ReportedError
+    file.write(carving)
+    return carving, file.read()
+
+
+def _verify_carving(found):
+    assert found[0] == found[1]
+
+
+_MACHINES = _few(st.integers(1, 500)).map(
+    lambda ids: (
+        {"version": 1, "bootId": BOOT, "smtEnabled": True}
+        | {"cpus": [[cpu, cpu, 0, 0, 0, "standard", cpu] for cpu in ids]}
+    )
+)
+_CARVINGS = st.fixed_dictionaries({"singles": CPU_LISTS, "groups": _few(CPU_LISTS), "vacated": CPU_LISTS})
+
+
+def _of_cpus(name, inputs, file):
+    return Target(name, inputs, partial(_with_file, file, _recover_cpus), ReportedError, _verify_cpus)
+
+
+def _of_node(name, objects, file, recall, verify):
+    inputs = objects.map(lambda one: json.dumps(one).encode())
+    return Target(name, inputs, partial(_with_file, file, recall), ReportedError, verify)
+
+
+TARGETS = [
+    _of_cpus("cpu-record", _CPU_GRANTS.map(lambda grant: encode_record(grant, BOOT)), CPU_RECORD),
+    _of_driver("memory-record", MemoryFormat(), _MEMORY_GRANTS, _use_memory),
+    _of_driver("cache-record", CacheFormat(), _CACHE_GRANTS, _use_cache),
+    _of_cpus("cdi-spec", _CPU_GRANTS.map(_spec), CPU_SPEC),
+    _of_cpus("cdi-combined", _CPU_GRANTS.map(_spec), "dra.cpu.json"),
+    _of_node("machine-record", _MACHINES, f"{LEDGER_FOLDER}/machine", _recall_machine, _verify_machine),
+    _of_node("carving", _CARVINGS, "carving", _recall_carving, _verify_carving),
+]
