@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import commands, neighbours, placement_quality, placement_time, pod_start, protocols
+from benchmarks import commands, fleet, neighbours, placement_quality, placement_time, pod_start, protocols
 from benchmarks.figures import Figure, WrongAnswerError
-from benchmarks.report import plot, table
+from benchmarks.report import plot, row, table
 from lab.errors import LabError
 from tests.support.snapshots import SNAPSHOTS
 
@@ -18,6 +18,7 @@ _PROTOCOLS = ("prepare", "burst", "hooks", "synchronize", "idle", "features", "e
 _OTHERS: dict[str, Callable[[argparse.Namespace], list[Figure]]] = {
     "pod-start": lambda options: pod_start.measure(options.peer),
     "neighbours": lambda _: neighbours.measure(),
+    "fleet": lambda _: fleet.measure(),
     "placement-time": lambda _: placement_time.measure(),
     "placement-quality": lambda options: placement_quality.measure(options.snapshots),
     "commands": lambda _: commands.measure(),
@@ -61,6 +62,7 @@ def main() -> int:
     try:
         for figure in measure(options):
             figures.append(figure)
+            print(row(figure), file=sys.stderr)
     except (WrongAnswerError, LabError) as error:
         print(f"The run ended early: {error}", file=sys.stderr)
         return 2

@@ -17,13 +17,16 @@ def amount(value: float | None, unit: str) -> str:
     return f"{f'{value:,.0f}' if abs(value) >= 100 else f'{value:.3g}'} {unit}".strip()
 
 
+def row(figure: Figure) -> str:
+    amounts = (amount(value, figure.unit) for value in (figure.value, figure.peer, figure.limit))
+    verdict = "" if figure.limit is None else "MISSED" if figure.is_missed else "met"
+    return f"| {' | '.join((figure.measure, *amounts, verdict))} |"
+
+
 def table(figures: Sequence[Figure]) -> str:
-    rows = [("Measure", "Pinfold", "Peer", "At most", ""), ("---",) * 5]
-    for figure in figures:
-        amounts = (amount(value, figure.unit) for value in (figure.value, figure.peer, figure.limit))
-        verdict = "" if figure.limit is None else "MISSED" if figure.is_missed else "met"
-        rows.append((figure.measure, *amounts, verdict))
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n".join(
+        ["| Measure | Pinfold | Peer | At most | |", "|---|---|---|---|---|", *map(row, figures)]
+    )
 
 
 def plot(figures: Sequence[Figure]) -> str:
@@ -42,12 +45,12 @@ def plot(figures: Sequence[Figure]) -> str:
         x = _x(10**power)
         parts.append(f'<path d="M{x} {_TOP - 16}V{bottom}" stroke="{"#d0d7de" if power else _INK}"/>')
         parts.append(_text(x, bottom + 18, f"{10**power:g}" if power else "target", "middle"))
-    for row, figure in enumerate(shown):
-        parts += _row(figure, _TOP + _ROW * row)
+    for index, figure in enumerate(shown):
+        parts += _drawn(figure, _TOP + _ROW * index)
     return "\n".join([*parts, "</svg>\n"])
 
 
-def _row(figure: Figure, y: int) -> Iterator[str]:
+def _drawn(figure: Figure, y: int) -> Iterator[str]:
     yield _text(_LEFT - 16, y + 4, figure.measure, "end")
     yield f'<path d="M{_LEFT} {y}h{_WIDTH}" stroke="#eaeef2"/>'
     for value, colour in ((figure.peer, _PEER), (figure.value, _OURS)):
