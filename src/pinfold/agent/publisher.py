@@ -179,7 +179,7 @@ class Publisher:
 
     def _knows_server(self) -> bool:
         """A restarted server makes the watch start over. That is evidence enough, but not for a guard."""
-        is_doubtful = self.problem or self._refusal or self._is_guarded()
+        is_doubtful = self._mirror.problem or self._refusal or self._is_guarded()
         return not is_doubtful and self._mirror.lists == self._learned_at_list
 
     async def _publish_afresh(self) -> list[Write]:
@@ -193,7 +193,7 @@ class Publisher:
                 return writes
 
     async def _learn_server(self) -> None:
-        self._learned_at_list = self._mirror.lists
+        lists = self._mirror.lists
         version, node = await asyncio.gather(
             self._client.get("/version"), self._client.get(f"/api/v1/nodes/{self._node_name}")
         )
@@ -210,6 +210,7 @@ class Publisher:
                     raise
                 features = features_refused(features, probe)
         self._adopt(features)
+        self._learned_at_list = lists
 
     async def _write(self, writes: list[Write]) -> bool:
         """False if the server dropped a field, so that the rest must be planned anew."""

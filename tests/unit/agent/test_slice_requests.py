@@ -95,6 +95,15 @@ async def test_an_update_from_an_old_copy_is_planned_again_from_a_list(node):
     assert node.publisher.problem is None
 
 
+async def test_an_overloaded_server_gets_only_the_update_again(node):
+    node.api.refused[SLICE] = 503
+    node.apply(make_patch(attributes=TIER))
+    await until(lambda: node.publisher.problem)
+    node.api.refused.clear()
+    await until(lambda: has_tier(node.api) and not node.publisher.problem)
+    assert set(node.api.requests) == {("PUT", SLICE)}
+
+
 async def test_the_server_is_asked_before_a_taint_is_written(node):
     node.apply(HOT)
     await until(lambda: "taints" in first_device(node.api))
