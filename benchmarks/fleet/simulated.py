@@ -24,6 +24,7 @@ from pinfold.patches.patch import PATCHES
 from tests.support.agent_rig import write_host
 from tests.support.machines import regular_machine
 from tests.support.memory import NODES, memory_files
+from tests.support.stub_api import write_kubeconfig
 
 DRA = "/apis/resource.k8s.io/v1"
 SLICES = f"{DRA}/resourceslices"
@@ -32,6 +33,7 @@ DEVICES_ON_EACH = 4  # CPUs and memory, on two NUMA nodes.
 _MACHINE = regular_machine(sockets=2, cores=4)
 _PORTS = (7001, 7002)  # One for each process of agents.
 _LABEL = "simulated"
+_AUTHORITY = "ca.pem"
 
 
 @dataclass(frozen=True)
@@ -110,10 +112,10 @@ def start_fleet(cluster: Cluster, size: int) -> Iterator[Fleet]:
             return service
 
         _write_sysfs(folder)
+        (folder / _AUTHORITY).write_text(cluster.control_plane.credentials.ca_pem)
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda name: _add_node(cluster, folder, name), names))
-        kubeconfig = folder / "controller.kubeconfig"
-        kubeconfig.write_text(_kubeconfig(cluster, f"{RELEASE}-controller"))
+        kubeconfig = _write_identity(cluster, folder, "controller", f"{RELEASE}-controller")
         flags = f"--kubeconfig={kubeconfig}", f"--namespace={NAMESPACE}", "--bind-address=127.0.0.1:8081"
         controller = spawn("controller", "pinfold", "controller", *flags)
         agents = {
@@ -135,10 +137,12 @@ def _add_node(cluster: Cluster, folder: Path, name: str) -> None:
     node = cluster.api.create("/api/v1/nodes", {"metadata": {"name": name, "labels": {_LABEL: "true"}}})
     # Like the token of an agent's pod, it names the node, which the admission policy insists on.
     bound = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
-    (folder / f"{name}.kubeconfig").write_text(_kubeconfig(cluster, RELEASE, boundObjectRef=bound))
+    _write_identity(cluster, folder, name, RELEASE, boundObjectRef=bound)
 
 
-def _kubeconfig(cluster: Cluster, account: str, **spec: object) -> str:
+def _write_identity(cluster: Cluster, folder: Path, name: str, account: str, **spec: object) -> Path:
+    """Gives a kubeconfig. The token and the authority are files beside it, as they are in a pod."""
     path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token"
-    token = cluster.api.create(path, {"spec": spec})["status"]["token"]
-    return cluster.control_plane.credentials.token_kubeconfig(LOCAL_SERVER, token)
+    (folder / f"{name}.token").write_text(cluster.api.create(path, {"spec": spec})["status"]["token"])
+    server = {"server": LOCAL_SERVER, "certificate-authority": _AUTHORITY}
+    return write_kubeconfig(folder / f"{name}.kubeconfig", server, {"tokenFile": f"{name}.token"})
