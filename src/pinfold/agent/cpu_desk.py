@@ -1,5 +1,6 @@
 """The kubelet's calls for `dra.cpu`."""
 
+import asyncio
 import secrets
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 
@@ -21,11 +22,15 @@ from pinfold.model.claim import Claim, ClaimRef, PreparedDevice
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER, DeviceHealth
 from pinfold.model.errors import ClaimError
+from pinfold.model.grant import Grant
 from pinfold.model.granted import Granted
 from pinfold.node import events
 from pinfold.node.effects import Effect, Erase, Store
 
 log = structlog.get_logger()
+
+# What follows from a new grant would compete with the reply to the kubelet. No container starts so soon.
+_NEWS_SECONDS = 0.02
 
 
 class CpuDesk(Desk):
@@ -46,6 +51,7 @@ class CpuDesk(Desk):
         self._metrics = metrics
         self._files = files
         self._auditor = auditor
+        self._has_news = False
 
     async def prepare(self, claim: ClaimRef) -> Sequence[PreparedDevice]:
         with counted(self._metrics.prepares, self._metrics.prepare_seconds):
@@ -89,7 +95,6 @@ class CpuDesk(Desk):
             grant = self._keeper.state.ledger.grants.get(claim.ref.uid)
             if grant is not None and grant.anonymous:
                 await self._book(claim)
-                await self._describe(claim.ref.uid)
                 log.info("adopted", claim=str(claim.ref), uid=claim.ref.uid, cpus=str(grant.cpus))
 
     async def release_unowned(self, uid: str) -> None:
@@ -122,7 +127,10 @@ class CpuDesk(Desk):
     async def _book(self, claim: Claim) -> None:
         uid = claim.ref.uid
         is_new = uid not in self._keeper.state.ledger.grants
-        effects = self._keeper.feed(events.Prepare(claim, secrets.token_hex()))
+        effects = self._keeper.feed(events.Prepare(claim, secrets.token_hex()), quietly=True)
+        if not self._has_news:
+            self._has_news = True
+            asyncio.get_running_loop().call_later(_NEWS_SECONDS, self._tell_news)
         try:
             for effect in effects:
                 await self._carry_out(effect)
@@ -138,8 +146,27 @@ class CpuDesk(Desk):
     async def _carry_out(self, effect: Effect) -> None:
         match effect:
             case Store(grant):
-                await self._write(self._files.store, grant)
+                await self._store(grant)
             case Erase(claim):
                 await self._write(self._files.erase, claim)
                 self._keeper.feed(events.Erased(claim.uid))
+                self._auditor.soon()
+
+    async def _store(self, grant: Grant) -> None:
+        """With its metadata, as each turn of the thread costs more than the writing."""
+        granted = self._granted(grant.claim.uid)
+
+        def write(grant: Grant) -> None:
+            self._files.store(grant)
+            self._metadata.write(granted)
+
+        await self._write(write, grant)
+        self._note_described(granted)
+
+    async def _describe_prepared(self, claim: ClaimRef, is_new: bool) -> None:
+        """`_store` has done that."""
+
+    def _tell_news(self) -> None:
+        self._has_news = False
+        self._keeper.ledger_changed.send()
         self._auditor.soon()

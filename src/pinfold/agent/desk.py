@@ -131,7 +131,10 @@ class Desk(ABC):
     async def _describe(self, uid: str) -> None:
         granted = self._granted(uid)
         await self._write(self._metadata.write, granted)
-        self.described[uid] = granted
+        self._note_described(granted)
+
+    def _note_described(self, granted: Granted) -> None:
+        self.described[granted.claim.uid] = granted
         self.described_anew.send()
 
     async def _describe_prepared(self, claim: ClaimRef, is_new: bool) -> None:
@@ -194,6 +197,8 @@ class Desk(ABC):
             ) from error
 
     async def _require_runtime(self) -> None:
+        if self._keeper.in_sync.is_set():
+            return
         try:
             async with asyncio.timeout(RUNTIME_WAIT_SECONDS):
                 await self._keeper.in_sync.wait()

@@ -23,11 +23,14 @@ class Keeper:
         self.offer_changed = Signal()
         self.faults_changed = Signal()
 
-    def feed(self, event: Event) -> list[Effect]:
-        """Apply an event. Notices are sent from here; the other effects are the caller's to carry out."""
+    def feed(self, event: Event, *, quietly: bool = False) -> list[Effect]:
+        """Apply an event. Notices are sent from here; the other effects are the caller's to carry out.
+
+        With `quietly`, it is also the caller's to send `ledger_changed`.
+        """
         before = self.state
         self.state, effects = step(self.state, event)
-        if self.state.ledger is not before.ledger:
+        if self.state.ledger is not before.ledger and not quietly:
             self.ledger_changed.send()
         if self.state.memory is not before.memory:
             self.memory_changed.send()

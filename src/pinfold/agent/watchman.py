@@ -12,6 +12,7 @@ from pinfold.health.damping import Courses, counting, damp
 from pinfold.health.detect import RESCTRL_LOST, from_counters, unplugged
 from pinfold.host.cgroups import Cgroups
 from pinfold.host.sensors import Sensors
+from pinfold.model.beat import seconds_to_beat
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import InputError
 from pinfold.model.health import Counters, Fault
@@ -52,7 +53,7 @@ class Watchman:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_counting())
             while True:
-                await wait_or_timeout(self._wake, _LOOK_SECONDS)
+                await wait_or_timeout(self._wake, seconds_to_beat(time.monotonic(), _LOOK_SECONDS))
                 self._wake.clear()
                 absent = self._absent_now()
                 if (back := self._absent - absent) and not await self._readmit(back):

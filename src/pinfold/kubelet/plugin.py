@@ -10,6 +10,7 @@ import structlog
 from pinfold.kubelet import api_pb2 as api
 from pinfold.kubelet.server import SocketServer, is_served, unary
 from pinfold.kubelet.service import SERVICES, DraService, Driver
+from pinfold.model.beat import seconds_to_beat
 from pinfold.model.errors import InputError
 
 __all__ = ["Driver", "KubeletPlugin", "is_driver_running"]
@@ -95,7 +96,7 @@ class KubeletPlugin:
     async def _supervise(self) -> None:
         waiting_since = time.monotonic()
         while True:
-            await asyncio.sleep(CHECK_INTERVAL)
+            await asyncio.sleep(seconds_to_beat(time.monotonic(), CHECK_INTERVAL))
             now = time.monotonic()
             if self.registered:
                 waiting_since = now

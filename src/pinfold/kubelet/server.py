@@ -5,7 +5,7 @@ import socket
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from google.protobuf.message import Message
 from grpclib.const import Cardinality, Handler, Status
@@ -121,7 +121,7 @@ class _Client(asyncio.Protocol):
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.Transport = transport
         self._clients.add(self)
-        self._grpc.connection_made(transport)
+        self._grpc.connection_made(cast(asyncio.Transport, _Gathering(transport)))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._clients.discard(self)
@@ -136,6 +136,31 @@ class _Client(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._grpc.resume_writing()
+
+
+class _Gathering:
+    """A transport that sends a turn's writes as one. A reply has three, and each would wake the kubelet."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._unsent: list[bytes] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._send)
+        self._unsent.append(data)
+
+    def close(self) -> None:
+        self._send()
+        self._transport.close()
+
+    def _send(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        if not self._transport.is_closing():
+            self._transport.write(b"".join(unsent))
 
 
 def is_served(path: Path) -> bool:

@@ -107,6 +107,8 @@ async def _for_each_claim(
     request: api.ClaimsRequest, action: Callable[[ClaimRef], Awaitable[Result]]
 ) -> dict[str, Result]:
     claims = {claim.uid: ClaimRef(claim.namespace, claim.name, claim.uid) for claim in request.claims}
+    if len(claims) == 1:  # The usual call, which needs no task of its own.
+        return {uid: await action(claim) for uid, claim in claims.items()}
     return dict(zip(claims, await asyncio.gather(*map(action, claims.values())), strict=True))
 
 

@@ -236,17 +236,21 @@ async def test_claims_of_one_call_run_concurrently(registered, driver):
 
 
 async def test_a_call_that_the_kubelet_gave_up_on_is_cancelled(registered, driver):
-    tasks = []
+    steps = []
 
     async def hang():
-        tasks.append(asyncio.current_task())
-        await asyncio.Event().wait()
+        steps.append("waiting")
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            steps.append("cancelled")
+            raise
 
     driver.outcomes = {A: hang}
     async with running(registered.prepare(A)):
-        await until(lambda: tasks)
-    await until(tasks[0].done)
-    assert tasks[0].cancelled()
+        await until(lambda: steps)
+    await until(lambda: len(steps) == 2)
+    assert steps == ["waiting", "cancelled"]
 
 
 @pytest.mark.parametrize("version", ["v1", "v1alpha1"])
