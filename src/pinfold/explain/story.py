@@ -147,6 +147,10 @@ def tell(case: Case, nodes: Sequence[Object], stock: Stock, answers: Answers) ->
     )
     if dig(subject, "status", "phase") in ("Succeeded", "Failed"):
         return replace(story, state="unclaimed", reasons=())
+    if dig(subject, "status", "phase") == "Running" and case.obstacles:
+        message = "it was deleted under the running pod, so its devices can be given away; recreate the pod"
+        lost = tuple(replace(one, message=message) for one in case.obstacles if one.cause == "claim")
+        return replace(story, state="allocated", fits=True, reasons=lost)
     if "feature is disabled" in story.scheduler:
         gate = Reason("gate", "the scheduler lacks a feature gate; turn on the one that its message names")
         return replace(story, fits=False, reasons=(*story.reasons, gate))

@@ -245,3 +245,11 @@ def test_a_count_of_single_cpus_takes_no_whole_numa_node_elsewhere(paper, pinfol
     paper.pod("p", request)
     fitting = [node["node"] for node in stories(pinfold)["p"]["nodes"] if node["fits"]]
     assert (request["exactly"]["count"], fitting) == (1, ["a"])
+
+
+def test_a_running_pod_whose_claim_is_gone_is_not_waiting(paper, pinfold):
+    paper.node("a")
+    paper.pod("db", status={"phase": "Running"}, nodeName="a")
+    text = pinfold("explain db")
+    assert "waiting" not in text
+    assert "it was deleted under the running pod" in text
