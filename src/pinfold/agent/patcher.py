@@ -1,7 +1,7 @@
 """Holds the cluster's patches and the node's own rules against every driver's devices."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import structlog
 
@@ -30,6 +30,7 @@ class Patcher:
         self._local: dict[str, tuple[LocalRule, ...]] = {}
         self._subjects: list[Subject] = []
         self._verdicts: dict[str, Verdict] = {}  # On those subjects, by expression.
+        self._matches: dict[str, dict[str, Match]] = {}  # The last ones, by driver and patch.
         self._problem: str | None = None
 
     @property
@@ -69,6 +70,8 @@ class Patcher:
                     await self._wake.wait()
 
     async def _match_all(self, snapshot: Snapshot) -> None:
+        """Without the evaluator, the patches that need it stay as they were, and the others go ahead."""
+        failure = None
         offerings = [(offering, offering.unpatched()) for offering in self._offerings]
         asked = [self._questions(snapshot, offering.driver) for offering, _ in offerings]
         expressions = {one for questions in asked for _, own, _ in questions for one in own}
@@ -76,15 +79,24 @@ class Patcher:
             subjects = await asyncio.to_thread(
                 lambda: [subject_of(one.driver, device) for one, devices in offerings for device in devices]
             )
-            await self._evaluate(expressions, subjects)
+            try:
+                await self._evaluate(expressions, subjects)
+            except PinfoldError as error:
+                if not self._matches:  # A first offer without them could have devices that are offline.
+                    raise
+                failure = error
         else:
             self._subjects, self._verdicts = [], {}
         start = 0
         for (offering, devices), questions in zip(offerings, asked, strict=True):
             names = list(enumerate((device.name for device in devices), start))
-            matches = await asyncio.to_thread(self._answers, questions, names)
+            before = self._matches.get(offering.driver, {})
+            matches = await asyncio.to_thread(self._answers, questions, names, before)
+            self._matches[offering.driver] = {one.patch.name: one for one in matches}
             offering.set_matches(devices, matches, max_taints(snapshot.version))
             start += len(devices)
+        if failure:
+            raise failure
 
     def _questions(self, snapshot: Snapshot, driver: str) -> list[tuple[Patch, tuple[str, ...], str]]:
         """Each patch that reaches this node's devices, with its expressions, or why it is refused."""
@@ -108,19 +120,25 @@ class Patcher:
         return questions
 
     def _answers(
-        self, questions: list[tuple[Patch, tuple[str, ...], str]], names: list[tuple[int, str]]
+        self,
+        questions: list[tuple[Patch, tuple[str, ...], str]],
+        names: list[tuple[int, str]],
+        before: Mapping[str, Match],
     ) -> list[Match]:
-        return [
-            Match(patch, refusal=refusal)
-            if refusal
-            else match(patch, names, [self._verdicts[e] for e in own])
-            for patch, own, refusal in questions
-        ]
+        matches = []
+        for patch, own, refusal in questions:
+            if refusal:
+                matches.append(Match(patch, refusal=refusal))
+            elif all(one in self._verdicts for one in own):
+                matches.append(match(patch, names, [self._verdicts[one] for one in own]))
+            elif patch.name in before:
+                matches.append(before[patch.name])
+        return matches
 
     async def _evaluate(self, expressions: set[str], subjects: list[Subject]) -> None:
         from pinfold.cel.evaluate import evaluate
 
         known = self._verdicts if subjects == self._subjects else {}
+        self._subjects, self._verdicts = subjects, {one: known[one] for one in expressions & known.keys()}
         new = sorted(expressions - known.keys())
-        verdicts = known | dict(zip(new, await evaluate(new, subjects), strict=True))
-        self._subjects, self._verdicts = subjects, {one: verdicts[one] for one in expressions}
+        self._verdicts |= zip(new, await evaluate(new, subjects), strict=True)

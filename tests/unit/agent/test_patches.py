@@ -9,6 +9,7 @@ from pinfold.agent.cpu_offering import CpuOffering
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.patched import PatchedCpus
 from pinfold.agent.patcher import Patcher
+from pinfold.cel.evaluate import CelUnavailableError
 from pinfold.cpu.offer import offer
 from pinfold.host.carving import CarvingFile
 from pinfold.kube import watch
@@ -16,6 +17,7 @@ from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.model.config import CpuConfig
 from pinfold.model.cpuset import CpuSet
+from pinfold.model.selection import Verdict
 from pinfold.node.state import initial_state
 from pinfold.patches.local import LocalRule
 from pinfold.patches.patch import PATCHES
@@ -192,3 +194,38 @@ async def test_a_passing_refusal_does_not_end_the_patches_and_a_lasting_one_does
         assert agent.pool() == "0-4,6-7"
         monkeypatch.setattr(watch, "ABSENT_AFTER", 0)
         await until(lambda: agent.pool() == "0-7")
+
+
+async def test_without_the_evaluator_only_the_patches_that_need_it_wait(node, monkeypatch):
+    async def evaluate(expressions, subjects):
+        if is_broken:
+            raise CelUnavailableError("the CEL evaluator could not start")
+        return [Verdict(matches=(True,) * len(subjects)) for _ in expressions]
+
+    def take_offline(name, cpu, *expressions):
+        put(
+            api,
+            name,
+            filter={"cpus": cpu, "selectors": [*map(selector, expressions)]},
+            attributes=offline(name),
+        )
+
+    monkeypatch.setattr("pinfold.cel.evaluate.evaluate", evaluate)
+    api, boot = node
+    is_broken = True
+    take_offline("old", 5, "true")
+    async with running((agent := boot()).run()), running(agent.cpus.ready()) as ready:
+        await until(lambda: "CEL" in (agent.patcher.problem or ""))
+        assert not ready.done()
+        is_broken = False
+        take_offline("first", 4)
+        await asyncio.wait_for(ready, 5)
+
+        is_broken = True
+        take_offline("old", 3, "1 == 1")
+        take_offline("new", 6, "2 == 2")
+        take_offline("plain", 7)
+        await until(lambda: agent.pool() == "0-3,6" and agent.patcher.problem)
+        is_broken = False
+        api.remove(f"{PATCHES}/first")
+        await until(lambda: agent.pool() == "0-2,4-5" and not agent.patcher.problem)
