@@ -108,7 +108,8 @@ class MemoryDesk(Desk):
             if to_grow := pages_to_grow(grant.shares):
                 await self._growth.provide(uid, to_grow, insist=True)
             if pages := pages_of(grant.shares):
-                require_free_pages(pages, await self._stock.free_pages(pages))
+                free = await self._stock.free_pages(pages)
+                require_free_pages(pages, free, self._untouched(state.memory))
         except BaseException:  # Also when the kubelet gives up: a repeated call must check again.
             self._keeper.feed(events.MemoryErased(uid))
             raise
@@ -119,6 +120,11 @@ class MemoryDesk(Desk):
                 await self._write(self._files.erase, claim.ref)
             self._keeper.feed(events.MemoryErased(uid))
             raise
+
+    def _untouched(self, earlier: Collection[str]) -> list[MemoryGrant]:
+        """Only those booked earlier count, or two claims that come together would refuse each other."""
+        state = self._keeper.state
+        return [state.memory[uid] for uid in earlier if uid in state.memory and uid not in state.users]
 
     async def _store_again(self, uid: str) -> None:
         await self._write(self._files.store, self._keeper.state.memory[uid])

@@ -11,6 +11,7 @@ from tests.support.agent_rig import NODE_NAME, agent_rig
 from tests.support.fake_kubelet import FakeKubelet
 from tests.support.memory import HUGE, MIB, memory_files, pool_directory
 from tests.support.rig_steps import claim_files
+from tests.support.stub_api import claim_path
 from tests.support.sysfs import write_files
 from tests.support.values import EIGHT_CPUS
 from tests.support.waiting import until
@@ -108,3 +109,16 @@ async def test_a_claim_allocated_anew_gets_its_new_amount():
         for size in ("6Gi", "4Gi"):
             assert await error_of(rig, allocate(rig, "a", {"memory-numa001": size})) == ""
         assert await error_of(rig, allocate(rig, "b", {"memory-numa001": "3Gi"})) == ""
+
+
+async def test_two_claims_are_not_promised_the_same_free_pages():
+    async with memory_rig() as rig:
+        write_files(rig.root, {f"{pool_directory(1)}/free_hugepages": "5"})
+        first, second = (allocate(rig, name, {"hugepages-2m-numa001": "6Mi"}) for name in "ab")
+        assert await error_of(rig, first) == ""
+        error = await error_of(rig, second)
+        assert (
+            "can have 2 of the 5 that the kernel has free; the rest is held by default/a (3 pages)" in error
+        )
+        rig.api.remove(claim_path(first))
+        assert await error_of(rig, second) == ""
