@@ -121,7 +121,8 @@ def _at_generation(spec: Json, generation: int) -> Json:
 
 def _same(stored: Json, wanted: Json) -> bool:
     """Equal but for the generation and the server's respelling."""
-    return _canonical(_at_generation(stored, 0)) == _canonical(_at_generation(wanted, 0))
+    stored, wanted = _at_generation(stored, 0), _at_generation(wanted, 0)
+    return stored == wanted or _canonical(stored) == _canonical(wanted)
 
 
 def _canonical(value: object, quantities: bool = False) -> object:
