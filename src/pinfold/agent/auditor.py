@@ -44,6 +44,10 @@ class Auditor:
     def sees_cgroups(self) -> bool:
         return self._enabled and self._blind_rounds < _BLIND_ROUNDS
 
+    def is_lasting(self, pod: Sandbox) -> bool:
+        """The kubelet removes a pod's cgroup when the pod has ended. False too where none is in sight."""
+        return self._cgroups.exists(pod.cgroup_parent)
+
     def soon(self) -> None:
         self._wake.set()
 

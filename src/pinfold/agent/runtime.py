@@ -29,6 +29,8 @@ class RuntimeLink(NriLink):
         self._metrics = metrics
         self._auditor = auditor
         self._takes_unsolicited = False
+        # Users of claims that had no container when we connected: they may have stopped without our hearing.
+        self._absent: set[Sandbox] = set()
 
     async def push_updates(self) -> None:
         """After each audit, tell the runtime what is due, where that cannot deadlock it."""
@@ -60,7 +62,11 @@ class RuntimeLink(NriLink):
         log.info("runtime found", name=runtime.name, version=runtime.version, pushes=self._takes_unsolicited)
 
     def synchronize(self, containers: Sequence[Container]) -> Sequence[Update]:
-        updates = self._updates(events.Synchronize(containers, audited=self._auditor.sees_cgroups))
+        present = {container.sandbox for container in containers}
+        users = set(self._keeper.state.users.values())
+        self._absent = set(filter(self._auditor.is_lasting, users - present))
+        lasting = users & present | self._absent
+        updates = self._updates(events.Synchronize(containers, self._auditor.sees_cgroups, lasting))
         self._synchronized(containers)
         self._auditor.soon()
         state = self._keeper.state
@@ -70,6 +76,8 @@ class RuntimeLink(NriLink):
         return updates
 
     def create_container(self, container: Container) -> tuple[Adjustment, Sequence[Update]]:
+        if self._absent and container.env:
+            self._forget_ended_pods()
         effects = self._keeper.feed(events.Create(container))
         adjustment = next(effect for effect in effects if isinstance(effect, Adjustment))
         tracked = self._keeper.state.containers[container.id]
@@ -84,6 +92,12 @@ class RuntimeLink(NriLink):
                 mems=str(adjustment.memory.mems),
             )
         return adjustment, [effect for effect in effects if isinstance(effect, Update)]
+
+    def _forget_ended_pods(self) -> None:
+        self._absent &= set(self._keeper.state.users.values())
+        for pod in self._absent:
+            if not self._auditor.is_lasting(pod):
+                self.stop_sandbox(pod)
 
     def container_created(self, container: Container) -> None:
         self._keeper.feed(events.Seen(container))

@@ -42,6 +42,12 @@ class Cgroups:
                 if not cpus <= (own := _parse_cpus(read(f"{path}/cpuset.cpus"))):
                     write(f"{path}/cpuset.cpus", str(own | cpus))
 
+    def exists(self, name: str) -> bool:
+        try:
+            return Path(under(self._cpuset_root, name)).exists()
+        except OSError:
+            return False
+
     def read_container(self, name: str, *, with_quota: bool) -> ContainerReading | None:
         try:
             cpus = _parse_cpus(read(f"{under(self._cpuset_root, name)}/cpuset.cpus"))

@@ -1,6 +1,6 @@
 """Transitions for the runtime's hooks."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from pinfold.cpu.delivery import CPUSET_PREFIX
@@ -15,11 +15,13 @@ from pinfold.node.state import NodeState, Phase, Tracked
 from pinfold.node.takeover import follow_containers, is_pinned_as_announced
 
 
-def synchronize(state: NodeState, containers: Sequence[Container], audited: bool) -> Outcome:
+def synchronize(
+    state: NodeState, containers: Sequence[Container], audited: bool, lasting: Collection[Sandbox]
+) -> Outcome:
     """Replace what we believed by what runs. The ledger stays: a claim outlives its containers."""
     state = replace(state, ledger=follow_containers(state.ledger, containers))
     claimed = state.ledger.claimed
-    users: dict[str, Sandbox] = {}
+    users = {uid: pod for uid, pod in state.users.items() if pod in lasting}
     tracked: dict[str, Tracked] = {}
     effects: list[Effect] = []
 

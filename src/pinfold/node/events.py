@@ -1,6 +1,6 @@
 """What happens to a node."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from pinfold.model.cgroup import ContainerReading, PodQuota
@@ -58,6 +58,7 @@ class Synchronize:
     containers: Sequence[Container]
     # The runtime reports specs, which can differ from the cgroups. With no audit to follow, trust none.
     audited: bool = True
+    lasting: Collection[Sandbox] = ()  # Users of claims that have not ended, with or without a container.
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,8 +26,8 @@ def step(state: NodeState, event: events.Event) -> Outcome:
             return containers.remove(state, container_id), []
         case events.SandboxStopped(sandbox):
             return containers.sandbox_stopped(state, sandbox), []
-        case events.Synchronize(running, audited):
-            return containers.synchronize(state, running, audited)
+        case events.Synchronize(running, audited, lasting):
+            return containers.synchronize(state, running, audited, lasting)
         case events.Flush():
             return containers.catch_up(state, [], running_only=True)
         case events.UpdatesLost(container_ids):

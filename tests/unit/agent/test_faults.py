@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+import shutil
 
 import pytest
 
 from pinfold.model.container import Update
 from tests.support.agent_rig import agent_rig
-from tests.support.fake_runtime import NEW_CONTAINERD, make_container
+from tests.support.fake_runtime import NEW_CONTAINERD, HookError, make_container
 from tests.support.rig_steps import allocate, claim_files, make_cgroup, prepare, refusal, start
 from tests.support.stub_api import claim_path
 from tests.support.values import EIGHT_CPUS, cpus
@@ -111,3 +112,16 @@ async def test_a_stalled_cgroup_read_does_not_hold_up_the_runtime(rig):
 async def test_cgroups_that_cannot_be_seen_are_reported(rig):
     await rig.runtime.notify("PostStartContainer", make_container("web"))
     await until(lambda: "CgroupsNotVisible" in rig.log())
+
+
+async def test_a_pod_keeps_its_claim_through_a_reconnect_between_its_containers_until_it_ends(rig):
+    env = await prepare(rig, allocate(rig.api, "a"))
+    first, second = (make_container(name, env=env) for name in ("first", "second"))
+    cgroup = (await start(rig, first)).parent
+    await rig.runtime.stop(first)
+    rig.runtime.disconnect()
+    await rig.runtime.admit()
+    with pytest.raises(HookError, match="in use by pod default/pod-first"):
+        await rig.runtime.create(second)
+    shutil.rmtree(cgroup.parent)  # Its sandbox had stopped unheard.
+    assert (await rig.runtime.create(second)).adjustment.cpus == cpus("4-5")
