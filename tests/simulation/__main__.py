@@ -1,0 +1,152 @@
+"""Runs the simulation. docs/simulation.md says what it does."""
+
+import argparse
+import contextlib
+import gc
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+if os.environ.get("PYTHONHASHSEED") != "0":  # The agent walks sets of strings.
+    os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
+
+from tests.simulation.planted import BUGS
+from tests.simulation.process import MOMENTS, Crash
+from tests.simulation.run import run_script, run_seed
+
+_MEMORY = "/dev/shm"
+_PROGRESS_EVERY = 500
+
+
+def main():
+    options = _parser().parse_args()
+    gc.freeze()
+    gc.set_threshold(20_000)
+    parent = _MEMORY if os.access(_MEMORY, os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="pinfold-", dir=parent) as directory:
+        workspace = Path(directory).resolve()
+        seeds = range(options.first, options.first + options.seeds)
+        if options.plant == "each":
+            return _hunt(seeds, workspace)
+        bug = BUGS.get(options.plant)
+        only_faults = bug.shown_by if bug else ()
+        with bug.planted() if bug else contextlib.nullcontext():
+            if options.seed is not None:
+                return bool(run_seed(options.seed, workspace, print, only_faults).violation)
+            if options.crash:
+                return bool(run_script(options.crash, workspace, print).violation)
+            if options.sweep:
+                return _sweep(workspace, is_quick=options.sweep == "quick")
+            return _soak(seeds, partial(_run_in_own_folder, workspace, only_faults), options)
+
+
+def _parser():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    add = parser.add_argument
+    add("--seeds", type=_positive, default=100, metavar="N", help="how many seeds to run")
+    add("--first", type=int, default=0, metavar="SEED", help="the first of them")
+    add("--jobs", type=_positive, default=1, metavar="N", help="how many processes run them")
+    add("--digests", action="store_true", help="print a digest of each seed's trace")
+    add("--seed", type=int, help="replay this seed alone, with its trace and the agent's log")
+    add("--sweep", choices=["quick", "full"], help="crash at each write of a script: once, or at each moment")
+    add("--crash", type=_crash, metavar="WRITE:MOMENT", help="replay one run of the sweep, such as 12:torn")
+    add("--plant", choices=[*BUGS, "each"], help="plant this bug; with `each`, find the seed that shows each")
+    return parser
+
+
+def _positive(text):
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 up")
+    return int(text)
+
+
+def _crash(text):
+    write, _, moment = text.partition(":")
+    if not write.isdecimal() or moment not in MOMENTS:
+        raise argparse.ArgumentTypeError(f"write a number, a colon and one of {', '.join(MOMENTS)}")
+    return Crash(int(write), moment)
+
+
+def _run_in_own_folder(workspace, only_faults, seed):
+    try:
+        return run_seed(seed, workspace / f"{os.getpid():07}", None, only_faults)
+    except Exception as error:
+        error.add_note(f"The simulation itself failed on seed {seed}.")
+        raise
+
+
+def _soak(seeds, run, options):
+    began, fired, failed, steps, seconds, settling = time.perf_counter(), Counter(), 0, 0, 0.0, 0.0
+    with contextlib.ExitStack() as stack:
+        each = map
+        if options.jobs > 1:
+            pool = ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork"))
+            stack.callback(pool.shutdown, cancel_futures=True)
+            each = pool.map
+        for done, outcome in enumerate(each(run, seeds), 1):
+            fired += outcome.fired
+            steps, seconds = steps + outcome.steps, seconds + outcome.seconds
+            settling = max(settling, outcome.longest_settling)
+            if options.digests:
+                print(f"digest {outcome.seed}: {outcome.digest}")
+            if outcome.violation:
+                failed += 1
+                print(f"--seed {outcome.seed} breaks {outcome.violation}", flush=True)
+            if done % _PROGRESS_EVERY == 0:
+                print(f"{done} seeds, {failed} failed", file=sys.stderr, flush=True)
+    _print_faults(fired)
+    print(
+        f"{len(seeds)} seeds, {failed} failed: {steps} steps in {seconds / 3600:.1f} virtual hours, "
+        f"{time.perf_counter() - began:.0f} real seconds; settled within {settling:.0f} s"
+    )
+    return bool(failed)
+
+
+def _sweep(workspace, *, is_quick):
+    plain = run_script(None, workspace)
+    if plain.violation:
+        print(f"without a crash, the script breaks {plain.violation}")
+        return True
+    crashes = [
+        Crash(write, moment)
+        for write, can_tear in enumerate(plain.writes)
+        for moment in (("torn" if can_tear else "after",) if is_quick else MOMENTS)
+        if can_tear or moment != "torn"
+    ]
+    fired, failed = Counter(), 0
+    for crash in crashes:
+        outcome = run_script(crash, workspace)
+        fired += outcome.fired
+        if outcome.violation or not outcome.fired[f"crash {crash.moment}"]:
+            failed += 1
+            print(
+                f"--crash {crash.write}:{crash.moment} breaks {outcome.violation or 'nothing: it never came'}"
+            )
+    _print_faults(fired)
+    print(f"{len(crashes)} crashes at {len(plain.writes)} writes, {failed} failed")
+    return bool(failed)
+
+
+def _hunt(seeds, workspace):
+    missed = False
+    for name, bug in BUGS.items():
+        with bug.planted():
+            outcomes = (run_seed(seed, workspace, None, bug.shown_by) for seed in seeds)
+            caught = next((outcome for outcome in outcomes if outcome.violation), None)
+        print(f"{name}: seed {caught.seed} breaks {caught.violation}" if caught else f"{name}: NOT CAUGHT")
+        missed |= caught is None
+    return missed
+
+
+def _print_faults(fired):
+    for fault, count in sorted(fired.items()):
+        print(f"{count:9}  {fault}")
+
+
+sys.exit(int(main()))

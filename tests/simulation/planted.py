@@ -1,0 +1,90 @@
+"""Bugs to plant in the agent, each of which the simulation must catch."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, replace
+from unittest.mock import patch
+
+from pinfold.agent.auditor import Auditor
+from pinfold.agent.desk import Desk
+from pinfold.agent.patch_source import PatchSource
+from pinfold.agent.publisher import Publisher
+from pinfold.agent.runtime import RuntimeLink
+from pinfold.cpu import carve
+from pinfold.host import ledger
+from pinfold.host.ledger import LedgerFiles, Recovery
+from pinfold.kube.watch import Mirror
+from pinfold.node import claims, entitlement
+
+
+@dataclass(frozen=True)
+class Bug:
+    owner: object
+    name: str
+    spoil: object  # Is called in place of the function, with the real one first.
+    shown_by: tuple = ()  # If given, the only faults of its runs, which shortens the search.
+
+    @contextlib.contextmanager
+    def planted(self):
+        real = getattr(self.owner, self.name)
+        with patch.object(self.owner, self.name, lambda *args, **named: self.spoil(real, *args, **named)):
+            yield
+
+
+async def _write_behind(_, desk, write, what):
+    asyncio.get_running_loop().run_in_executor(desk._thread, write, what)
+
+
+def _write_in_place(_, path, content):
+    path.write_bytes(content)
+
+
+def _forget_oldest_grant(grant_claim, machine, offer, node, others, *rest):
+    return grant_claim(machine, offer, node, list(others)[1:], *rest)
+
+
+def _keep_version(note_failure, mirror, error):
+    version = mirror._version
+    note_failure(mirror, error)
+    mirror._version = version if getattr(error, "status", None) == 410 else None
+
+
+async def _republish(follow, publisher):
+    async def now_and_then():
+        while True:
+            await asyncio.sleep(5)
+            for name, item in list(publisher._mirror.objects.items()):
+                with contextlib.suppress(Exception):
+                    await publisher._client.update(f"/apis/resource.k8s.io/v1/resourceslices/{name}", item)
+
+    await asyncio.gather(follow(publisher), now_and_then())
+
+
+def _parse_carelessly(parse, source, name):
+    parse(source, name)
+    if name in source._patches.objects and name not in source._parsed:
+        source._parsed.clear()
+
+
+def _ignore_carving(_, state, carving):
+    return replace(state, offer=carve.carve(state.machine, state.whole_offer, type(carving)()))
+
+
+async def _do_nothing(*_):
+    pass
+
+
+BUGS = {
+    "ledger-after-reply": Bug(Desk, "_write", _write_behind),
+    "placement-ignores-grant": Bug(claims, "grant_claim", _forget_oldest_grant),
+    "write-in-place": Bug(ledger, "replace_file", _write_in_place, ("crash",)),
+    "no-relist-after-410": Bug(Mirror, "_note_failure", _keep_version, ("watch expired",)),
+    "pool-not-in-reply": Bug(RuntimeLink, "create_container", lambda real, *args: (real(*args)[0], [])),
+    "idle-republish": Bug(Publisher, "_follow", _republish),
+    "ledger-not-recovered": Bug(LedgerFiles, "recover", lambda *_: Recovery(), ("agent killed",)),
+    "no-audit": Bug(Auditor, "_audit", _do_nothing),
+    "abandoned-claims-stay": Bug(Desk, "release_abandoned", _do_nothing, ("lost unprepare",)),
+    "token-unchecked": Bug(entitlement, "is_token", lambda *_: True, ("forged token",)),
+    "bad-patch-drops-all": Bug(PatchSource, "_parse", _parse_carelessly, ("bad patch", "patch changed")),
+    "offline-cpu-granted": Bug(claims, "carved", _ignore_carving, ("patch changed",)),
+}

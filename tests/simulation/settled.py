@@ -1,0 +1,142 @@
+"""The promises that hold once the faults have ended, and the agent has had time."""
+
+from tests.simulation.admin import PRIORITY, is_under
+from tests.simulation.api_server import CLAIMS, PATCHES
+from tests.simulation.hardware import PAGES, parse_cpus, spell_cpus
+from tests.simulation.scheduler import CACHE, CPU, CPU_CAPACITY, MEMORY, Stock, attribute, published, quantity
+from tests.support.memory import GIB, HUGE
+
+
+def unsettled(world):
+    """The first promise that is not kept yet, with the reason; or None."""
+    for find in (_agent, _pods, _leaks, _cgroups, _cpu_offer, _memory_offer, _patches, _statuses):
+        if found := next(find(world), None):
+            return found
+    return None
+
+
+def _agent(world):
+    health = world.agent.health
+    if not world.agent.is_alive or health is None or world.runtime.link is None:
+        yield 3, "no agent is connected"
+    for name, check in health.checks.items():
+        if (problem := check()) and not (world.admin.is_cel_broken and "CEL" in problem):
+            yield 3, f"the agent is not ready: {name}: {problem}"
+    for driver in (CPU, MEMORY, *([CACHE] if world.resctrl else ())):
+        if published(world.api, driver) is None:
+            yield 3, f"the slices of {driver} are incomplete"
+    if not world.api.is_followed(PATCHES):
+        yield 3, "the agent does not follow the patches"
+
+
+def _pods(world):
+    for pod in world.pods:
+        if not pod.is_at_rest:
+            yield 2, f"{pod.name} is neither running nor gone"
+
+
+def _leaks(world):
+    owed = {claim.uid for claim in world.oracle.owed()}
+    for driver, uid in world.oracle.records:
+        if uid not in owed:
+            yield 2, f"{driver} still holds {uid}, which is gone"
+    for name in world.oracle.specs:
+        if not any(f"{uid}." in name or f"{uid}_" in name for uid in owed):
+            yield 3, f"the CDI spec {name} is left over"
+
+
+def _cgroups(world):
+    claimed = frozenset().union(*(claim.cpus for claim in world.oracle.owed()))
+    usable = world.cpus.all - claimed - world.cpus.unplugged - world.admin.offline_cpus("NoExecute")
+    pool = usable - frozenset(world.setup.cpu.reserved) or usable
+    doubtful = world.cpus.unseen | _with_siblings(world, world.admin.offline_cpus("NoExecute"))
+    for container in world.runtime.containers.values():
+        claim, cpus = container.claim, world.runtime.cpuset(container)
+        own = claim.cpus - world.cpus.unplugged if claim else None
+        if own and not (len(claim.pods) > 1 and not claim.is_shared and not cpus & own):
+            if cpus != own:
+                yield 2, f"{container.id} runs on {spell_cpus(cpus)}, not {spell_cpus(own)}"
+        elif not cpus or not pool - doubtful <= cpus <= (usable if doubtful else pool):
+            yield 1, f"{container.id} runs on {spell_cpus(cpus)}, and the shared pool is {spell_cpus(pool)}"
+        if claim:
+            yield from _memory_and_cache(world, container, claim)
+        elif world.disk.text(f"{container.directory}/cpu.max").startswith("max"):
+            yield 4, f"{container.id} has lost its CPU quota"
+
+
+def _memory_and_cache(world, container, claim):
+    text = world.disk.text
+    if claim.mems and parse_cpus(text(f"{container.directory}/cpuset.mems")) != claim.mems:
+        yield 2, f"{container.id} is not bound to NUMA nodes {spell_cpus(claim.mems)}"
+    pod = world.runtime.pod_directory(container.pod)
+    for directory in (container.directory, pod) if claim.pages() else ():
+        if (limit := text(f"{directory}/hugetlb.2MB.max")) != str(claim.pages() * HUGE):
+            yield 2, f"{directory} has a hugepage limit of {limit}, and claims {claim.pages()} pages"
+    if claim.pages():
+        in_all = sum(one.claim.pages() for one in world.runtime.containers.values() if one.claim) * HUGE
+        if (limit := int(text(f"{pod.rpartition('/')[0]}/hugetlb.2MB.max"))) < in_all:
+            yield 2, f"all pods together have a hugepage limit of {limit}, and claim {in_all}"
+    if CACHE in claim.drivers:
+        found, wanted = world.oracle.ways_of(claim)
+        if found != wanted:
+            yield 2, f"the CPUs of {claim.name} have {found} cache ways, not {wanted}"
+
+
+def _with_siblings(world, cpus):
+    machine = world.setup.machine
+    if not world.setup.in_whole_cores:
+        return cpus
+    return frozenset(one for cpu in cpus for one in machine.cores[machine.by_id[cpu].core])
+
+
+def withdrawn_cpus(world):
+    return _with_siblings(world, world.admin.offline_cpus("NoSchedule", "NoExecute") | world.cpus.unplugged)
+
+
+def _cpu_offer(world):
+    claimed = frozenset().union(*(claim.cpus for claim in world.oracle.owed()))
+    withdrawn = withdrawn_cpus(world)
+    free = world.cpus.all - world.setup.never_offered - claimed - withdrawn
+    # The scheduler counts a held CPU that is offline twice.
+    least = len(free - _with_siblings(world, world.cpus.unseen)) - len(withdrawn & claimed)
+    offered = sum(pick.cpus for pick in Stock(world.api, CPU).take_all(CPU_CAPACITY))
+    if not least <= offered <= len(free):
+        yield 2, f"the scheduler can allocate {offered} CPUs, and {spell_cpus(free) or 'none'} are free"
+
+
+def _memory_offer(world):
+    devices = Stock(world.api, MEMORY).devices
+    for node, pool in world.pools.items():
+        if world.on_demand and world.story.fired["hugepage pool resized"]:
+            continue  # Nobody can tell whose pages were taken.
+        device = devices.get(f"hugepages-2m-numa{node:03d}")
+        offered = quantity(device["capacity"]["size"]["value"]) // HUGE if device else 0
+        if offered != pool.set_aside:
+            yield 2, f"NUMA node {node} offers {offered} hugepages, and has {pool.set_aside}"
+        picks = [pick for claim in world.oracle.owed() for pick in claim.picks if pick.waits]
+        grown = sum(pick.amounts["size"] for pick in picks if pick.node == node) // HUGE
+        if world.on_demand and pool.pages != PAGES + grown:
+            yield 3, f"NUMA node {node} has {pool.pages - PAGES} pages on demand, and claims have {grown}"
+
+
+def _patches(world):
+    size = quantity(Stock(world.api, MEMORY).devices["memory-numa000"]["capacity"]["size"]["value"])
+    if (size == GIB) != bool(world.admin.patches("capacity")):
+        yield 4, f"the capacity of memory-numa000 is {size}, against the patches"
+    if world.admin.is_cel_broken:
+        return
+    preferred = [l3 for l3 in world.setup.machine.l3s if world.admin.patches(f"priority-{l3}")]
+    for name, device in Stock(world.api, CPU).devices.items():
+        # What is cut out of a device is selected as that device is.
+        if world.setup.name != "by machine" and (attribute(device, PRIORITY) is not None) != any(
+            is_under(device, l3) for l3 in preferred
+        ):
+            yield 4, f"the priority of {name} is against the patches"
+
+
+def _statuses(world):
+    for claim in world.oracle.owed():
+        entries = world.api.items(CLAIMS)[claim.name]["status"].get("devices", ())
+        ready = [entry for entry in entries if any(one["type"] == "Ready" for one in entry["conditions"])]
+        if len(ready) != len(claim.picks):
+            yield 3, f"the status of {claim.name} does not show its grants"
