@@ -5,6 +5,7 @@ import contextlib
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -83,6 +84,9 @@ def _run_in_own_folder(workspace, only_faults, seed):
 
 def _soak(seeds, run, options):
     began, fired, failed, steps, seconds, settling = time.perf_counter(), Counter(), 0, 0, 0.0, 0.0
+    interruptions = []  # They end the soak after the seed at hand, with its summary.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: interruptions.append(number))
     with contextlib.ExitStack() as stack:
         each = map
         if options.jobs > 1:
@@ -100,12 +104,14 @@ def _soak(seeds, run, options):
                 print(f"--seed {outcome.seed} breaks {outcome.violation}", flush=True)
             if done % _PROGRESS_EVERY == 0:
                 print(f"{done} seeds, {failed} failed", file=sys.stderr, flush=True)
+            if interruptions:
+                break
     _print_faults(fired)
     print(
-        f"{len(seeds)} seeds, {failed} failed: {steps} steps in {seconds / 3600:.1f} virtual hours, "
+        f"{done} seeds, {failed} failed: {steps} steps in {seconds / 3600:.1f} virtual hours, "
         f"{time.perf_counter() - began:.0f} real seconds; settled within {settling:.0f} s"
     )
-    return bool(failed)
+    return bool(failed or interruptions)
 
 
 def _sweep(workspace, *, is_quick):

@@ -90,7 +90,9 @@ def _with_siblings(world, cpus):
 
 
 def withdrawn_cpus(world):
-    return _with_siblings(world, world.admin.offline_cpus("NoSchedule", "NoExecute") | world.cpus.unplugged)
+    """To an agent that has never seen a CPU, its core is whole without it."""
+    named = world.admin.offline_cpus("NoSchedule", "NoExecute") | world.cpus.unplugged
+    return named | _with_siblings(world, named - world.cpus.unseen)
 
 
 def _cpu_offer(world):
