@@ -5,11 +5,13 @@ import json
 import os
 import struct
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from pinfold.cpu import parameters
 from pinfold.cpu.delivery import MAX_ANNOUNCED, announced_cpus
+from pinfold.host import cdi
 from pinfold.host.cache_records import CacheFormat
 from pinfold.host.carving import MAX_GROUPS, CarvingFile
 from pinfold.host.cdi import MAX_DEVICES
@@ -248,6 +250,16 @@ def test_the_devices_of_a_cdi_spec(tmp_path):
 
     assert problems(MAX_DEVICES) == ""
     assert f"<= {MAX_DEVICES}" in problems(MAX_DEVICES + 1)
+
+
+def test_the_combined_spec_is_decoded_once_for_all_its_claims(tmp_path, monkeypatch):
+    devices = [{"name": f"claim-{n}", "containerEdits": {"env": [f"DRA_CPUSET_{n}={n}"]}} for n in range(9)]
+    (tmp_path / "dra.cpu.json").write_text(
+        json.dumps({"cdiVersion": "0.5.0", "kind": "k", "devices": devices})
+    )
+    monkeypatch.setattr(cdi, "_devices", Mock(wraps=cdi._devices))
+    assert [grant.cpus.lowest for grant in LedgerFiles(tmp_path, BOOT).recover().grants] == list(range(9))
+    assert cdi._devices.call_count == 1
 
 
 def test_the_groups_of_a_carving(tmp_path):

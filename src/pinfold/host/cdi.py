@@ -13,7 +13,7 @@ from pinfold.model.grant import Grant
 CDI_DIRECTORY = "/var/run/cdi"
 # The oldest version that has all that we use, so that every runtime reads it.
 CDI_VERSION = "0.5.0"
-MAX_DEVICES = 1024  # The combined file is read again for each.
+MAX_DEVICES = 1024
 _PREFIX = "dra.k8s.io-cpu_claim-"
 
 
@@ -36,6 +36,7 @@ class CdiSpecs:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self.combined = directory / "dra.cpu.json"
+        self._decoded: tuple[bytes, dict[str, list[str]]] | None = None
 
     def path(self, uid: str) -> Path:
         return self._directory / f"{_PREFIX}{uid}.json"
@@ -44,7 +45,7 @@ class CdiSpecs:
         return sorted(path.stem.removeprefix(_PREFIX) for path in self._directory.glob(f"{_PREFIX}*.json"))
 
     def combined_claim_uids(self) -> list[str]:
-        devices = _read_devices(self.combined) if self.combined.exists() else {}
+        devices = self._combined_devices() if self.combined.exists() else {}
         return [name.removeprefix("claim-") for name in devices if name.startswith("claim-")]
 
     def write(self, grant: Grant) -> None:
@@ -58,8 +59,9 @@ class CdiSpecs:
             remove_file(self.path(uid))
 
     def read(self, uid: str) -> Grant:
-        path = self.path(uid) if self.path(uid).exists() else self.combined
-        return grant_from_cdi(uid, _read_devices(path))
+        if self.path(uid).exists():
+            return grant_from_cdi(uid, _devices(read_record(self.path(uid))))
+        return grant_from_cdi(uid, {f"claim-{uid}": self._combined_devices().get(f"claim-{uid}", [])})
 
     def remove(self, uid: str) -> None:
         self.drop_from_combined(uid)
@@ -78,10 +80,17 @@ class CdiSpecs:
         else:
             remove_file(self.combined)
 
+    def _combined_devices(self) -> dict[str, list[str]]:
+        """Recovery asks once for each claim in the file, so the same content is decoded only once."""
+        content = read_record(self.combined)
+        if self._decoded is None or self._decoded[0] != content:
+            self._decoded = content, _devices(content)
+        return self._decoded[1]
 
-def _read_devices(path: Path) -> dict[str, list[str]]:
+
+def _devices(content: bytes) -> dict[str, list[str]]:
     try:
-        spec = msgspec.json.decode(read_record(path), type=_Spec)
+        spec = msgspec.json.decode(content, type=_Spec)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(str(error)) from None
     return {device.name: device.container_edits.env for device in spec.devices or ()}
