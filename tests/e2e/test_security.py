@@ -1,5 +1,6 @@
 """What docs/security.md says of each role, tried with that role's own credentials."""
 
+import re
 import uuid
 
 import msgspec
@@ -187,7 +188,11 @@ def test_an_agents_token_changes_only_its_own_devices_in_a_claims_status(cluster
             {"allocation": None},
             {"reservedFor": [{"resource": "pods", "name": "mine", "uid": str(uuid.uuid4())}]},
         ):
-            assert "may report only on" in refusal(as_agent.patch, trial, {"status": status})
+            # From 1.36, Kubernetes itself refuses the last two.
+            assert re.search(
+                "may report only on|resourceclaims/binding",
+                refusal(as_agent.patch, trial, {"status": status}),
+            )
         labelled = {"metadata": {"labels": {"a": "b"}}, "status": {"devices": [here]}}
         kept = as_agent.patch(trial, labelled)
         assert ([one["pool"] for one in kept["status"]["devices"]], kept["metadata"].get("labels")) == (

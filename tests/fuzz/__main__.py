@@ -14,6 +14,7 @@ def main() -> int:
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"default: {', '.join(TARGETS)}")
     parser.add_argument("--seconds", type=float, default=300, help="CPU time, for all targets together")
     parser.add_argument("--quick", action="store_true", help="a fixed number of small inputs instead")
+    parser.add_argument("--growth", type=int, default=2 << 20, help="the most bytes that a mutation adds")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(1 << 32))
     parser.add_argument("--failures", type=Path, default=Path("fuzz-failures"), metavar="DIR")
     parser.add_argument("--replay", type=Path, metavar="FILE", help="run a saved input, without limits")
@@ -21,12 +22,12 @@ def main() -> int:
     names = [options.replay.name.partition(".")[0]] if options.replay else options.targets or list(TARGETS)
     if unknown := [name for name in names if name not in TARGETS]:
         parser.error(f"there is no target {unknown[0]}; choose from {', '.join(TARGETS)}")
-    if not options.seconds > 0:
-        parser.error("--seconds must be above 0")
+    if not (options.seconds > 0 and options.growth > 0):
+        parser.error("--seconds and --growth must be above 0")
     if options.replay:
         print("accepted" if TARGETS[names[0]].accepts(options.replay.read_bytes()) else "refused")
         return 0
-    plan = Plan(options.seed, options.failures, options.seconds / len(names))
+    plan = Plan(options.seed, options.failures, options.growth, options.seconds / len(names))
     if options.quick:
         plan = Plan(options.seed, options.failures, examples=15, growth=500)
     print(f"seed {plan.seed}")

@@ -36,9 +36,9 @@ _VERDICTS = {0: "ok", _NO_MEMORY: "memory", -signal.SIGPROF: "hang", -signal.SIG
 class Plan:
     seed: int
     failures: Path
+    growth: int  # The most bytes that a mutation adds.
     seconds: float = 0  # Of CPU time. With none, `examples` inputs are generated.
     examples: int = _BATCH
-    growth: int = 2 << 20  # Above every limit but NRI's.
 
 
 @dataclass(frozen=True)

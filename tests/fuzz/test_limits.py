@@ -278,6 +278,13 @@ def test_reports():
     assert patches(1, 200_001) == patches((1 << 20) + 1, 0) == patches(-1, 0) == []
 
 
+@pytest.mark.parametrize(("depth", "cause"), [(32, "cannot be"), (33, "beyond 32"), (5000, "beyond 32")])
+def test_the_nesting_of_parameters(depth, cause):
+    value = b"[" * (depth - 2) + b"]" * (depth - 2)
+    with pytest.raises(ClaimError, match=cause):
+        TARGETS["cpu-params"].read(b'{"apiVersion": "v1alpha1", "cpuConfig": {"placement": %s}}' % value)
+
+
 def test_the_keys_beside_a_cpuset(forbid):
     def read(keys):
         unknown = dict.fromkeys(map(str, range(keys - 2)), 1)

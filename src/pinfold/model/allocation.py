@@ -8,6 +8,8 @@ from pinfold.model.claim import AllocationResult, OpaqueConfig
 from pinfold.model.errors import ClaimError, InputError
 from pinfold.model.quantity import parse_quantity
 
+MAX_NESTING = 32
+
 _Device = TypeVar("_Device")
 
 
@@ -59,6 +61,8 @@ def section(config: OpaqueConfig, name: str, keys: tuple[str, ...], example: str
     parameters = config.parameters
     if not isinstance(parameters, dict):
         raise ClaimError(f"{whose} opaque parameters are not an object; {form}")
+    if _is_too_deep(parameters):  # Quoting such a value in a message could exhaust the stack.
+        raise ClaimError(f"{whose} opaque parameters nest beyond {MAX_NESTING} levels; {form}")
     if (version := parameters.get("apiVersion")) != "v1alpha1":
         raise ClaimError(f"{whose} opaque parameters have apiVersion {version!r:.80}; {form}")
     values = {} if parameters.get(name) is None else parameters[name]
@@ -72,6 +76,13 @@ def section(config: OpaqueConfig, name: str, keys: tuple[str, ...], example: str
         known = {key: key for key in keys}
         raise ClaimError(f"{whose} {name} has the unknown key {key!r:.80}; {hint(key, known)}")
     return {key: value for key, value in values.items() if value is not None}
+
+
+def _is_too_deep(value: object, room: int = MAX_NESTING) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inside = value.values() if isinstance(value, dict) else value
+    return not room or any(_is_too_deep(one, room - 1) for one in inside)
 
 
 def hint(word: object, known: Mapping[str, str]) -> str:
