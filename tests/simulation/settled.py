@@ -100,7 +100,8 @@ def _cpu_offer(world):
     withdrawn = withdrawn_cpus(world)
     free = world.cpus.all - world.setup.never_offered - claimed - withdrawn
     # The scheduler counts a held CPU that is offline twice.
-    least = len(free - _with_siblings(world, world.cpus.unseen)) - len(withdrawn & claimed)
+    twice = _with_siblings(world, withdrawn) & claimed
+    least = len(free - _with_siblings(world, world.cpus.unseen | withdrawn)) - len(twice)
     offered = sum(pick.cpus for pick in Stock(world.api, CPU).take_all(CPU_CAPACITY))
     if not least <= offered <= len(free):
         yield 2, f"the scheduler can allocate {offered} CPUs, and {spell_cpus(free) or 'none'} are free"
