@@ -4,6 +4,7 @@ It runs inside the lab's network. Whoever connects to its port gets every agent'
 """
 
 import asyncio
+import gc
 import json
 import resource
 import sys
@@ -84,6 +85,7 @@ async def _run(folder: Path, port: int, names: list[str]) -> None:
 def main(folder: str, port: str, *names: str) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.set_threshold(100_000)  # A collection walks every agent's objects, which no real agent has to.
     _detach_from_host()
     run_until_signalled(_run(Path(folder), int(port), list(names)), verbosity=2)
 

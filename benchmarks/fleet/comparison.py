@@ -3,7 +3,7 @@
 import asyncio
 
 from benchmarks.figures import Figure
-from benchmarks.fleet.meter import ANSWER_BYTES, REQUESTS, WATCH_BYTES
+from benchmarks.fleet.meter import ANSWER_BYTES, CALLS, REQUESTS, WATCH_BYTES
 from benchmarks.fleet.script import CORDON, QUIET, Outcome, play
 from benchmarks.fleet.simulated import clear, prepare, start_fleet
 from lab.cluster import Cluster, start_cluster
@@ -30,7 +30,7 @@ def measure(nodes: int = MANY) -> list[Figure]:
         ]
     return [
         *figures,
-        Figure("Requests per agent while nothing changes for it", many.mean(REQUESTS, QUIET), "requests", 0),
+        Figure("Requests per idle agent, watches aside", many.mean(CALLS, QUIET), "requests", 0),
         Figure("Watch bytes per agent for another node's cordon", many.mean(WATCH_BYTES, CORDON), "bytes"),
         Figure(
             f"One patch in the slices of {nodes:,} nodes", many.seconds_to_slices, "s", PATCH_LIMIT_SECONDS

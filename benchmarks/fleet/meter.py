@@ -6,6 +6,8 @@ from contextvars import ContextVar
 import aiohttp
 
 REQUESTS, THROTTLED, ANSWER_BYTES, WATCH_BYTES = "requests", "throttled", "answer bytes", "watch bytes"
+# Those that open no watch. A watch is renewed every five to ten minutes, whatever happens.
+CALLS = "calls"
 
 
 class Meter:
@@ -26,10 +28,12 @@ class MeteredResponse(aiohttp.ClientResponse):
     async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
         meter = METER.get()
         meter.counts[REQUESTS] += 1
+        is_watch = "watch" in self.url.query
+        meter.counts[CALLS] += not is_watch
         await super().start(connection)
         if self.status == 429:
             meter.counts[THROTTLED] += 1
-        elif "watch" in self.url.query:
+        elif is_watch:
             meter.watches.append(self.content)
         return self
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from benchmarks.figures import WrongAnswerError
-from benchmarks.fleet.meter import ANSWER_BYTES, REQUESTS, THROTTLED, WATCH_BYTES
+from benchmarks.fleet.meter import ANSWER_BYTES, CALLS, REQUESTS, THROTTLED, WATCH_BYTES
 from benchmarks.fleet.simulated import DEVICES_ON_EACH, Fleet
 from benchmarks.fleet.witness import ATTRIBUTE, PATCHED, PUBLISHED, TAINTED, VALUE, Witness
 from lab.progress import say
@@ -120,11 +120,11 @@ class _Script:
             await asyncio.sleep(interval)
 
     async def _settled_meters(self) -> dict[str, Counter[str]]:
-        """Once no agent has made a request for a while, so that a step pays for all that it causes."""
+        """Once no agent has made a call for a while, so that a step pays for all that it causes."""
         deadline, before = time.monotonic() + _PATIENCE_SECONDS, None
         while time.monotonic() < deadline:
             meters = await asyncio.to_thread(self._fleet.meters)
-            if before == (before := sum(meter[REQUESTS] for meter in meters.values())):
+            if before == (before := sum(meter[CALLS] for meter in meters.values())):
                 return meters
             await asyncio.sleep(_SETTLE_SECONDS)
         raise WrongAnswerError(f"the agents still make requests after {_PATIENCE_SECONDS:g} s")
