@@ -19,7 +19,7 @@ from tests.support.stub_api import SLICES, StubApi, write_kubeconfig
 from tests.support.waiting import running, until
 
 
-@pytest.mark.parametrize(("nodes", "quiet"), [(0, 0), (10, 0.1), (100, 1), (5000, 5)])
+@pytest.mark.parametrize(("nodes", "quiet"), [(0, 0), (10, 0.1), (100, 1), (5000, 10)])
 def test_a_status_is_due_once_it_has_stood_still(nodes, quiet):
     draft = Draft({"matchedNodes": 1}, 0, 0).revised({"matchedNodes": 2}, 3).revised({"matchedNodes": 2}, 4)
     assert draft.due(nodes) == pytest.approx(3 + quiet)
