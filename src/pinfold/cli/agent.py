@@ -21,6 +21,7 @@ from pinfold.cli.flags import (
     host_root_path,
     node_name,
 )
+from pinfold.cli.lean import lean_imports
 from pinfold.cli.serving import BindAddress, Kubeconfig, Verbosity, check_verbosity, parse_bind_address
 from pinfold.health.policy import parse_policy
 from pinfold.model.config import AgentConfig
@@ -103,7 +104,8 @@ def agent(
         sysfs_only=sysfs_only,
     )
     # Its libraries take half a second to load, which --help and a bad flag need not wait for.
-    from pinfold.agent.main import run
+    with lean_imports():
+        from pinfold.agent.main import run
 
     run(config)
 

@@ -23,7 +23,7 @@ _EXPIRY_MARGIN = 10.0
 @dataclass(frozen=True, slots=True)
 class Identity:
     token: str | None = field(default=None, repr=False)
-    tls: ssl.SSLContext | None = None  # None: the system's authorities, and no client certificate.
+    tls: ssl.SSLContext | None = None  # None for a server on plain HTTP.
     lifetime: float = math.inf  # Seconds until it should be renewed.
 
 

@@ -99,3 +99,16 @@ def test_the_agent_carries_no_other_command() -> None:
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
     assert "pinfold.cli.agent" in loaded
     assert not {"rich", "pinfold.cli.output", "pinfold.cli.source", "ruamel.yaml"}.intersection(loaded)
+
+
+def test_the_agents_libraries_load_lean_and_leave_all_as_it_was() -> None:
+    script = (
+        "import gc, os, sys\n"
+        "from pinfold.cli.lean import lean_imports\n"
+        "with lean_imports():\n"
+        "    import pinfold.agent.main\n"
+        "print(gc.isenabled(), 'SSL_CERT_FILE' in os.environ, 'rich' in sys.modules)\n"
+        "import rich.console"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env={}, check=True)
+    assert done.stdout.split() == ["True", "False", "False"]

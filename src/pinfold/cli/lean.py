@@ -1,0 +1,24 @@
+"""Loads the agent without what its libraries load unasked. A node is unconfined until it is up."""
+
+import contextlib
+import gc
+import os
+import sys
+from collections.abc import Iterator
+
+_AUTHORITIES = "SSL_CERT_FILE"
+
+
+@contextlib.contextmanager
+def lean_imports() -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        if gc.isenabled():  # Collections would walk the modules again and again, and free next to nothing.
+            gc.disable()
+            undo.callback(gc.enable)
+        if "rich" not in sys.modules:  # structlog would load it, for a renderer that we do not use.
+            sys.modules["rich"] = None  # type: ignore[assignment]
+            undo.callback(sys.modules.pop, "rich")
+        if _AUTHORITIES not in os.environ:  # aiohttp would parse them all, and our client brings its own.
+            os.environ[_AUTHORITIES] = os.devnull
+            undo.callback(os.environ.pop, _AUTHORITIES)
+        yield
