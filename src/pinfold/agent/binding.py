@@ -11,8 +11,9 @@ from pinfold.agent.keeper import Keeper
 from pinfold.agent.memory_stock import MemoryStock
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.kube.claim_status import Condition, DeviceStatus, condition_holds, report_status
-from pinfold.kube.claims import CLAIMS, read_claim
+from pinfold.kube.claims import read_claim
 from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.paths import CLAIMS
 from pinfold.kube.watch import Mirror
 from pinfold.memory.grant import pages_to_grow, read_shares
 from pinfold.memory.offer import GROWTH, is_on_demand

@@ -7,11 +7,11 @@ import structlog
 
 from pinfold.agent.publisher import Publisher
 from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.paths import CLASSES
 
 log = structlog.get_logger()
 
 _SETTLE_SECONDS = 10.0  # The kubelet dials for health every 5 s.
-_CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"
 
 
 async def log_features_off(
@@ -50,7 +50,7 @@ async def _off_in_server(client: Client) -> AsyncIterator[tuple[str, str]]:
                 feature,
                 f"the API server has no {resource}; from 1.36, turn on that API and the gates {gates}",
             )
-    classes = await client.get(_CLASSES, {"fieldSelector": "metadata.name=dra.cpu-single"})
+    classes = await client.get(CLASSES, {"fieldSelector": "metadata.name=dra.cpu-single"})
     if any("extendedResourceName" not in one["spec"] for one in classes["items"]):
         yield (
             "extended resources",

@@ -8,6 +8,7 @@ import structlog
 
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.paths import CLASSES
 from pinfold.kube.watch import Mirror, only_labels
 from pinfold.patches.parse import PatchError, parse_patch
 from pinfold.patches.patch import PATCHES, Patch
@@ -15,7 +16,6 @@ from pinfold.slices.features import OLDEST_VERSION, parse_server_version
 
 log = structlog.get_logger()
 
-_CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"
 _RETRY_SECONDS = 2.0
 
 
@@ -39,7 +39,7 @@ class PatchSource:
         self._patches = Mirror(client, PATCHES, optional=True, keep=_without_status)
         own = {"fieldSelector": f"metadata.name={node_name}"}
         self._node = Mirror(client, "/api/v1/nodes", own, optional=True, keep=only_labels)
-        self._classes = Mirror(client, _CLASSES, optional=True)
+        self._classes = Mirror(client, CLASSES, optional=True)
         self._started: list[Mirror] = []
         self._wake = asyncio.Event()
         for mirror in (self._patches, self._node, self._classes):

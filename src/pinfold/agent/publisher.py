@@ -11,6 +11,7 @@ import structlog
 
 from pinfold.agent.patched import Patched
 from pinfold.kube.client import ApiError, Client
+from pinfold.kube.paths import SLICES
 from pinfold.kube.watch import Mirror
 from pinfold.model.device import Device
 from pinfold.model.errors import InputError
@@ -31,7 +32,6 @@ from pinfold.slices.plan import Write, plan_writes
 
 log = structlog.get_logger()
 
-_SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 30.0
 # Longer than any fight with another writer takes to show.
 _SETTLED_SECONDS = 10.0
@@ -54,7 +54,7 @@ class Publisher:
         self._client = client
         self._node_name = node_name
         self._selector = {"fieldSelector": f"spec.driver={offering.driver},spec.nodeName={self._node_name}"}
-        self._mirror = Mirror(client, _SLICES, self._selector)
+        self._mirror = Mirror(client, SLICES, self._selector)
         self._features: ServerFeatures | None = None
         self._learned_at_list = 0
         self._node_uid = ""
@@ -187,7 +187,7 @@ class Publisher:
             await self._learn_server()
         # The watch may lag behind our own writes, so what is written follows from a fresh list.
         while True:
-            existing = (await self._client.get(_SLICES, self._selector))["items"]
+            existing = (await self._client.get(SLICES, self._selector))["items"]
             self._planned = self._content()
             if await self._write(writes := self._plan(existing, self._planned)):
                 return writes
@@ -203,7 +203,7 @@ class Publisher:
         for probe in probe_slices(self._offering.driver, self._node_name, devices, features.version):
             try:
                 features = features_kept(
-                    features, probe, await self._client.create(_SLICES, probe, dry_run=True)
+                    features, probe, await self._client.create(SLICES, probe, dry_run=True)
                 )
             except ApiError as error:
                 if error.status != 422:
@@ -220,15 +220,15 @@ class Publisher:
             self._unechoed.add(metadata["name"])
             if write.verb == "delete":
                 await self._client.delete(
-                    f"{_SLICES}/{metadata['name']}",
+                    f"{SLICES}/{metadata['name']}",
                     uid=metadata["uid"],
                     resource_version=metadata["resourceVersion"],
                 )
                 continue
             if write.verb == "create":
-                stored = await self._client.create(_SLICES, write.body)
+                stored = await self._client.create(SLICES, write.body)
             else:
-                stored = await self._client.update(f"{_SLICES}/{metadata['name']}", write.body)
+                stored = await self._client.update(f"{SLICES}/{metadata['name']}", write.body)
             if (kept := features_kept(self._features, write.body, stored)) != self._features:
                 self._adopt(kept)
                 return False

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from pinfold.cel.evaluate import evaluate
 from pinfold.cpu.carve import parent_name
-from pinfold.kube.claims import CLAIMS
 from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.paths import CLAIMS, CLASSES, SLICES
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import InputError
 from pinfold.patches.eviction import grace_of, groups_of, members_of, members_query, pods_of, results_of
@@ -13,9 +13,6 @@ from pinfold.patches.foreign import DeviceId, listed
 from pinfold.patches.match import expressions_of, match
 from pinfold.patches.patch import OWN_DRIVERS, Patch
 from pinfold.patches.report import Entry, read_report
-
-_DRA = "/apis/resource.k8s.io/v1"
-
 
 ClaimInUse = tuple[Object, list[tuple[str, str]]]  # With the name and UID of each of its pods.
 
@@ -44,7 +41,7 @@ class Scope:
 
 
 async def node_slices(client: Client, node: str) -> list[Object]:
-    return await client.list_all(f"{_DRA}/resourceslices", {"fieldSelector": f"spec.nodeName={node}"})
+    return await client.list_all(SLICES, {"fieldSelector": f"spec.nodeName={node}"})
 
 
 async def answers(client: Client, patch: Patch) -> dict[str, Entry]:
@@ -73,7 +70,7 @@ async def scope_of(client: Client, patch: Patch) -> Scope:
         raise InputError(f"{node} has no devices of {driver}; choose from {', '.join(drivers)}")
     specs = [spec for spec in specs if driver in ("", spec["driver"])]
     devices = list(listed(specs))
-    classes = await client.list_all(f"{_DRA}/deviceclasses") if chosen.device_class else []
+    classes = await client.list_all(CLASSES) if chosen.device_class else []
     expressions = expressions_of(chosen, {one["metadata"]["name"]: one for one in classes})
     verdicts = await evaluate(expressions, [one.subject for one in devices])
     if refusal := match(patch, (), verdicts).refusal:

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from pinfold.cli import looking
-from pinfold.cli.looking import CLAIMS, NODES, PODS, SLICES, listed
+from pinfold.cli.looking import NODES, PODS, listed
 from pinfold.explain.checks import GATES, Evidence, NodeEvidence, pod_evidence, strayed
 from pinfold.explain.matching import Object, dig, name_of
 from pinfold.kube.client import ApiError, Client
+from pinfold.kube.paths import CLAIMS, SLICES
 from pinfold.model.errors import InputError, PinfoldError
 from pinfold.model.report import SYSFS_PATH, NodeReport
 

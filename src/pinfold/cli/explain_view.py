@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pinfold.cli.looking import DRA, NODES, answer, listed, read_classes, read_devices, segment, unless
+from pinfold.cli.looking import NODES, answer, listed, read_classes, read_devices, segment, unless
 from pinfold.cli.output import counted, few, print_columns, print_wrapped
 from pinfold.explain.amounts import amount
 from pinfold.explain.matching import Object, dig, name_of
@@ -14,6 +14,7 @@ from pinfold.explain.stock import Stock
 from pinfold.explain.story import Share, Story, case_of_claim, case_of_pod, claim_names, tell, wants_devices
 from pinfold.explain.wants import expressions_of
 from pinfold.kube.client import Client
+from pinfold.kube.paths import DRA
 from pinfold.model.errors import InputError
 
 _NODES_SHOWN = 3  # For each cause.

@@ -12,13 +12,12 @@ from pinfold.explain.matching import Object, dig
 from pinfold.explain.stock import Part
 from pinfold.explain.wants import Answers, Unanswered
 from pinfold.kube.client import ApiError, Client
+from pinfold.kube.paths import CLAIMS, CLASSES, DRA, SLICES
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError, PinfoldError
 from pinfold.model.report import REPORT_PATH, NodeReport
 from pinfold.model.selection import Subject
 
-DRA = "/apis/resource.k8s.io/v1"
-SLICES, CLAIMS, CLASSES = (f"{DRA}/{kind}" for kind in ("resourceslices", "resourceclaims", "deviceclasses"))
 NODES, PODS = "/api/v1/nodes", "/api/v1/pods"
 AGENTS = "app.kubernetes.io/name=pinfold,app.kubernetes.io/component=agent"
 _RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")

@@ -11,6 +11,7 @@ from pinfold.cli.output import PictureOutput, print_document, warn
 from pinfold.explain.occupancy import occupancy
 from pinfold.explain.picture import Occupancy
 from pinfold.explain.stock import Stock, node_of
+from pinfold.kube.paths import CLAIMS, SLICES
 from pinfold.model.errors import PinfoldError
 
 if TYPE_CHECKING:
@@ -44,8 +45,8 @@ async def _fetch(client: "Client", node: str) -> Occupancy:
             f"no agent runs on {node}; install the chart, or check its nodeSelector and tolerations"
         )
     report = await looking.read_report(client, agent)
-    slices = await looking.listed(client, looking.SLICES, fieldSelector=here)
-    if (claims := await looking.unless([403], looking.listed(client, looking.CLAIMS))) is None:
+    slices = await looking.listed(client, SLICES, fieldSelector=here)
+    if (claims := await looking.unless([403], looking.listed(client, CLAIMS))) is None:
         warn("you may not list ResourceClaims, so holders are shown by UID, and cache ways not at all")
     claims = [claim for claim in claims or () if node_of(claim) == node]
     return occupancy(node, report, claims, Stock(slices, claims, await looking.taint_rules(client) or []))

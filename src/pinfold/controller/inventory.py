@@ -5,16 +5,15 @@ import asyncio
 from pinfold.admission.catalog import Catalog, catalog_of, read_offer
 from pinfold.controller.view import PAGE_SIZE
 from pinfold.kube.client import Client, Object
+from pinfold.kube.paths import CLASSES, SLICES
 from pinfold.kube.watch import Mirror
 from pinfold.model.errors import InputError
-
-DRA = "/apis/resource.k8s.io/v1"
 
 
 class Inventory:
     def __init__(self, client: Client) -> None:
-        self._slices = Mirror(client, f"{DRA}/resourceslices", page_size=PAGE_SIZE, keep=_offer)
-        self._classes = Mirror(client, f"{DRA}/deviceclasses", keep=lambda item: item.get("spec") or {})
+        self._slices = Mirror(client, SLICES, page_size=PAGE_SIZE, keep=_offer)
+        self._classes = Mirror(client, CLASSES, keep=lambda item: item.get("spec") or {})
         self._mirrors = (self._slices, self._classes)
         self._catalog = Catalog()
 

@@ -18,9 +18,9 @@ from pinfold.controller.templates import Sweeping
 from pinfold.controller.view import PAGE_SIZE, View
 from pinfold.daemon.endpoints import HealthServer
 from pinfold.daemon.running import run_until_signalled
-from pinfold.kube.claims import CLAIMS
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
+from pinfold.kube.paths import CLAIMS
 from pinfold.kube.watch import Mirror
 from pinfold.model.config import AdmissionConfig, ControllerConfig
 

@@ -6,8 +6,9 @@ import random
 from pinfold.admission.amounts import Amounts
 from pinfold.admission.cost import Cost, charges
 from pinfold.admission.quota import ENFORCED, QUOTA_LABEL, Applicant, Books, decide
-from pinfold.controller.inventory import DRA, Inventory
+from pinfold.controller.inventory import Inventory
 from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.paths import DRA
 
 GROUP = "/apis/pinfold.dev/v1alpha1"
 _LONGEST_PAUSE_SECONDS = 0.05

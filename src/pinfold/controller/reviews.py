@@ -9,10 +9,11 @@ from pinfold.admission.cover import shortfalls
 from pinfold.admission.pinning import Pinned, json_patch, pin, unpinned
 from pinfold.admission.pods import containers, extended_claim, pod_of
 from pinfold.admission.quota import Applicant
-from pinfold.controller.inventory import DRA, Inventory
+from pinfold.controller.inventory import Inventory
 from pinfold.controller.reserving import Reserving
 from pinfold.controller.templates import provide
 from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.paths import DRA
 from pinfold.model.config import AdmissionConfig, Cover
 
 # Mutation comes before the API server's validation, so a name may be anything.

@@ -9,10 +9,10 @@ from prometheus_client import Counter
 from pinfold.admission.amounts import RefusedError
 from pinfold.admission.pinning import PINNED_LABEL, generated_templates
 from pinfold.controller.counting import ADMISSION_SECONDS
-from pinfold.controller.inventory import DRA
 from pinfold.controller.queue import WorkQueue
 from pinfold.controller.view import PAGE_SIZE
 from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.paths import DRA
 from pinfold.kube.watch import Mirror
 
 _LAST_USE = "pinfold.dev/last-use"

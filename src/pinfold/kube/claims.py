@@ -3,9 +3,9 @@
 from urllib.parse import quote
 
 from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.paths import DRA
 from pinfold.model.claim import SHARING_ANNOTATION, AllocationResult, Claim, ClaimRef, OpaqueConfig
 
-CLAIMS = "/apis/resource.k8s.io/v1/resourceclaims"
 _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
 
 
@@ -30,8 +30,7 @@ async def fetch_named_claim(client: Client, namespace: str, name: str, driver: s
 
 
 def claim_path(namespace: str, name: str) -> str:
-    parts = quote(namespace, safe=""), quote(name, safe="")
-    return "/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims/{}".format(*parts)
+    return f"{DRA}/namespaces/{quote(namespace, safe='')}/resourceclaims/{quote(name, safe='')}"
 
 
 def read_claim(claim: Object, driver: str) -> Claim:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 
-from pinfold.kube.claims import CLAIMS
+from pinfold.kube.paths import CLAIMS
 from pinfold.memory.offer import GROWTH
 from pinfold.model.claim import ClaimRef
 from tests.support.agent_rig import NODE_NAME

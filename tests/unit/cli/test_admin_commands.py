@@ -9,10 +9,10 @@ import pytest
 from pinfold.cli.affected import User
 from pinfold.cli.main import run
 from pinfold.cli.offline import _is_gone
-from pinfold.kube.claims import CLAIMS
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.kube.kubeconfig import read_kubeconfigs
+from pinfold.kube.paths import CLAIMS
 from pinfold.patches.patch import PATCHES
 from tests.support.counters import devices_of
 from tests.support.stub_api import SLICES, StubApi, write_kubeconfig

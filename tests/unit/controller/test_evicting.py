@@ -8,9 +8,9 @@ import pytest
 from pinfold.controller import evicting
 from pinfold.controller.metrics import ControllerMetrics
 from pinfold.controller.view import View
-from pinfold.kube.claims import CLAIMS
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
+from pinfold.kube.paths import CLAIMS
 from pinfold.kube.watch import Mirror
 from pinfold.model.device import REPORT_ANNOTATION
 from pinfold.patches.patch import OFFLINE

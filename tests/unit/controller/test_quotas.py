@@ -7,11 +7,12 @@ import pytest
 from pinfold.admission.cost import Cost
 from pinfold.admission.quota import Applicant
 from pinfold.controller import counting
-from pinfold.controller.inventory import DRA, Inventory
+from pinfold.controller.inventory import Inventory
 from pinfold.controller.metrics import ControllerMetrics
 from pinfold.controller.reserving import GROUP, Reserving, quotas_path
 from pinfold.kube.client import ApiError, Client
 from pinfold.kube.credentials import load_credentials
+from pinfold.kube.paths import DRA
 from pinfold.kube.watch import Mirror
 from tests.support import stub_api
 from tests.support.catalogs import ask, claim

@@ -9,13 +9,14 @@ import pytest
 
 from pinfold.admission.amounts import RefusedError
 from pinfold.controller import templates
-from pinfold.controller.inventory import DRA, Inventory
+from pinfold.controller.inventory import Inventory
 from pinfold.controller.metrics import ControllerMetrics
 from pinfold.controller.reserving import Reserving
 from pinfold.controller.reviews import Reviews
 from pinfold.controller.webhook import Webhook
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
+from pinfold.kube.paths import DRA
 from pinfold.model.config import AdmissionConfig, ControllerConfig, Cover
 from tests.support import stub_api
 from tests.support.catalogs import ask, box, claim, pod
