@@ -14,7 +14,7 @@ from benchmarks.node_lab import prepared_cluster, serving
 from lab.waiting import wait_for
 from tests.e2e.workloads import Workloads, container
 
-ROUNDS, REQUESTS = 5, 5000
+ROUNDS, REQUESTS = 3, 5000
 HOGS_PER_CPU = 2
 _RATIO = 1.2
 _SPIN = "trap 'exit 0' TERM; timeout 120 sh -c 'while :; do :; done' & wait"

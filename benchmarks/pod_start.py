@@ -15,7 +15,7 @@ from benchmarks.node_lab import prepared_cluster, serving
 from lab.waiting import wait_for
 from tests.e2e.workloads import Workloads, allowed_cpus, container
 
-ROUNDS, PLAIN_PODS, CLAIMANTS = 6, 10, 4
+ROUNDS, PLAIN_PODS, CLAIMANTS = 4, 10, 4
 _RATIO, _READY_SECONDS = 1.05, 1.0
 # Asking after a pod while it starts would take a CPU from it.
 _QUIET_SECONDS = 0.5

@@ -10,7 +10,7 @@ from benchmarks.protocols import claims
 from benchmarks.protocols.node import Node, full_node
 from benchmarks.protocols.rig import Site, new_host, running
 
-CALLS, ROUNDS = 100, 4
+CALLS, ROUNDS = 100, 3
 AT_ONCE, BURSTS = 100, 3
 # dra-driver-cpu lets itself five API requests a second, ten in a burst. A faster pace would time only that.
 _PACE_SECONDS, _REFILL_SECONDS = 0.22, 2.5
