@@ -88,7 +88,7 @@ class PagePool:
 
     @property
     def free(self):
-        return self.pages - sum(self.users.values())
+        return max(self.pages - sum(self.users.values()), 0)
 
     def touch(self, user, pages):
         self.users[user] = min(pages, self.free)
@@ -109,12 +109,15 @@ class PagePool:
         if pages > self.pages and self._world.story.strikes("fragmented memory", 0.3):
             pages -= 1
             self._world.supply_has_changed = True
-        self.pages = max(pages, self.pages - self.free)
+        self.pages = pages
         self._show()
 
     def _show(self):
         self.changed_at = self._world.story.now
-        self._world.disk.put(f"{self._directory}/nr_hugepages", self.pages)
+        # A pool that shrinks below the pages in use keeps those as surplus.
+        surplus = max(sum(self.users.values()) - self.pages, 0)
+        self._world.disk.put(f"{self._directory}/nr_hugepages", self.pages + surplus)
+        self._world.disk.put(f"{self._directory}/surplus_hugepages", surplus)
         self._world.disk.put(f"{self._directory}/free_hugepages", self.free)
 
 
