@@ -11,6 +11,7 @@ from pinfold.model.cgroup import ContainerReading, PodQuota
 from pinfold.model.cpuset import CpuSet
 
 _OF_KUBELET = re.compile(r"kubepods.*|burstable|besteffort|pod.*")
+_NO_MEMORY_LIMIT = 1 << 62  # Version 1 shows none as a little under twice this.
 _parse_cpus = lru_cache(maxsize=256)(CpuSet.parse)
 
 
@@ -21,6 +22,7 @@ class Cgroups:
         self._unified = is_unified(root)
         self._cpuset_root = str(root if self._unified else root / "cpuset")
         self._cpu_root = str(root if self._unified else root / "cpu")
+        self._memory_root = str(root if self._unified else root / "memory")
 
     @property
     def writable(self) -> bool:
@@ -76,6 +78,12 @@ class Cgroups:
         path = f"{under(self._cpuset_root, name)}/cpuset.mems"
         if read(path) != str(mems):
             write(path, str(mems))
+
+    def limit_memory(self, name: str, limit: int) -> None:
+        """Only a cgroup that has no limit: any other is the kubelet's to change."""
+        path = f"{under(self._memory_root, name)}/memory.{'max' if self._unified else 'limit_in_bytes'}"
+        if (now := read(path)) == "max" or int(now) >= _NO_MEMORY_LIMIT:
+            write(path, str(limit))
 
     def lift_quota(self, name: str) -> None:
         self._set_quota(name, None)
