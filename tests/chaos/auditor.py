@@ -1,0 +1,144 @@
+"""Runs on the node, and prints a line of JSON whenever the kernel shows something new.
+
+It needs only the standard library, and asks the agent nothing. Its one argument is the seconds between scans.
+"""
+
+import contextlib
+import json
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+CGROUPS = "/sys/fs/cgroup"
+BUNDLES = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
+CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
+ALLOWED = re.compile(r"Cpus_allowed_list:\s*(\S+)\n")
+ANNOUNCEMENT = "DRA_CPUSET_"
+HEARTBEAT_SECONDS = 1.0
+REST_FACTOR = 4  # Under emulation a scan is dear, and must leave time for what it watches.
+
+
+def read(path):
+    """Empty for what has just gone."""
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - pathlib would double a scan's cost.
+            return file.readall().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def container_cgroups(folder):
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir():
+                if found := CONTAINER_ID.search(entry.name):
+                    yield found[0], entry.path
+                else:
+                    yield from container_cgroups(entry.path)
+
+
+def is_workload(pid):
+    """Until the container's first instruction, its cgroup holds runc."""
+    argv = read(f"/proc/{pid}/cmdline").split("\0")
+    return bool(argv[0]) and not argv[0].rpartition("/")[2].startswith("runc") and argv[1:2] != ["init"]
+
+
+def allowed_cpus(pids):
+    statuses = (read(f"/proc/{pid}/status") for pid in pids)
+    # A task without memory is exiting, and the kernel no longer moves it.
+    return ",".join(sorted({ALLOWED.search(status)[1] for status in statuses if "VmSize" in status}))
+
+
+def identify(container_id):
+    """Empty for a pause container, and None if the runtime has no bundle for it."""
+    if not (text := read(f"{BUNDLES}/{container_id}/config.json")):
+        return None
+    spec = json.loads(text)
+    notes = spec["annotations"]
+    if notes["io.kubernetes.cri.container-type"] == "sandbox":
+        return {}
+    env = dict(entry.split("=", 1) for entry in spec["process"]["env"])
+    return {
+        "pod": notes["io.kubernetes.cri.sandbox-name"],
+        "name": notes["io.kubernetes.cri.container-name"],
+        "told": {k.removeprefix(ANNOUNCEMENT): v for k, v in env.items() if k.startswith(ANNOUNCEMENT)},
+    }
+
+
+def nri_sockets():
+    """Whether the runtime listens, and the inode of its connection with a plugin, or 0."""
+    rows = [line.split() for line in read("/proc/net/unix").splitlines() if line.endswith("/nri/nri.sock")]
+    return {
+        "listening": any(row[3] == "00010000" for row in rows),
+        "link": max((int(row[6]) for row in rows if row[5] == "03"), default=0),
+    }
+
+
+class Scanner:
+    def __init__(self):
+        self._version_1 = Path(CGROUPS, "cpuset").is_dir()
+        top = Path(CGROUPS, "cpuset" if self._version_1 else "")
+        self._pods = next(top.glob("kubepods*"))
+        self._known = {}
+
+    def scan(self):
+        cgroups = dict(container_cgroups(self._pods))
+        self._known = {key: known for key, known in self._known.items() if key in cgroups}
+        found = {key[:12]: one for key, path in cgroups.items() if (one := self._container(key, path))}
+        return {**nri_sockets(), "containers": found}
+
+    def _container(self, container_id, cgroup):
+        known = self._known.get(container_id)
+        if known == {} or not (pids := sorted(map(int, read(f"{cgroup}/cgroup.procs").split()))):
+            return None
+        if known is None:
+            if not is_workload(pids[0]) or (known := identify(container_id)) is None:
+                return None
+            self._known[container_id] = known
+            if not known:
+                return None
+            known["pid"] = pids[0]
+        if "first" not in known and (first := ALLOWED.search(read(f"/proc/{known['pid']}/root/tmp/first"))):
+            known["first"] = first[1]
+        limit, cpus = self._memory_limit(cgroup), allowed_cpus(pids)
+        return (
+            {**known, "cpus": cpus, "memory": int(limit) if limit.isdigit() else 0}
+            if cpus and limit
+            else None
+        )
+
+    def _memory_limit(self, cgroup):
+        if self._version_1:
+            return read(f"{cgroup.replace('/cpuset/', '/memory/', 1)}/memory.limit_in_bytes").strip()
+        return read(f"{cgroup}/memory.max").strip()
+
+
+def now():
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def main():
+    interval = float(sys.argv[1])
+    with contextlib.suppress(PermissionError):
+        os.nice(-20)
+    scanner, shown, shown_at, before = Scanner(), None, 0.0, now()
+    scans, gap = 0, 0.0
+    while True:
+        cost = time.process_time()
+        state = scanner.scan()
+        # A scan is not atomic. What two in a row agree on was all true at once, between them.
+        while state != shown and state != (state := scanner.scan()):
+            pass
+        at = now()
+        scans, gap, before = scans + 1, max(gap, at - before), at
+        if state != shown or at - shown_at > HEARTBEAT_SECONDS:
+            sample = {"time": round(at, 3), "scans": scans, "gap": round(gap, 3), **state}
+            print(json.dumps(sample, separators=(",", ":")), flush=True)
+            shown, shown_at, scans, gap = state, at, 0, 0.0
+        time.sleep(max(interval, REST_FACTOR * (time.process_time() - cost)))
+
+
+if __name__ == "__main__":
+    main()

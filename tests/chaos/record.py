@@ -1,0 +1,83 @@
+"""All that a run leaves to be judged. Times are seconds since the node's boot."""
+
+from pathlib import Path
+
+import msgspec
+
+SAMPLES, FACTS = "auditor.log", "facts.json"
+
+
+class Container(msgspec.Struct, frozen=True):
+    pod: str
+    name: str
+    cpus: str  # Where the kernel lets its processes run.
+    told: dict[str, str] = {}  # Its DRA_CPUSET_* variables, by claim UID.
+    first: str = ""  # The CPUs that its first command saw, once it has said so.
+    memory: int = 0
+    pid: int = 0
+
+
+class Sample(msgspec.Struct, frozen=True):
+    """It holds until the next."""
+
+    time: float
+    containers: dict[str, Container]
+    listening: bool  # The runtime, on its NRI socket.
+    link: int  # Names the agent's connection to that socket; 0 without one.
+    scans: int = 1  # Since the sample before.
+    gap: float = 0.0  # The longest time between two of those.
+
+
+class Life(msgspec.Struct):
+    pod: str
+    kind: str
+    restarts: bool = False
+    forced: bool = False
+    # The claim, and what the API server says that it was allocated.
+    claim_uid: str = ""
+    cpus: int = 0
+    memory: int = 0
+    trouble: str = ""  # Why it did not run, or did not end.
+
+
+class Kill(msgspec.Struct, frozen=True):
+    time: float
+    victim: str
+
+
+class Patience(msgspec.Struct, frozen=True):
+    """In seconds. The first two count from when the runtime accepts the agent's connection."""
+
+    handshake: float  # Until the runtime calls the agent's hooks.
+    repair: float  # Until what started without the agent is put right.
+    blindness: float  # Between two scans.
+
+
+class Facts(msgspec.Struct):
+    patience: Patience
+    lives: list[Life] = []
+    kills: list[Kill] = []
+    # What the node and the API server hold, before the first life and after the last.
+    stock_before: list[str] = []
+    stock_after: list[str] = []
+    plugin_required: bool = False
+    setting: str = ""
+
+
+def cpu_set(text):
+    ranges = (part.partition("-") for part in text.split(",") if part)
+    return frozenset(cpu for low, _, high in ranges for cpu in range(int(low), int(high or low) + 1))
+
+
+def parse_samples(text):
+    """The last line may be half written."""
+    return [msgspec.json.decode(line, type=Sample) for line in text.split("\n")[:-1]]
+
+
+def save(folder: Path, facts):
+    (folder / FACTS).write_bytes(msgspec.json.encode(facts))
+
+
+def load(folder: Path):
+    facts = msgspec.json.decode((folder / FACTS).read_bytes(), type=Facts)
+    return facts, parse_samples((folder / SAMPLES).read_text())

@@ -1,0 +1,50 @@
+"""A run's result as text."""
+
+from collections import Counter, defaultdict
+from statistics import median
+
+from tests.chaos.judge import describe, overlapping
+from tests.chaos.windows import holds, windows
+
+
+def report(facts, samples, verdicts):
+    found = windows(samples, facts.lives, facts.patience.handshake)
+    lines = ["Windows", *(f"  {describe(window)}" for window in found), ""]
+    lines += [*_summary(facts, samples), "", *_window_table(found), ""]
+    for verdict, problems in verdicts.items():
+        lines += [f"{'FAILED' if problems else 'passed'}  {verdict}", *(f"    {one}" for one in problems)]
+    return "\n".join(lines)
+
+
+def _summary(facts, samples):
+    lives, kills, held = facts.lives, facts.kills, holds(samples, facts.lives)
+    seconds, scans = samples[-1].time - samples[0].time, sum(sample.scans for sample in samples)
+    survivors = sum(any(hold.first < kill.time < hold.last for kill in kills) for hold in held.values())
+    containers = {key for sample in samples for key in sample.containers}
+    return [
+        facts.setting,
+        f"{len(lives)} lives in {seconds:.0f} s: {_tally(life.kind for life in lives)}",
+        f"{sum(life.restarts for life in lives)} restarted their container; "
+        f"{sum(life.forced for life in lives)} were deleted by force",
+        f"{len(kills)} kills: {_tally(kill.victim for kill in kills)}",
+        f"{survivors} CPU claims were held through a kill; {len(overlapping(held))} pairs were held at once",
+        f"{scans} scans of {len(containers)} containers: {scans / seconds:.0f} a second, "
+        f"at most {max(sample.gap for sample in samples):.2f} s apart",
+    ]
+
+
+def _window_table(found):
+    groups = defaultdict(list)
+    for window in found:
+        groups["the agent's own container" if window.name == "agent" else window.fault, window.cause].append(
+            window
+        )
+    yield f"{'Windows':34}{'opened while':14}{'count':>6}{'median':>9}{'longest':>9}{'connected':>11}"
+    for (what, cause), group in sorted(groups.items()):
+        lengths, connected = [one.length for one in group], max(one.connected for one in group)
+        times = f"{median(lengths):7.2f} s{max(lengths):7.2f} s{connected:9.2f} s"
+        yield f"{what:34}{cause:14}{len(group):6}{times}"
+
+
+def _tally(names):
+    return ", ".join(f"{count} {name}" for name, count in Counter(names).most_common())

@@ -1,0 +1,108 @@
+"""A whole run: a lab, the chart, the auditor, and lives and kills side by side."""
+
+import threading
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from random import Random
+
+from lab import chart
+from lab.cluster import start_cluster
+from lab.host import chosen_options
+from lab.progress import say
+from lab.restarter import containerd_restarter
+from lab.waiting import wait_for
+from tests.chaos.audit import auditing, settled_stock, take_stock
+from tests.chaos.killer import Killer
+from tests.chaos.lives import CPU, CPU_AND_MEMORY, MEMORY, PLAIN, Lives
+from tests.chaos.record import Facts, Patience, save
+from tests.e2e.workloads import Workloads, container
+
+
+@dataclass(frozen=True)
+class Pace:
+    lanes: tuple[str, ...]  # Each runs pods of its kind, one after another.
+    most_cpus: int
+    slowness: int
+    kill_pause: float
+    patience: Patience
+
+
+PACES = {
+    "native": Pace((CPU, CPU_AND_MEMORY, *[MEMORY] * 10, *[PLAIN] * 10), 1, 1, 10, Patience(1, 5, 5)),
+    "vm": Pace((CPU, CPU, CPU_AND_MEMORY, CPU_AND_MEMORY, PLAIN), 2, 5, 30, Patience(10, 30, 30)),
+}
+# Or a killed agent would soon wait five minutes for its restart, and a refused pod one for its next try.
+_KUBELET = {"crashLoopBackOff": {"maxContainerRestartPeriod": "1s"}, "syncFrequency": "5s"}
+
+
+def run(folder, count, seed, require_plugin):
+    """Leaves the samples, the facts and every log in `folder`."""
+    options = chosen_options()
+    gates = {**options.feature_gates, "KubeletCrashLoopBackOffMax": True}
+    # The gate is named for 1.34 alone. That kubelet lists a claim's devices once more after each restart,
+    # and the API server then refuses the pod's status for good.
+    gates.pop("ResourceHealthStatus", None)
+    with start_cluster(
+        replace(options, feature_gates=gates, kubelet_config=_KUBELET, logs=folder)
+    ) as cluster:
+        node, pace = cluster.node, PACES[cluster.node.kind]
+        _install(cluster, require_plugin)
+        workloads = Workloads(cluster, node)
+        workloads.pod("bystander", container()).running()
+        with auditing(node) as audit:
+            killer = Killer(cluster, audit)
+            facts = Facts(pace.patience, kills=killer.kills, plugin_required=require_plugin)
+            facts.setting = _setting(cluster, seed, require_plugin)
+            facts.stock_before = take_stock(workloads, audit)
+            try:
+                _live_and_kill(workloads, killer, facts.lives, pace, count, seed)
+                say("Waiting for the node to be as it was")
+                wait_for("the API server", lambda: cluster.api.get(workloads.claims))
+                facts.stock_after = settled_stock(
+                    workloads, audit, facts.stock_before, 60 + 30 * pace.slowness
+                )
+            finally:
+                save(folder, facts)
+                (folder / "agent.log").write_text(killer.agent_log())
+
+
+def _install(cluster, require_plugin):
+    say("Installing Pinfold")
+    with containerd_restarter(cluster.node) as command:
+        setup = {"enabled": require_plugin, "requirePlugin": require_plugin, "restartCommand": command}
+        chart.install(cluster, {"setupRuntime": setup, "controller": {"enabled": True}})
+
+
+def _setting(cluster, seed, require_plugin):
+    node = cluster.node
+    return (
+        f"Seed {seed}, Kubernetes {'.'.join(map(str, cluster.version))}, "
+        f"containerd {node.run(['containerd', '--version']).split()[2]}, "
+        f"a {node.kind} node with CPUs {node.read('/sys/devices/system/cpu/online').strip()}"
+        + ", the plugin required"
+        * require_plugin
+    )
+
+
+def _live_and_kill(workloads, killer, ended, pace, count, seed):
+    over, numbers = threading.Event(), iter(range(count))
+    lives = Lives(workloads, over, pace.slowness, pace.most_cpus)
+
+    def lane(kind):
+        while not over.is_set() and (number := next(numbers, None)) is not None:
+            ended.append(life := lives.live(f"life-{number}", kind, Random(f"{seed}/{number}")))
+            if life.trouble:
+                say(f"{life.pod}: {life.trouble}")
+            if len(ended) % max(count // 20, 5) == 0:
+                say(f"{len(ended)} lives, {len(killer.kills)} kills")
+
+    with ThreadPoolExecutor(len(pace.lanes) + 1) as threads:
+        try:
+            rampage = threads.submit(killer.rampage, Random(seed), over, pace.kill_pause)
+            rampage.add_done_callback(lambda _: over.set())
+            lanes = [threads.submit(lane, kind) for kind in pace.lanes]
+            wait(lanes, return_when=FIRST_EXCEPTION)
+        finally:
+            over.set()
+    for task in (rampage, *lanes):
+        task.result()

@@ -1,0 +1,61 @@
+"""The chaos run's parts on a real node: its auditor sees what kills cause, and what is planted."""
+
+import threading
+from random import Random
+
+import pytest
+
+from lab.waiting import wait_for
+from tests.chaos import judge
+from tests.chaos.audit import auditing, settled_stock, take_stock
+from tests.chaos.killer import Killer
+from tests.chaos.lives import CPU_AND_MEMORY, Lives
+from tests.chaos.record import Facts, Life, Patience, cpu_set
+from tests.chaos.windows import AGENT_DOWN, CONNECTED, ON_A_CLAIM, windows
+
+pytestmark = [pytest.mark.deployment, pytest.mark.needs(node="native", gate="DRAConsumableCapacity")]
+
+# Speed is for `make chaos` to judge.
+PATIENCE = Patience(handshake=0, repair=120, blindness=120)
+
+
+def test_the_auditor_reports_a_planted_violation_and_only_that(cluster, node, agent, workloads, online):
+    agent.stop()  # A new pod's first restart has no back-off.
+    agent.ensure()
+    web = workloads.pod("web").running()
+    web.wait_for_cpus(online)
+    cpuset = f"{web.cgroup('cpuset')}/cpuset.cpus"
+
+    with auditing(node) as audit:
+        killer, before = Killer(cluster, audit), take_stock(workloads, audit)
+        lives = [Lives(workloads, threading.Event()).live("life", CPU_AND_MEMORY, Random(0))]
+        wait_for("its claim to go", lambda: not cluster.api.get(workloads.claims)["items"])
+        db = workloads.pinned("db").running()
+        lives.append(Life("db", "CPU", claim_uid=_uid(workloads, "db"), cpus=1))
+        pool = set(online - db.cpus())
+
+        def seen_on(pod):
+            return next(cpu_set(one.cpus) for one in audit.latest().containers.values() if one.pod == pod)
+
+        def plant():  # Again and again, since the agent may repair it between two scans.
+            node.write(cpuset, str(online))
+            return seen_on("web") != pool
+
+        wait_for("the auditor to see the claim", lambda: seen_on("db") and seen_on("web") == pool)
+        wait_for("the auditor to see the violation", plant)
+        link = audit.latest().link
+        killer.kill("agent")
+        wait_for("another agent", lambda: audit.latest().link not in (0, link))
+        wait_for("the repairs", lambda: seen_on("web") == seen_on(agent.pod.name) == pool)
+        db.delete()
+        cluster.api.delete(workloads.claims)
+        facts = Facts(PATIENCE, lives, killer.kills, before, settled_stock(workloads, audit, before, 60))
+        samples = audit.samples()
+
+    assert {name for name, problems in judge.judge(facts, samples).items() if problems} == {judge.MISPLACED}
+    found = {(one.pod, one.fault, one.cause) for one in windows(samples, lives, PATIENCE.handshake)}
+    assert found == {("web", ON_A_CLAIM, CONNECTED), (agent.pod.name, ON_A_CLAIM, AGENT_DOWN)}
+
+
+def _uid(workloads, claim):
+    return workloads.cluster.api.get(f"{workloads.claims}/{claim}")["metadata"]["uid"]
