@@ -97,11 +97,13 @@ def _live_and_kill(workloads, killer, ended, pace, count, seed):
                 say(f"{len(ended)} lives, {len(killer.kills)} kills")
 
     with ThreadPoolExecutor(len(pace.lanes) + 1) as threads:
+        rampage = threads.submit(killer.rampage, Random(seed), over, pace.kill_pause)
+        rampage.add_done_callback(lambda _: over.set())
+        lanes = [threads.submit(lane, kind) for kind in pace.lanes]
         try:
-            rampage = threads.submit(killer.rampage, Random(seed), over, pace.kill_pause)
-            rampage.add_done_callback(lambda _: over.set())
-            lanes = [threads.submit(lane, kind) for kind in pace.lanes]
             wait(lanes, return_when=FIRST_EXCEPTION)
+        except KeyboardInterrupt:
+            say("Cut short. The lives that have begun end first, and are judged")
         finally:
             over.set()
     for task in (rampage, *lanes):
