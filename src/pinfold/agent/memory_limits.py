@@ -1,4 +1,4 @@
-"""Keeps the NUMA nodes and hugepage limits of containers, pods and the cgroups above them right."""
+"""Keeps the NUMA nodes, memory and hugepage limits of containers, pods and the cgroups above them right."""
 
 import contextlib
 import errno
@@ -10,7 +10,7 @@ from pinfold.host.hugetlb import UNLIMITED, Hugetlb, ancestors
 from pinfold.memory.confine import container_hugetlb, pod_hugetlb
 from pinfold.model.container import Sandbox
 from pinfold.node.effects import Notice
-from pinfold.node.memory import PodHugepages, pods_with_hugepages
+from pinfold.node.memory import PodHugepages, memory_update, pods_with_hugepages
 from pinfold.node.state import NodeState
 
 _GONE = (errno.ENOENT, errno.ENODEV)
@@ -37,6 +37,10 @@ class MemoryLimits:
                 container = tracked.container
                 with self._trying(f"the NUMA nodes of container {container.name}", container.sandbox):
                     self._cgroups.keep_mems(container.cgroups_path, tracked.memory.mems)
+                # The runtime's update misses the cgroup of a container that was in mid-start as we connected.
+                if size := container.memory.limit or memory_update(state, tracked, tracked.memory).limit:
+                    with self._trying(f"the memory limit of container {container.name}", container.sandbox):
+                        self._cgroups.limit_memory(container.cgroups_path, size)
 
         pods = list(pods_with_hugepages(state))
         # The kubelet limits all pods together to the hugepages that it saw when it started.
