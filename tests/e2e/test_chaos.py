@@ -12,6 +12,7 @@ from tests.chaos.killer import Killer
 from tests.chaos.lives import CPU_AND_MEMORY, Lives
 from tests.chaos.record import Facts, Life, Patience, cpu_set
 from tests.chaos.windows import AGENT_DOWN, CONNECTED, ON_A_CLAIM, windows
+from tests.e2e.memory import MIB, memory, memory_limit
 
 pytestmark = [pytest.mark.deployment, pytest.mark.needs(node="native", gate="DRAConsumableCapacity")]
 
@@ -55,6 +56,15 @@ def test_the_auditor_reports_a_planted_violation_and_only_that(cluster, node, ag
     assert {name for name, problems in judge.judge(facts, samples).items() if problems} == {judge.MISPLACED}
     found = {(one.pod, one.fault, one.cause) for one in windows(samples, lives, PATIENCE.handshake)}
     assert found == {("web", ON_A_CLAIM, CONNECTED), (agent.pod.name, ON_A_CLAIM, AGENT_DOWN)}
+
+
+def test_a_memory_limit_that_the_cgroup_lacks_is_put_back(node, agent, workloads):
+    agent.ensure()
+    db = workloads.pinned("db", memory("64Mi")).running()
+    # On version 1 the limit with swap, if there is one, must go first.
+    lift = "echo -1 > memory.memsw.limit_in_bytes; echo -1 > memory.limit_in_bytes || echo max > memory.max"
+    node.run(["sh", "-c", f"cd {db.cgroup('memory')} && {{ {lift}; }}"])
+    wait_for("the limit to return", lambda: memory_limit(node, db) == 64 * MIB)
 
 
 def _uid(workloads, claim):
