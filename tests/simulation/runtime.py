@@ -274,7 +274,8 @@ class Runtime:
 
     def _write_cgroup(self, container):
         directory = container.directory
-        self._disk.put(f"{directory}/cpuset.cpus", container.cpus or spell_cpus(self._world.cpus.all))
+        if container.cpus or not container.is_running:  # An update leaves alone what the record lacks.
+            self._disk.put(f"{directory}/cpuset.cpus", container.cpus or spell_cpus(self._world.cpus.all))
         self._disk.put(f"{directory}/cpu.max", _cpu_max(container.quota))
         if container.mems:
             self._disk.put(f"{directory}/cpuset.mems", container.mems)
