@@ -50,6 +50,7 @@ class Desk(ABC):
         # One thread keeps writes in order, even those of calls that were cancelled.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._in_doubt: set[str] = set()  # The claims whose lock is held to see whether they are abandoned.
 
     @abstractmethod
     def watch_health(self) -> AsyncIterator[Sequence[DeviceHealth]]: ...
@@ -154,10 +155,15 @@ class Desk(ABC):
         """Free those of the grants whose claim is gone: the kubelet can forget to unprepare."""
         for uid in uids:
             lock = self._lock(uid)
-            if not lock.locked():
+            # A prepare call may be waiting for the caller's claim. Another check never does.
+            if not lock.locked() or uid in self._in_doubt:
                 try:
                     async with lock:
-                        await self._release_if_abandoned(uid)
+                        self._in_doubt.add(uid)
+                        try:
+                            await self._release_if_abandoned(uid)
+                        finally:
+                            self._in_doubt.remove(uid)
                 except PinfoldError as error:
                     log.warning("cannot tell whether a claim is abandoned", uid=uid, error=str(error))
 

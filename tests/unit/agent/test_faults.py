@@ -125,3 +125,10 @@ async def test_a_pod_keeps_its_claim_through_a_reconnect_between_its_containers_
         await rig.runtime.create(second)
     shutil.rmtree(cgroup.parent)  # Its sandbox had stopped unheard.
     assert (await rig.runtime.create(second)).adjustment.cpus == cpus("4-5")
+
+
+async def test_two_claims_that_need_the_same_abandoned_one_both_get_its_cpus(rig):
+    await prepare(rig, abandoned := allocate(rig.api, "a", 4))
+    rig.api.remove(claim_path(abandoned))
+    answers = await rig.kubelet.prepare(allocate(rig.api, "b"), allocate(rig.api, "c"))
+    assert [answer.error for answer in answers.values()] == ["", ""]
