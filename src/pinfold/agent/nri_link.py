@@ -57,6 +57,9 @@ class NriLink:
             try:
                 await self._serve()
             except NriError as error:
+                # Before Python 3.13 a task group that fails just as it is cancelled drops the cancellation.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from error
                 lasted = time.monotonic() - began > _LASTING_SECONDS
                 pause = _FIRST_RETRY_SECONDS if lasted else min(pause * 2, _LONGEST_RETRY_SECONDS)
                 self._keeper.in_sync.clear()
@@ -72,7 +75,8 @@ class NriLink:
     async def _serve(self) -> None:
         try:
             async with asyncio.timeout(None) as self._deadline:
-                await self._plugin.serve()
+                # As a task, since its group would leave its own cancellations counted on this one.
+                await asyncio.create_task(self._plugin.serve())
         except TimeoutError:
             raise NriError("reconnecting, to bring the runtime up to date") from None
         finally:
