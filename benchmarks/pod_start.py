@@ -35,6 +35,8 @@ def measure(peer: Path | None) -> list[Figure]:
             for driver in (None, *everyone):
                 for kind, seconds in _turn(workloads, driver).items():
                     samples[kind, driver] += seconds
+                    spelt = " ".join(f"{one * 1000:.0f}" for one in seconds)
+                    print(f"  {driver.name if driver else 'no driver'}, {kind}: {spelt} ms", file=sys.stderr)
 
     def medians(kind: str, scale: float = 1) -> list[float | None]:
         return [*(statistics.median(samples[kind, driver]) / scale for driver in everyone), None][:2]

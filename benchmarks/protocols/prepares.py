@@ -3,6 +3,7 @@
 import asyncio
 import statistics
 import time
+from functools import partial
 
 from benchmarks.drivers import Driver
 from benchmarks.figures import Figure, percentile
@@ -12,19 +13,20 @@ from benchmarks.protocols.rig import Site, new_host, running
 
 CALLS, ROUNDS = 100, 3
 AT_ONCE, BURSTS = 100, 3
-# dra-driver-cpu lets itself five API requests a second, ten in a burst. A faster pace would time only that.
+# dra-driver-cpu lets itself five API requests a second, ten in a burst. The pace stays below that.
 _PACE_SECONDS, _REFILL_SECONDS = 0.22, 2.5
 
 
 async def one_at_a_time(site: Site) -> list[Figure]:
-    # In turns, so that a change in the machine's speed falls on both.
-    rounds = [await site.on_each(_paced) for _ in range(ROUNDS)]
-    ours, peer = ([ms for pair in rounds for ms in pair[side] or ()] for side in (0, 1))
     figures = []
-    for percent in (50, 99):
-        theirs = percentile(peer, percent) if peer else None
-        measure = f"Prepare, one claim at a time, p{percent}"
-        figures.append(Figure(measure, percentile(ours, percent), "ms", limit=theirs, peer=theirs))
+    for title, pace, turns in (("back to back", 0, 1), ("paced", _PACE_SECONDS, ROUNDS)):
+        # In turns, so that a change in the machine's speed falls on both.
+        rounds = [await site.on_each(partial(_one_by_one, pace)) for _ in range(turns)]
+        ours, peer = ([ms for pair in rounds for ms in pair[side] or ()] for side in (0, 1))
+        for percent in (50, 99):
+            theirs = percentile(peer, percent) if peer else None
+            measure = f"Prepare, one at a time, {title}, p{percent}"
+            figures.append(Figure(measure, percentile(ours, percent), "ms", limit=theirs, peer=theirs))
     return figures
 
 
@@ -33,17 +35,17 @@ async def all_at_once(site: Site) -> list[Figure]:
     return [Figure(f"{AT_ONCE} claims at once", ours, "ms", limit=peer and peer / 5, peer=peer)]
 
 
-async def _paced(site: Site, driver: Driver) -> list[float]:
+async def _one_by_one(pace: float, site: Site, driver: Driver) -> list[float]:
     times = []
     async with full_node(site, driver) as node:
         await asyncio.sleep(_REFILL_SECONDS)
         for _ in range(CALLS):
             claim = await node.new_claim()
-            await asyncio.sleep(_PACE_SECONDS / 2)
+            await asyncio.sleep(pace / 2)
             held, seconds = await claims.prepare(node.rig, claim)
             times.append(seconds * 1000)
             claims.disjoint_union([held, *node.grants])
-            await asyncio.sleep(_PACE_SECONDS / 2)
+            await asyncio.sleep(pace / 2)
             await claims.release(node.rig, held)
     return times
 
