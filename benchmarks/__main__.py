@@ -4,6 +4,7 @@ import argparse
 import os
 import platform
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from lab.errors import LabError
 from tests.support.snapshots import SNAPSHOTS
 
 # These share one lab.
-_PROTOCOLS = ("prepare", "burst", "hooks", "synchronize", "idle", "features", "endurance")
+_PROTOCOLS = ("prepare", "burst", "hooks", "synchronize", "ready", "idle", "features", "endurance")
 _OTHERS: dict[str, Callable[[argparse.Namespace], list[Figure]]] = {
     "pod-start": lambda options: pod_start.measure(options.peer),
     "neighbours": lambda _: neighbours.measure(),
@@ -33,6 +34,10 @@ def measure(options: argparse.Namespace) -> Iterator[Figure]:
     for name, benchmark in _OTHERS.items():
         if name in names:
             yield from benchmark(options)
+
+
+def stolen_seconds() -> float:
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -59,6 +64,7 @@ def main() -> int:
     options = parse_arguments()
     print(f"Python {platform.python_version()}, {os.cpu_count()} CPUs, load {os.getloadavg()[0]:.1f}")
     figures: list[Figure] = []
+    stolen, began = stolen_seconds(), time.monotonic()
     try:
         for figure in measure(options):
             figures.append(figure)
@@ -68,6 +74,8 @@ def main() -> int:
         return 2
     finally:
         print(f"\n{table(figures)}")
+        share = (stolen_seconds() - stolen) / (time.monotonic() - began) / (os.cpu_count() or 1)
+        print(f"\nA hypervisor kept the CPUs waiting for {share:.1%} of the time.", file=sys.stderr)
     if options.plot:
         options.plot.write_text(plot(figures))
     return int(any(figure.is_missed for figure in figures))

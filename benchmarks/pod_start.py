@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import random
 import statistics
 import sys
 import time
@@ -15,7 +16,8 @@ from benchmarks.node_lab import prepared_cluster, serving
 from lab.waiting import wait_for
 from tests.e2e.workloads import Workloads, allowed_cpus, container
 
-ROUNDS, PLAIN_PODS, CLAIMANTS = 4, 10, 4
+ROUNDS, PLAIN_PODS, CLAIMANTS = 8, 6, 2
+STARTS = 11
 _RATIO, _READY_SECONDS = 1.05, 1.0
 # Asking after a pod while it starts would take a CPU from it.
 _QUIET_SECONDS = 0.5
@@ -30,9 +32,13 @@ def measure(peer: Path | None) -> list[Figure]:
         workloads = Workloads(cluster, cluster.node)
         with serving(cluster.node, everyone[0]):  # An image has its bytecode compiled, too.
             _start(workloads, pinned=False)
+        for number, driver in itertools.product(range(STARTS), everyone):
+            time.sleep(random.Random(number).random())  # The kubelet looks for new drivers once a second.
+            with serving(cluster.node, driver) as seconds:
+                samples["ready", driver].append(seconds)
         for number in range(ROUNDS):  # In turns, so that a change in the machine's speed falls on all.
             print(f"Starting pods, round {number + 1} of {ROUNDS}", file=sys.stderr)
-            for driver in (None, *everyone):
+            for driver in random.Random(number).sample([None, *everyone], len(everyone) + 1):
                 for kind, seconds in _turn(workloads, driver).items():
                     samples[kind, driver] += seconds
                     spelt = " ".join(f"{one * 1000:.0f}" for one in seconds)
@@ -46,14 +52,29 @@ def measure(peer: Path | None) -> list[Figure]:
     return [
         Figure("Pod start with no driver", bare * 1000, "ms"),
         Figure("Pod start, against no driver", plain[0], "times", _RATIO, plain[1]),
+        Figure(
+            "That ratio's standard error",
+            _error(samples["plain", everyone[0]], samples["plain", None]),
+            "times",
+        ),
         Figure("Pod start with a claim, against no driver", pinned[0], "times", _RATIO, pinned[1]),
-        Figure("Start to ready", ready[0], "s", _READY_SECONDS, ready[1]),
+        Figure("Start to ready, with the real kubelet", ready[0], "s", _READY_SECONDS, ready[1]),
     ]
+
+
+def _error(ours: list[float], bare: list[float]) -> float:
+    """Of the ratio of their medians, by resampling."""
+    draw = random.Random(0)
+
+    def median(times: list[float]) -> float:
+        return statistics.median(draw.choices(times, k=len(times)))
+
+    return statistics.stdev(median(ours) / median(bare) for _ in range(1000))
 
 
 def _turn(workloads: Workloads, driver: Driver | None) -> dict[str, list[float]]:
     workloads.delete_pods()
-    with serving(workloads.node, driver) if driver else contextlib.nullcontext() as ready:
+    with serving(workloads.node, driver) if driver else contextlib.nullcontext():
         time.sleep(2)
         plain = [_start(workloads, pinned=False) for _ in range(PLAIN_PODS)]
         if driver is None:
@@ -63,7 +84,7 @@ def _turn(workloads: Workloads, driver: Driver | None) -> dict[str, list[float]]
             _clear(workloads)
             pinned.append(_start(workloads, pinned=True))
         _clear(workloads)
-        return {"plain": plain, "pinned": pinned, "ready": [ready]}
+        return {"plain": plain, "pinned": pinned}
 
 
 def _clear(workloads: Workloads) -> None:

@@ -1,6 +1,7 @@
 """A latency-sensitive program: a request falls due every 2 ms, and each is a fixed piece of work.
 
 It prints how long each took from the moment that it was due, in seconds, so that a backlog counts too.
+It polls, as packet processing does: on a virtual machine, a sleeper would time the hypervisor's wake-ups.
 """
 
 import hashlib
@@ -16,7 +17,8 @@ def serve(requests: int) -> list[float]:
     start, latencies = time.perf_counter(), []
     for number in range(1, requests + 1):
         due = start + number * PERIOD_SECONDS
-        time.sleep(max(0.0, due - time.perf_counter()))
+        while time.perf_counter() < due:
+            pass
         hashlib.blake2b(_WORK).digest()
         latencies.append(round(time.perf_counter() - due, 6))
     return latencies

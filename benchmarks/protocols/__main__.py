@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.drivers import drivers
-from benchmarks.protocols import footprint, hooks, prepares
+from benchmarks.protocols import footprint, hooks, prepares, start_up
 from benchmarks.protocols.rig import Site
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
@@ -19,6 +19,7 @@ PARTS = {
     "burst": prepares.all_at_once,
     "hooks": hooks.on_a_full_node,
     "synchronize": hooks.synchronize,
+    "ready": start_up.until_ready,
     "idle": footprint.idle,
     "features": footprint.with_every_feature,
     "endurance": footprint.endurance,

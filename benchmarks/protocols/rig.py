@@ -54,6 +54,7 @@ class Rig:
     driver: Driver
     machine: Machine
     pid: int
+    started: float  # By `time.perf_counter`.
     runtime: FakeRuntime
     kubelet: FakeKubelet
 
@@ -106,13 +107,14 @@ async def running(site: Site, driver: Driver, *flags: str, machine: Machine = MA
         FakeRuntime(Path("/var/run/nri/nri.sock")) as runtime,
         contextlib.AsyncExitStack() as stack,
     ):
+        started = time.perf_counter()
         process = stack.enter_context(_process(driver, site, flags))
         kubelet = await _register(stack, "dra.cpu")
         if driver is PINFOLD:
             await _register(stack, "dra.memory")
         if any(flag.startswith("--cache-claim") for flag in flags):
             await _register(stack, "dra.cache")
-        yield Rig(site, driver, machine, process.pid, runtime, kubelet)
+        yield Rig(site, driver, machine, process.pid, started, runtime, kubelet)
         if process.poll() is not None:
             raise WrongAnswerError(f"{driver.name} ended with status {process.returncode}")
 
