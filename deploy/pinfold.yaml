@@ -856,8 +856,9 @@ spec:
     # An agent cannot publish while its slice's name is taken. A name that would be too long ends in a hash.
     - expression: >-
         !variables.name.matches("^[0-9a-f]{5}-dra[.](cpu|memory|cache)-") ||
+        object.spec.driver in ["dra.cpu", "dra.memory", "dra.cache"] && (
         variables.name.substring(6) == variables.own ||
-        size(variables.name) > 230 && variables.own.startsWith(variables.name.substring(6, size(variables.name) - 17))
+        size(variables.name) > 230 && variables.own.startsWith(variables.name.substring(6, size(variables.name) - 17)))
       reason: Forbidden
       messageExpression: '"the name " + variables.name + " belongs to another node or driver"'
 ---

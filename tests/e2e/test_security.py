@@ -219,6 +219,8 @@ def test_a_node_cannot_take_the_name_of_another_nodes_slice(node, as_agent, as_k
         for other in ("elsewhere", f"{node.name}-2", "long" * 63):
             theirs = a_slice(node.name, driver=driver, name=slice_name(0, "dra.cpu", other))
             assert "belongs to another node" in refusal(api.create, TRY_SLICE, theirs)
+    disguised = a_slice(node.name, driver="dra.cpu-gpu", name=slice_name(0, "dra.cpu", f"gpu-{node.name}"))
+    assert "belongs to another node" in refusal(as_kubelet.create, TRY_SLICE, disguised)
     own = a_slice(node.name, name=slice_name(99, "dra.cpu", node.name))
     assert refusal(as_agent.create, TRY_SLICE, own) == ""
 
