@@ -11,10 +11,14 @@ from google.protobuf.message import Message
 from grpclib.const import Cardinality, Handler, Status
 from grpclib.exceptions import GRPCError
 from grpclib.server import Server, Stream
+from h2.connection import H2Connection
 
 Request = TypeVar("Request", bound=Message)
 Reply = TypeVar("Reply", bound=Message)
 Methods = Mapping[str, Handler]  # By full name: `/package.Service/Method`.
+
+# The kubelet's connection lasts for months, and h2 would remember 65,536 of its calls, in some 10 MiB.
+H2Connection.MAX_CLOSED_STREAMS = 1024
 
 
 def unary(
