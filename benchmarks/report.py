@@ -34,7 +34,7 @@ def plot(figures: Sequence[Figure]) -> str:
     shown = [figure for figure in figures if figure.limit]
     bottom = _TOP + _ROW * len(shown)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_LEFT + _WIDTH + 90} {bottom + 30}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_LEFT + _WIDTH + 110} {bottom + 30}" '
         f'font-family="sans-serif" font-size="12" fill="{_INK}">',
         '<rect width="100%" height="100%" fill="#fff"/>',
         _text(16, 24, "Each figure as a share of its target. Left of the line is better.", "start"),
