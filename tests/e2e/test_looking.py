@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
+from pathlib import Path
 
 from lab.images import BUSYBOX
 from lab.waiting import wait_for
@@ -56,3 +58,14 @@ def test_one_command_each_shows_who_has_what_and_why_a_pod_waits(cluster, node, 
     on_node = json.loads(node.run([*node.pinfold, "topology", "-o", "json"]))
     assert document("topology", "--host-root", tmp_path / "b") == on_node
     print(written, late, picture, pinfold("doctor", "--host-root", tmp_path / "b"), sep="\n")
+
+
+def test_kubectl_runs_and_completes_the_plugin(cluster):
+    env = cluster.kubectl_env | {"PATH": str(Path(sys.executable).parent)}
+
+    def kubectl(*words):
+        command = [cluster.programs["kubectl"], *words]
+        return subprocess.check_output(command, env=env, text=True, timeout=60).split()
+
+    assert kubectl("pinfold", "--version") == [version("pinfold")]
+    assert kubectl("__complete", "pinfold", "map", "-o", "s") == ["svg", ":4"]

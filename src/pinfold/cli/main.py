@@ -31,7 +31,7 @@ _COMMANDS = {
     "uncordon": "Undo a cordon or a drain.",
     "whoami": "Inside a container, show what its claims were granted.",
 }
-_KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n", "-o", "--output")
+KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n", "-o", "--output")
 _SWITCHES = ("-A", "--all-namespaces")
 _FUNCTIONS = {"map": "draw_map"}
 
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def run(arguments: Sequence[str]) -> int:
     """Runs one command and returns its exit status."""
     try:
-        arguments = translate(_command_first(arguments))
+        arguments = translate(command_first(arguments))
         status = build_app()(arguments)
         sys.stdout.flush()
     except CycloptsError as error:
@@ -65,10 +65,10 @@ def run(arguments: Sequence[str]) -> int:
     return status if isinstance(status, int) else 0
 
 
-def _command_first(arguments: Sequence[str]) -> list[str]:
+def command_first(arguments: Sequence[str]) -> list[str]:
     """kubectl's users put its flags before the command too."""
     start = 0
-    while start < len(arguments) and arguments[start].partition("=")[0] in (*_KUBECTL_FLAGS, *_SWITCHES):
+    while start < len(arguments) and arguments[start].partition("=")[0] in (*KUBECTL_FLAGS, *_SWITCHES):
         start += 1 if "=" in arguments[start] or arguments[start] in _SWITCHES else 2
     return [*arguments[start : start + 1], *arguments[:start], *arguments[start + 1 :]]
 

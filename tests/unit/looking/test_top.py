@@ -113,10 +113,3 @@ def test_no_cluster_and_no_rights_are_one_line(paper, pinfold, command, tmp_path
 def test_bad_names(paper, pinfold, command, message):
     paper.add("nodes", "a")
     assert message in pinfold(command, 1)
-
-
-def test_completion_knows_commands_and_flags(pinfold):
-    script = pinfold("completion bash")
-    assert "doctor" in script
-    assert "--cache-ways" in script
-    assert subprocess.run(["bash", "-n"], input=script, text=True).returncode == 0
