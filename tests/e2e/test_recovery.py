@@ -84,6 +84,26 @@ def test_what_started_while_the_agent_was_away_is_put_right(node, agent, workloa
     web.wait_for_cpus(online - own)
 
 
+def test_a_pod_keeps_its_claim_through_a_restart_between_its_containers(node, agent, workloads, online):
+    agent.ensure()
+    workloads.claim("db")
+    # Its first container has ended, and the one that waits has no claim: nothing runs on the CPUs.
+    early = [container("early", claims=["db"], script="true"), container("waiting")]
+    first = workloads.pod("first", container(claims=["db"]), initContainers=early).running("waiting")
+    own = first.first_cpus("early")
+
+    agent.kill()
+    second = workloads.pod("second", container(claims=["db"])).running()
+    agent.ensure()
+    second.event(f"in use by pod {workloads.namespace}/first")
+    second.wait_for_cpus(online - own)
+    node.run(["kill", str(first.pid("waiting"))])
+    assert first.running().first_cpus() == own
+
+    first.delete()
+    second.wait_for_cpus(own)
+
+
 def test_a_lost_spec_and_a_damaged_record_are_each_made_up_for(node, agent, workloads):
     agent.ensure()
     db = workloads.pinned("db").running()

@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 from pinfold.cpu.delivery import CDI_KIND, cdi_devices
 from pinfold.host.cache_records import CacheFormat
 from pinfold.host.carving import CarvingFile
+from pinfold.host.cgroups import Cgroups
 from pinfold.host.grant_files import LEDGER_FOLDER, GrantFiles
 from pinfold.host.ledger import LedgerFiles
 from pinfold.host.machine_record import remembered
 from pinfold.host.memory_records import MemoryFormat
 from pinfold.host.records import decode_record, encode_record
+from pinfold.host.users_record import UsersRecord
 from pinfold.model.claim import AllocationResult, ClaimRef
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import Carving
@@ -135,7 +137,17 @@ def _recall_carving(directory):
     return carving, file.read()
 
 
-def _verify_carving(found):
+def _recall_users(directory):
+    record = UsersRecord(directory, BOOT)
+    if not (users := record.read()):
+        raise ReportedError
+    for pod in users.values():
+        Cgroups(directory).exists(pod.cgroup_parent)
+    record.write(users)
+    return users, record.read()
+
+
+def _verify_unchanged(found):
     assert found[0] == found[1]
 
 
@@ -146,6 +158,12 @@ _MACHINES = _few(st.integers(1, 500)).map(
     )
 )
 _CARVINGS = st.fixed_dictionaries({"singles": CPU_LISTS, "groups": _few(CPU_LISTS), "vacated": CPU_LISTS})
+_PODS = st.fixed_dictionaries(
+    dict.fromkeys(("sandboxId", "uid", "namespace", "name", "cgroupParent"), _NAMES)
+)
+_USERS = st.dictionaries(_NAMES, _PODS, min_size=1, max_size=3).map(
+    lambda users: {"version": 1, "bootId": BOOT, "users": users}
+)
 
 
 def _of_cpus(name, inputs, file):
@@ -164,5 +182,6 @@ TARGETS = [
     _of_cpus("cdi-spec", _CPU_GRANTS.map(_spec), CPU_SPEC),
     _of_cpus("cdi-combined", _CPU_GRANTS.map(_spec), "dra.cpu.json"),
     _of_node("machine-record", _MACHINES, f"{LEDGER_FOLDER}/machine", _recall_machine, _verify_machine),
-    _of_node("carving", _CARVINGS, "carving", _recall_carving, _verify_carving),
+    _of_node("carving", _CARVINGS, "carving", _recall_carving, _verify_unchanged),
+    _of_node("users-record", _USERS, "users", _recall_users, _verify_unchanged),
 ]

@@ -143,13 +143,18 @@ class Oracle:
                     )
 
     def note_synchronize(self, agent):
-        """A new agent can tell who has a claim only by a container that runs on it."""
+        """A new agent can tell who has a claim only by a container that runs on it, or by the record."""
         if agent is not self._agent:
             self._agent = agent
             pinned = {one.pod for one in self._runtime.containers.values() if one.was_pinned}
             for claim in self.owed():
-                if claim.user not in pinned:
+                if claim.user not in pinned and not self.is_user_recorded(claim):
                     claim.user = None
+
+    def is_user_recorded(self, claim):
+        path = Path(self._directory, ".pinfold/users")
+        users = json.loads(path.read_bytes())["users"] if path.exists() else {}
+        return claim.user is not None and users.get(claim.uid, {}).get("uid") == claim.user.uid
 
     def judge_creation(self, container, given):
         """The reply to CreateContainer, after the updates in it have been heard."""

@@ -33,6 +33,9 @@ def _pods(world):
     for pod in world.pods:
         if not pod.is_at_rest:
             yield 2, f"{pod.name} is neither running nor gone"
+    for claim in world.oracle.owed():
+        if claim.user and not claim.is_shared and not world.oracle.is_user_recorded(claim):
+            yield 3, f"no record says that {claim.user.name} has {claim.name}"
 
 
 def _leaks(world):

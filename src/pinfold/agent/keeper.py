@@ -22,6 +22,7 @@ class Keeper:
         self.memory_changed = Signal()
         self.offer_changed = Signal()
         self.faults_changed = Signal()
+        self.users_changed = Signal()
 
     def feed(self, event: Event, *, quietly: bool = False) -> list[Effect]:
         """Apply an event. Notices are sent from here; the other effects are the caller's to carry out.
@@ -38,6 +39,8 @@ class Keeper:
             self.offer_changed.send()
         if self.state.faults is not before.faults:
             self.faults_changed.send()
+        if self.state.users is not before.users:
+            self.users_changed.send()
         for effect in effects:
             if isinstance(effect, Notice):
                 self.notify(effect)

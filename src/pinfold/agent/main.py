@@ -29,6 +29,7 @@ from pinfold.agent.retirement import Retirement
 from pinfold.agent.runtime import RuntimeLink
 from pinfold.agent.startup_taint import remove_startup_taint
 from pinfold.agent.takeover import Takeover
+from pinfold.agent.users import record_users
 from pinfold.agent.watchman import Watchman
 from pinfold.cpu.offer import offer
 from pinfold.daemon.endpoints import HealthServer
@@ -44,6 +45,7 @@ from pinfold.host.machine_record import remember, remembered
 from pinfold.host.memory import MemoryReader
 from pinfold.host.sensors import Sensors
 from pinfold.host.topology import read_machine
+from pinfold.host.users_record import UsersRecord
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.kubelet.plugin import is_driver_running
@@ -136,7 +138,8 @@ def _wire(config: AgentConfig, keeper: Keeper, files: LedgerFiles, client: Clien
     memory = MemoryReader(config.host_root, keeper.state.machine, config.sysfs_overlay)
     page_sizes = {size for node in memory.nodes() for size in node.hugepages}
     auditor = Auditor(keeper, cgroups, MemoryLimits(cgroups, hugetlb, page_sizes), metrics)
-    runtime = RuntimeLink(keeper, auditor, config.host_path(NRI_SOCKET), metrics)
+    users = UsersRecord(files.directory, read_boot_id())
+    runtime = RuntimeLink(keeper, auditor, config.host_path(NRI_SOCKET), metrics, users.read())
     parts = Parts(config, keeper, client, metrics, read_boot_id(), lambda: runtime.problem)
     parts.check("nri", parts.runtime_problem)
     parts.loops += [runtime.stay_connected, runtime.push_updates, auditor.run]
@@ -156,6 +159,7 @@ def _wire(config: AgentConfig, keeper: Keeper, files: LedgerFiles, client: Clien
         reporter.keep_status,
         partial(log_features_off, client, publisher, parts.is_ready, lambda: desk.is_health_watched),
         takeover.run,
+        partial(record_users, keeper, users),
         partial(keep_tidy, keeper, parts.desks, config.host_path(config.kubelet_root)),
     ]
     if config.retire:

@@ -1,7 +1,7 @@
 """The agent's side of NRI: hooks that answer from memory."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import structlog
@@ -24,19 +24,28 @@ _START_CHECK_SECONDS = 0.5
 
 
 class RuntimeLink(NriLink):
-    def __init__(self, keeper: Keeper, auditor: Auditor, socket_path: Path, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        keeper: Keeper,
+        auditor: Auditor,
+        socket_path: Path,
+        metrics: Metrics,
+        recalled: Mapping[str, Sandbox],
+    ) -> None:
         super().__init__(keeper, self, socket_path, metrics, (*ENV_PREFIXES, MEMORY_PROOF_PREFIX))
         self._metrics = metrics
         self._auditor = auditor
         self._takes_unsolicited = False
         # Users of claims that had no container when we connected: they may have stopped without our hearing.
         self._absent: set[Sandbox] = set()
+        self._recalled = recalled  # The claims' users by the last agent's record, until we first connect.
 
     async def push_updates(self) -> None:
         """After each audit, tell the runtime what is due, where that cannot deadlock it."""
         while True:
             await self._auditor.audited.wait()
             self._auditor.audited.clear()
+            self._forget_ended_pods()
             if (
                 self._takes_unsolicited
                 and self.problem is None
@@ -64,9 +73,12 @@ class RuntimeLink(NriLink):
     def synchronize(self, containers: Sequence[Container]) -> Sequence[Update]:
         present = {container.sandbox for container in containers}
         users = set(self._keeper.state.users.values())
+        users.update(self._recalled.values())
         self._absent = set(filter(self._auditor.is_lasting, users - present))
         lasting = users & present | self._absent
-        updates = self._updates(events.Synchronize(containers, self._auditor.sees_cgroups, lasting))
+        recalled = {uid: pod for uid, pod in self._recalled.items() if pod in lasting}
+        updates = self._updates(events.Synchronize(containers, self._auditor.sees_cgroups, lasting, recalled))
+        self._recalled = {}
         self._synchronized(containers)
         self._auditor.soon()
         state = self._keeper.state
@@ -76,7 +88,7 @@ class RuntimeLink(NriLink):
         return updates
 
     def create_container(self, container: Container) -> tuple[Adjustment, Sequence[Update]]:
-        if self._absent and container.env:
+        if container.env:
             self._forget_ended_pods()
         effects = self._keeper.feed(events.Create(container))
         adjustment = next(effect for effect in effects if isinstance(effect, Adjustment))
@@ -94,6 +106,8 @@ class RuntimeLink(NriLink):
         return adjustment, [effect for effect in effects if isinstance(effect, Update)]
 
     def _forget_ended_pods(self) -> None:
+        if not self._absent:
+            return
         self._absent &= set(self._keeper.state.users.values())
         for pod in self._absent:
             if not self._auditor.is_lasting(pod):
@@ -133,6 +147,8 @@ class RuntimeLink(NriLink):
         self._keeper.feed(events.Remove(container_id))
 
     def stop_sandbox(self, sandbox: Sandbox) -> None:
+        if any(tracked.is_denied for tracked in self._keeper.state.containers.values()):
+            self._auditor.soon()  # That pod's claim may pass to one of them.
         self._keeper.feed(events.SandboxStopped(sandbox))
 
     def _updates(self, event: events.Event) -> list[Update]:

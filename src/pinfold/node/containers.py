@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from pinfold.cpu.delivery import CPUSET_PREFIX
 from pinfold.memory.confine import adjusted
@@ -16,7 +17,11 @@ from pinfold.node.takeover import follow_containers, is_pinned_as_announced
 
 
 def synchronize(
-    state: NodeState, containers: Sequence[Container], audited: bool, lasting: Collection[Sandbox]
+    state: NodeState,
+    containers: Sequence[Container],
+    audited: bool,
+    lasting: Collection[Sandbox],
+    recalled: Mapping[str, Sandbox],
 ) -> Outcome:
     """Replace what we believed by what runs. The ledger stays: a claim outlives its containers."""
     state = replace(state, ledger=follow_containers(state.ledger, containers))
@@ -33,9 +38,18 @@ def synchronize(
             return not (rights.pooled and all(own <= cpus for own in rights.held.values()))
         return not cpus & claimed and not container.memory.mems
 
-    for container in sorted(containers, key=unpinned):
+    def track(container: Container) -> None:
         tracked[container.id], notices = _found(container, Phase.RUNNING, state, users)
-        effects += notices
+        effects.extend(notices)
+
+    for container in filterfalse(unpinned, containers):
+        track(container)
+    for uid, pod in recalled.items():
+        if uid in state.ledger.grants or uid in state.memory:
+            users.setdefault(uid, pod)
+    for container in containers:
+        if container.id not in tracked:
+            track(container)
     state = _used(replace(state, containers=tracked, stopped=frozenset()), users)
     return catch_up(state if audited else untold(state, tracked), effects)
 
@@ -123,14 +137,23 @@ def remove(state: NodeState, container_id: str) -> NodeState:
     return replace(state, containers=containers, stopped=state.stopped - {container_id})
 
 
-def sandbox_stopped(state: NodeState, sandbox: Sandbox) -> NodeState:
+def sandbox_stopped(state: NodeState, sandbox: Sandbox) -> Outcome:
+    """Its claims pass to containers that started without them while the agent was away."""
     containers = {
         container_id: tracked
         for container_id, tracked in state.containers.items()
         if tracked.container.sandbox.id != sandbox.id
     }
     users = {uid: user for uid, user in state.users.items() if user.id != sandbox.id}
-    return replace(state, containers=containers, users=users)
+    if len(users) == len(state.users):
+        return replace(state, containers=containers), []
+    effects: list[Effect] = []
+    for old in [tracked for tracked in containers.values() if tracked.is_denied]:
+        new, notices = _found(old.container, old.phase, state, users)
+        if (new.held, new.memory) != (old.held, old.memory):
+            containers[old.container.id] = new.telling(NO_CPUS)
+            effects += notices
+    return replace(state, containers=containers, users=users), effects
 
 
 def reassess(state: NodeState, uid: str) -> Outcome:
@@ -185,7 +208,10 @@ def _found(
     if memory.conflict:
         message = f"container {container.name} runs without its claim's memory: {memory.conflict}"
         notices.append(Notice("ClaimInUse", message, container.sandbox))
-    tracked = Tracked(container, phase, rights.held, pooled=rights.pooled, memory=memory.hold)
+    is_denied = bool(rights.conflict or memory.conflict)
+    tracked = Tracked(
+        container, phase, rights.held, pooled=rights.pooled, memory=memory.hold, is_denied=is_denied
+    )
     is_behind = False
     if memory.hold:
         users.update(dict.fromkeys(memory.hold.claim_uids, container.sandbox))

@@ -1,7 +1,7 @@
 """What happens to a node."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pinfold.model.cgroup import ContainerReading, PodQuota
 from pinfold.model.claim import Claim, ClaimRef
@@ -59,6 +59,8 @@ class Synchronize:
     # The runtime reports specs, which can differ from the cgroups. With no audit to follow, trust none.
     audited: bool = True
     lasting: Collection[Sandbox] = ()  # Users of claims that have not ended, with or without a container.
+    # Those that an earlier agent recorded, by claim UID. The record can lag behind the containers.
+    recalled: Mapping[str, Sandbox] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,11 +31,19 @@ class Tracked:
     provisional: bool = False
     pooled: frozenset[str] = frozenset()  # The claims that give it the shared pool too.
     memory: MemoryHold | None = None
+    is_denied: bool = False  # It runs without a claim of its own, as when another pod has that.
 
     def telling(self, told: CpuSet) -> "Tracked":
         # Several times faster than `replace`, and done for every container in one reply.
         return Tracked(
-            self.container, self.phase, self.held, told, self.provisional, self.pooled, self.memory
+            self.container,
+            self.phase,
+            self.held,
+            told,
+            self.provisional,
+            self.pooled,
+            self.memory,
+            self.is_denied,
         )
 
     @property

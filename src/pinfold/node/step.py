@@ -25,9 +25,9 @@ def step(state: NodeState, event: events.Event) -> Outcome:
         case events.Remove(container_id):
             return containers.remove(state, container_id), []
         case events.SandboxStopped(sandbox):
-            return containers.sandbox_stopped(state, sandbox), []
-        case events.Synchronize(running, audited, lasting):
-            return containers.synchronize(state, running, audited, lasting)
+            return containers.sandbox_stopped(state, sandbox)
+        case events.Synchronize(running, audited, lasting, recalled):
+            return containers.synchronize(state, running, audited, lasting, recalled)
         case events.Flush():
             return containers.catch_up(state, [], running_only=True)
         case events.UpdatesLost(container_ids):

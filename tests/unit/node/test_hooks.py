@@ -220,3 +220,27 @@ def test_a_claim_that_its_running_pod_never_used_is_reported(node):
 def test_telling_a_container_its_cpus_keeps_all_else_that_is_known_of_it():
     tracked = Tracked(*(field.name for field in fields(Tracked)))
     assert tracked.telling(OWN) == replace(tracked, told=OWN)
+
+
+def test_a_recalled_user_keeps_its_claim_between_containers(node):
+    env = injected(node.prepare())
+    recalled = dict.fromkeys(("uid-a", "uid-released"), sandbox("first"))
+    effects = node.feed(events.Synchronize([container("second", env=env)], recalled=recalled))
+    assert (effects[1:], reasons(effects)) == ([Update("second", POOL)], ["ClaimInUse"])
+    assert node.state.users == {"uid-a": sandbox("first")}
+    assert node.run(container("first", env=env)) == [Adjustment(OWN)]
+
+
+def test_a_pinned_container_outranks_a_recalled_user(node):
+    second = replace(container("second", env=injected(node.prepare())), resources=CpuResources(OWN))
+    assert node.feed(events.Synchronize([second], recalled={"uid-a": sandbox("first")})) == []
+    assert node.state.users == {"uid-a": sandbox("second")}
+
+
+def test_a_claim_passes_to_one_container_that_ran_without_it(node):
+    env = injected(node.prepare())
+    node.feed(events.Synchronize([container(name, env=env) for name in ("first", "second", "third")]))
+    assert node.feed(events.SandboxStopped(sandbox("first"))) == []
+    assert node.feed(events.Flush()) == [Update("second", OWN)]
+    node.feed(events.SandboxStopped(sandbox("second")))
+    assert node.feed(events.Flush()) == [Update("third", OWN)]

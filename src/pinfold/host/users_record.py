@@ -1,0 +1,46 @@
+"""Which pod uses each claim. Between two of its containers, the runtime cannot tell."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from pinfold.host.files import read_record, remove_file, replace_file
+from pinfold.host.records import VERSION, Header, decode_current
+from pinfold.model.container import Sandbox
+from pinfold.model.errors import InputError
+
+
+class _Pod(msgspec.Struct, rename="camel"):
+    sandbox_id: str
+    uid: str
+    namespace: str
+    name: str
+    cgroup_parent: str
+
+
+class _Record(Header, rename="camel"):
+    users: dict[str, _Pod]
+
+
+class UsersRecord:
+    def __init__(self, ledger_directory: Path, boot_id: str) -> None:
+        self._path = ledger_directory / "users"
+        self._boot_id = boot_id
+
+    def read(self) -> dict[str, Sandbox]:
+        """By claim UID. A damaged file counts as none: running containers restore most of it."""
+        try:
+            record = decode_current(read_record(self._path), self._boot_id, _Record)
+        except (OSError, InputError):
+            return {}
+        users = record.users if record else {}
+        return {uid: Sandbox(*msgspec.structs.astuple(pod)) for uid, pod in users.items()}
+
+    def write(self, users: Mapping[str, Sandbox]) -> None:
+        """Raises OSError."""
+        if not users:
+            remove_file(self._path)
+            return
+        pods = {uid: _Pod(p.id, p.uid, p.namespace, p.name, p.cgroup_parent) for uid, p in users.items()}
+        replace_file(self._path, msgspec.json.encode(_Record(VERSION, self._boot_id, pods)))
