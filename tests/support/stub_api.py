@@ -65,6 +65,7 @@ class StubApi:
         self.requests: list[tuple[str, str]] = []  # Method and path.
         self.is_down = False
         self.refused: dict[str, int] = {}  # The status that each of these paths gets.
+        self.stalled: dict[str, asyncio.Event] = {}  # What requests for each of these paths wait for.
         self._version = {"major": "1", "minor": str(minor_version), "gitVersion": f"v1.{minor_version}.2"}
         self._history: list[tuple[str, dict]] = []  # Collection and event. Version n is entry n - 1.
         self._grown = asyncio.Event()
@@ -113,6 +114,8 @@ class StubApi:
         path = request.path
         self.requests.append((request.method, path))
         body = await request.json() if request.can_read_body else {}
+        if path in self.stalled:
+            await self.stalled[path].wait()
         if self.is_down:
             return failure(503, "the server is away")
         if path in self.refused:

@@ -1,6 +1,7 @@
 """`dra.cache` and `rcgroup` inside the agent, in orders and under faults that the lab cannot stage."""
 
 import contextlib
+import json
 import subprocess
 import sys
 import time
@@ -135,6 +136,24 @@ async def test_a_refused_claim_leaves_nothing(rig, tmp_path):
     assert rig.link.grants == {}
     await rig.link.settle()
     assert rig.node.value("", domain=1) == 0x7FFF
+
+
+async def test_metadata_follows_ways_that_are_moved(rig, tmp_path):
+    def described():
+        [path] = tmp_path.rglob("default_b/cache/metadata.json")
+        [device] = json.loads(path.read_text().splitlines()[0])["requests"][0]["devices"]
+        return int(device["attributes"]["dra.cache/mask"]["string"], 16)
+
+    def ways(count):
+        return CACHE | {"consumedCapacity": {"ways": str(count), "slots": "1"}}
+
+    await rig.desk.prepare(first := allocate(rig, "a", CPUS, ways(1)))
+    await rig.desk.prepare(allocate(rig, "b", CPUS, ways(1)))
+    assert described() == 0b10
+    await rig.desk.unprepare(first)
+    await rig.desk.prepare(allocate(rig, "c", CPUS, ways(3)))
+    assert await rig.desk.refresh_metadata() == []
+    assert described() == rig.node.value("pinfold-claim-1", domain=1) != 0b10
 
 
 async def test_a_lost_mount_is_told_and_mended(rig):

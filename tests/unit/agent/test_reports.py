@@ -101,6 +101,20 @@ async def test_without_the_right_to_write_status_claims_are_served_and_it_is_sai
         assert rig.log().count("may not patch resourceclaims/status") == 1
 
 
+async def test_a_status_write_that_hangs_delays_no_claim_and_no_container():
+    async with agent_rig(EIGHT_CPUS) as rig:
+        first, second = allocate(rig.api, "first"), allocate(rig.api, "second")
+        answer = rig.api.stalled[path := f"{claim_path(first)}/status"] = asyncio.Event()
+        env = await prepare(rig, first)
+        await until(lambda: ("PATCH", path) in rig.api.requests)
+        assert await prepare(rig, first) == env
+        for name, own in (("first", env), ("second", await prepare(rig, second))):
+            await start(rig, make_container(name, env=own))
+        assert (status(rig, first), rig.api.requests.count(("PATCH", path))) == (None, 1)
+        answer.set()
+        await until(lambda: status(rig, first) == ("True", "", "4-5") and status(rig, second))
+
+
 async def test_metadata_that_cannot_be_written_fails_the_claim_and_books_nothing():
     async with agent_rig(EIGHT_CPUS) as rig:
         (rig.root / METADATA).write_text("not a directory")
