@@ -9,7 +9,7 @@ from pinfold.cli.main import KUBECTL_FLAGS, build_app, command_first
 
 # kubectl's directives, which say whether the shell may offer file names when nothing else fits.
 _FILES, _NO_FILES = ":0", ":4"
-_PATHS = ("FILE", "FILES", "DIR")
+_PATHS = ("FILE", "FILES", "DIR", "PATH")
 
 
 def main() -> None:
@@ -24,6 +24,8 @@ def complete(words: Sequence[str]) -> list[str]:
     typed = command_first(typed)
     if typed and typed[0] in commands:
         candidates, directive = _in_command(app[typed[0]], typed[-1], partial)
+    elif typed[-1:] == ["--kubeconfig"]:
+        candidates, directive = [], _FILES
     elif not typed or (typed[0].startswith("-") and typed[-1] not in KUBECTL_FLAGS):
         candidates, directive = commands, _NO_FILES
     else:
@@ -41,7 +43,7 @@ def _in_command(command: App, previous: str, partial: str) -> tuple[list[str], s
             f"{name}\t{one.parameter.help or ''}"
             for one in arguments
             for name in one.names
-            if name.startswith("-") and not name.startswith("--no-")
+            if name.startswith("-") and name not in one.negatives
         )
         return list(flags), _NO_FILES
     flag = flag if partial.startswith("-") else previous

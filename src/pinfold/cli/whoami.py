@@ -30,7 +30,9 @@ _ATTEMPTS = 3
 
 def whoami(
     *,
-    root: Annotated[Path, Parameter(help="Where the device metadata is mounted.")] = Path(METADATA_ROOT),
+    root: Annotated[Path, Parameter(metavar="DIR", help="Where the device metadata is mounted.")] = Path(
+        METADATA_ROOT
+    ),
     output: Output = "text",
 ) -> None:
     documents = [_read(path) for path in sorted(root.glob("*/*/*/*-metadata.json"))]
