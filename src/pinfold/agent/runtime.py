@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 import structlog
@@ -36,7 +37,7 @@ class RuntimeLink(NriLink):
         self._metrics = metrics
         self._auditor = auditor
         self._takes_unsolicited = False
-        # Users of claims that had no container when we connected: they may have stopped without our hearing.
+        # Users of claims whose end no hook may tell: their sandbox has stopped, or we connected without it.
         self._absent: set[Sandbox] = set()
         self._recalled = recalled  # The claims' users by the last agent's record, until we first connect.
 
@@ -109,9 +110,8 @@ class RuntimeLink(NriLink):
         if not self._absent:
             return
         self._absent &= set(self._keeper.state.users.values())
-        for pod in self._absent:
-            if not self._auditor.is_lasting(pod):
-                self.stop_sandbox(pod)
+        for pod in list(filterfalse(self._auditor.is_lasting, self._absent)):
+            self.stop_sandbox(pod)
 
     def container_created(self, container: Container) -> None:
         self._keeper.feed(events.Seen(container))
@@ -147,9 +147,14 @@ class RuntimeLink(NriLink):
         self._keeper.feed(events.Remove(container_id))
 
     def stop_sandbox(self, sandbox: Sandbox) -> None:
-        if any(tracked.is_denied for tracked in self._keeper.state.containers.values()):
-            self._auditor.soon()  # That pod's claim may pass to one of them.
-        self._keeper.feed(events.SandboxStopped(sandbox))
+        state = self._keeper.state
+        user = next((pod for pod in state.users.values() if pod.id == sandbox.id), None)
+        if user and any(tracked.is_denied for tracked in state.containers.values()):
+            self._auditor.soon()  # Its claim may pass to one of them.
+        pod_lasts = user is not None and self._auditor.is_lasting(user)
+        if user and pod_lasts:
+            self._absent.add(user)
+        self._keeper.feed(events.SandboxStopped(sandbox, pod_lasts))
 
     def _updates(self, event: events.Event) -> list[Update]:
         return [effect for effect in self._keeper.feed(event) if isinstance(effect, Update)]

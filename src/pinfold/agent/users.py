@@ -16,15 +16,17 @@ _RETRY_SECONDS = 5.0
 
 async def record_users(keeper: Keeper, record: UsersRecord) -> None:
     await keeper.in_sync.wait()  # Before that, the record knows more than the state.
-    saved = None
+    saved = problem = None
     async for _ in keeper.users_changed.follow():
         await asyncio.sleep(_DELAY_SECONDS)
         while (users := keeper.state.users) != saved:
             try:
                 await asyncio.to_thread(record.write, users)
             except OSError as error:
-                log.warning("cannot record which pods use the claims; trying again", error=str(error))
+                if str(error) != problem:
+                    log.warning("cannot record which pods use the claims; trying again", error=str(error))
+                problem = str(error)
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
-                saved = users
+                saved, problem = users, None
                 break

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import filterfalse
 
 from pinfold.cpu.delivery import CPUSET_PREFIX
 from pinfold.memory.confine import adjusted
@@ -10,7 +9,7 @@ from pinfold.model.container import NO_MEMORY, Adjustment, Container, CpuResourc
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.errors import ContainerRefusedError
 from pinfold.node.effects import Effect, Notice, Outcome
-from pinfold.node.entitlement import entitlement
+from pinfold.node.entitlement import entitlement, pinned_claims
 from pinfold.node.memory import memory_rights, memory_update
 from pinfold.node.state import NodeState, Phase, Tracked
 from pinfold.node.takeover import follow_containers, is_pinned_as_announced
@@ -25,31 +24,19 @@ def synchronize(
 ) -> Outcome:
     """Replace what we believed by what runs. The ledger stays: a claim outlives its containers."""
     state = replace(state, ledger=follow_containers(state.ledger, containers))
-    claimed = state.ledger.claimed
     users = {uid: pod for uid, pod in state.users.items() if pod in lasting}
-    tracked: dict[str, Tracked] = {}
-    effects: list[Effect] = []
-
     # Of two pods with one claim, the one that is pinned already keeps it.
-    def unpinned(container: Container) -> bool:
-        cpus = container.resources.cpus
-        if cpus & claimed and not cpus <= claimed:  # Its claim may give it the pool too.
-            rights = entitlement(container, state.ledger, {})
-            return not (rights.pooled and all(own <= cpus for own in rights.held.values()))
-        return not cpus & claimed and not container.memory.mems
-
-    def track(container: Container) -> None:
-        tracked[container.id], notices = _found(container, Phase.RUNNING, state, users)
-        effects.extend(notices)
-
-    for container in filterfalse(unpinned, containers):
-        track(container)
+    for container in containers:
+        for uid in pinned_claims(container, state.ledger):
+            users.setdefault(uid, container.sandbox)
     for uid, pod in recalled.items():
         if uid in state.ledger.grants or uid in state.memory:
             users.setdefault(uid, pod)
-    for container in containers:
-        if container.id not in tracked:
-            track(container)
+    tracked: dict[str, Tracked] = {}
+    effects: list[Effect] = []
+    for container in sorted(containers, key=lambda container: not container.memory.mems):
+        tracked[container.id], notices = _found(container, Phase.RUNNING, state, users)
+        effects += notices
     state = _used(replace(state, containers=tracked, stopped=frozenset()), users)
     return catch_up(state if audited else untold(state, tracked), effects)
 
@@ -137,15 +124,15 @@ def remove(state: NodeState, container_id: str) -> NodeState:
     return replace(state, containers=containers, stopped=state.stopped - {container_id})
 
 
-def sandbox_stopped(state: NodeState, sandbox: Sandbox) -> Outcome:
-    """Its claims pass to containers that started without them while the agent was away."""
+def sandbox_stopped(state: NodeState, sandbox: Sandbox, pod_lasts: bool) -> Outcome:
+    """Once the pod has ended, its claims pass to containers that had to start without them."""
     containers = {
         container_id: tracked
         for container_id, tracked in state.containers.items()
         if tracked.container.sandbox.id != sandbox.id
     }
     users = {uid: user for uid, user in state.users.items() if user.id != sandbox.id}
-    if len(users) == len(state.users):
+    if pod_lasts or len(users) == len(state.users):
         return replace(state, containers=containers), []
     effects: list[Effect] = []
     for old in [tracked for tracked in containers.values() if tracked.is_denied]:

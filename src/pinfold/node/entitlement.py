@@ -59,6 +59,16 @@ def entitlement(container: Container, ledger: Ledger, users: Mapping[str, Sandbo
     return found
 
 
+def pinned_claims(container: Container, ledger: Ledger) -> list[str]:
+    """The UIDs of the claims that it proves, and on whose CPUs the runtime has put it."""
+    cpus = container.resources.cpus
+    if not cpus & ledger.claimed:
+        return []
+    rights = entitlement(container, ledger, {})
+    is_confined = cpus <= ledger.claimed or bool(rights.pooled)
+    return [uid for uid, own in rights.held.items() if is_confined and own & cpus]
+
+
 def _proves(proof: Proof, grant: Grant, pod: Sandbox) -> bool:
     if proof.share_index >= len(grant.shares) or not (
         grant.anonymous or grant.claim.namespace == pod.namespace

@@ -99,6 +99,7 @@ class Remove:
 @dataclass(frozen=True, slots=True)
 class SandboxStopped:
     sandbox: Sandbox
+    pod_lasts: bool = False  # It may get another sandbox. The event is repeated when it has ended.
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -125,6 +126,22 @@ async def test_a_pod_keeps_its_claim_through_a_reconnect_between_its_containers_
         await rig.runtime.create(second)
     shutil.rmtree(cgroup.parent)  # Its sandbox had stopped unheard.
     assert (await rig.runtime.create(second)).adjustment.cpus == cpus("4-5")
+
+
+async def test_a_pod_keeps_its_claim_when_its_sandbox_is_replaced_and_passes_it_on_when_it_ends(rig):
+    env = await prepare(rig, allocate(rig.api, "a"))
+    first, second = (make_container(name, env=env) for name in ("first", "second"))
+    cgroup = (await start(rig, first)).parent
+    waiting = make_cgroup(rig, second, "0-7")
+    await rig.runtime.notify("PostStartContainer", second)  # Created unheard, so it could not be refused.
+    await until(lambda: waiting.read_text() == "0-3,6-7")
+
+    await rig.runtime.notify("StopPodSandbox", first.sandbox)
+    again = replace(first, id="again", sandbox=replace(first.sandbox, id="another"))
+    assert (await start(rig, again)).read_text() == "4-5"
+    await rig.runtime.notify("StopPodSandbox", again.sandbox)
+    shutil.rmtree(cgroup.parent)
+    await until(lambda: waiting.read_text() == "4-5")
 
 
 async def test_two_claims_that_need_the_same_abandoned_one_both_get_its_cpus(rig):

@@ -244,3 +244,14 @@ def test_a_claim_passes_to_one_container_that_ran_without_it(node):
     assert node.feed(events.Flush()) == [Update("second", OWN)]
     node.feed(events.SandboxStopped(sandbox("second")))
     assert node.feed(events.Flush()) == [Update("third", OWN)]
+
+
+@pytest.mark.parametrize("first_runs", [True, False])
+def test_being_pinned_by_one_claim_wins_no_other(node, first_runs):
+    contested, other = injected(node.prepare()), node.prepare("b", share(1))
+    second = replace(container("second", env=contested | injected(other)), resources=CpuResources(other.cpus))
+    first = replace(container("first", env=contested), resources=CpuResources(OWN))
+    running, recalled = ([second, first], {}) if first_runs else ([second], {"uid-a": first.sandbox})
+    effects = node.feed(events.Synchronize(running, recalled=recalled))
+    assert (len(effects), reasons(effects)) == (1, ["ClaimInUse"])
+    assert node.state.users == {"uid-a": first.sandbox, "uid-b": second.sandbox}
