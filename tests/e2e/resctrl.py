@@ -67,7 +67,8 @@ class Double:
     def node_event(self, text):
         def matching():
             events = self._api.get(f"/api/v1/events?fieldSelector=involvedObject.name={self._node.name}")
-            return next((event["message"] for event in events["items"] if text in event["message"]), None)
+            messages = (event.get("message", "") for event in events["items"])
+            return next((message for message in messages if text in message), None)
 
         return wait_for(f"an event on the node that says {text!r}", matching)
 

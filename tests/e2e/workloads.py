@@ -95,7 +95,8 @@ class Pod:
             events = self._cluster.api.get(
                 f"{self._core}/events?fieldSelector=involvedObject.name={self.name}"
             )
-            return next((event["message"] for event in events["items"] if text in event["message"]), None)
+            messages = (event.get("message", "") for event in events["items"])
+            return next((message for message in messages if text in message), None)
 
         return wait_for(f"an event on {self.name} that says {text!r}", matching, timeout=90)
 
