@@ -8,6 +8,7 @@ from lab.cluster import start_cluster
 from lab.errors import UnfitHostError
 from lab.isolation.workspace import check_host
 from lab.versions import KUBERNETES, Versions, options_from_environment
+from tests.e2e.needs import gate_in_metrics
 from tests.scheduler.bench import Bench, install_classes
 
 
@@ -41,3 +42,12 @@ def bench(api):
     bench = Bench(api)
     yield bench
     bench.clear()
+
+
+@pytest.fixture
+def needs(api):
+    def check(gate):
+        if not gate_in_metrics(api, gate):
+            pytest.skip(f"needs the feature gate {gate}")
+
+    return check

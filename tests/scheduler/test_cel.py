@@ -15,7 +15,8 @@ from tests.support.selectors import DRIVER, ERROR, MATCH, NO_MATCH, REFUSED
 RELEASES = ("1.34", "1.36")
 
 
-def test_kubernetes_and_pinfold_agree_on_every_selector(api, bench):
+def test_kubernetes_and_pinfold_agree_on_every_selector(api, bench, needs):
+    needs("DRAConsumableCapacity")
     versions = Versions.from_environment()
     newer = versions.kubernetes != "1.34"
     lists = newer and versions.gates == "dra"

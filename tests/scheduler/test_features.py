@@ -11,7 +11,6 @@ from pinfold.model.cpuset import CpuSet
 from pinfold.slices.features import ServerFeatures
 from pinfold.slices.layout import slice_specs
 from tests.e2e.examples import load
-from tests.e2e.needs import gate_in_metrics
 from tests.scheduler.bench import DRA
 from tests.scheduler.devices import CPU, NUMA, cpus, one_slice, published
 from tests.unit.cpu.test_order import INTERLEAVED
@@ -22,15 +21,6 @@ ROOT = "resource.kubernetes.io/pcieRoot"
 ROOTS = {
     f"pci0000:{bus:02x}": INTERLEAVED.sockets[socket] for bus, socket in ((0, 0), (1, 0), (128, 1), (129, 1))
 }
-
-
-@pytest.fixture
-def needs(api):
-    def check(gate):
-        if not gate_in_metrics(api, gate):
-            pytest.skip(f"needs the feature gate {gate}")
-
-    return check
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,7 @@ from pinfold.patches.patch import OFFLINE, PATCHES, PRIORITY
 from pinfold.patches.report import Order, Report, encode_report
 from pinfold.slices.features import ServerFeatures
 from pinfold.slices.layout import slice_specs
+from tests.e2e.needs import gate_in_metrics
 from tests.scheduler.bench import DRA, SLICES
 from tests.scheduler.devices import CPU, ask, cpus, one_slice
 from tests.support.machines import regular_machine
@@ -23,6 +24,7 @@ from tests.support.patches import make_patch, merged_devices, offline, patch_obj
 MACHINE = regular_machine(sockets=2, cores=2)
 GPU = "gpu.example.com"
 RULES = "/apis/resource.k8s.io/v1beta2/devicetaintrules"
+RULES_GATE = "DRADeviceTaintRules"
 
 
 def published(*patches, **config):
@@ -63,7 +65,8 @@ def test_an_offline_core_takes_the_devices_that_overlap_it_along(bench):
     ]
 
 
-def test_a_native_rule_evicts_from_our_devices(api, bench):
+def test_a_native_rule_evicts_from_our_devices(api, bench, needs):
+    needs(RULES_GATE)
     node = bench.node(published())
     first, second = bench.schedule(cpus(2)), bench.schedule(cpus(2))
     spec = {
@@ -91,8 +94,9 @@ def controller(control_plane, tmp_path_factory):
 
 
 def test_another_drivers_devices_are_tainted_by_rules_and_never_written(
-    api, bench, controller, control_plane
+    api, bench, controller, control_plane, needs
 ):
+    needs(RULES_GATE)
     spec = {"selectors": [selector(f'device.driver == "{GPU}"')]}
     api.create(f"{DRA}/deviceclasses", {"metadata": {"name": GPU}, "spec": spec})
     gpus = [{"name": name, "attributes": {"model": {"string": name}}} for name in ("old", "new")]
@@ -139,6 +143,18 @@ def test_another_drivers_devices_are_tainted_by_rules_and_never_written(
     )
     assert f"still have 1 pod ({bench.name}/{new.pod})" in done.stderr  # No kubelet ends it.
     wait_for("the drained pod's eviction", lambda: leaving(bench, new))
+    api.delete(PATCHES)
+    api.delete(f"{DRA}/deviceclasses/{GPU}")
+
+
+def test_without_rules_a_patch_for_another_driver_names_the_gate(api, bench, controller):
+    if gate_in_metrics(api, RULES_GATE):
+        pytest.skip(f"needs the feature gate {RULES_GATE} off")
+    bench.node(one_slice(GPU, {"name": "old"}))
+    api.create(PATCHES, patch_object("retire", filter={"driver": GPU}, attributes=offline("retired")))
+    status = wait_for("a status", lambda: api.get(f"{PATCHES}/retire").get("status"))
+    assert status["state"] == "Refused"
+    assert RULES_GATE in status["message"]
     api.delete(PATCHES)
 
 
