@@ -49,7 +49,7 @@ from pinfold.host.users_record import UsersRecord
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.kubelet.plugin import is_driver_running
-from pinfold.model.config import AgentConfig
+from pinfold.model.config import AgentConfig, DeviceMode
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.device import CPU_DRIVER, CpuOffer
 from pinfold.model.errors import InputError
@@ -77,7 +77,10 @@ async def serve(config: AgentConfig) -> None:
     cdi_directory = config.host_path(CDI_DIRECTORY)
     files = LedgerFiles(cdi_directory, read_boot_id())
     machine = remembered(
-        files.directory, read_boot_id(), read_machine(config.host_root, config.sysfs_overlay)
+        files.directory,
+        read_boot_id(),
+        read_machine(config.host_root, config.sysfs_overlay),
+        may_grow=config.cpu.mode is DeviceMode.GROUPED,
     )
     idle = config.retire or config.rdt.only
     offered = CpuOffer((), NO_CPUS, shared=machine.online) if idle else offer(machine, config.cpu)

@@ -21,13 +21,16 @@ class _Record(Header, rename="camel"):
     cpus: list[tuple[Small, int, int | None, int, int, CoreType, int]]
 
 
-def remembered(ledger_directory: Path, boot_id: str, found: Machine) -> Machine:
-    """`found`, unless it lacks CPUs while claims are held: their devices must keep their names."""
+def remembered(ledger_directory: Path, boot_id: str, found: Machine, *, may_grow: bool = True) -> Machine:
+    """`found`, unless it differs while claims are held: their devices must keep their names.
+
+    `may_grow` says that a further CPU renames no device.
+    """
     with contextlib.suppress(OSError, InputError):
         record = decode_current(read_record(ledger_directory / _NAME), boot_id, _Record)
         if record and any(ledger_directory.glob(f"{CPU_DRIVER}_*.json")):
             known = replace(found, cpus=tuple(starmap(Cpu, record.cpus)), smt_enabled=record.smt_enabled)
-            if known.online - found.online:
+            if known.online - found.online or (found.online - known.online and not may_grow):
                 return replace(known, offline=(found.offline | found.online) - known.online)
     return found
 

@@ -116,6 +116,15 @@ def test_a_bad_policy(text, cause):
         parse_policy(text)
 
 
+def test_a_cpu_that_would_rename_held_devices_waits(tmp_path):
+    smaller = Machine(EIGHT_CPUS.cpus[:5] + EIGHT_CPUS.cpus[6:], smt_enabled=True, offline=cpus("5"))
+    remember(tmp_path, "boot", smaller)
+    assert remembered(tmp_path, "boot", EIGHT_CPUS, may_grow=False) == EIGHT_CPUS
+    (tmp_path / "dra.cpu_a.json").touch()
+    assert remembered(tmp_path, "boot", EIGHT_CPUS, may_grow=False) == smaller
+    assert remembered(tmp_path, "boot", EIGHT_CPUS, may_grow=True) == EIGHT_CPUS
+
+
 def test_an_unplugged_cpu_keeps_its_place_while_claims_are_held(tmp_path):
     smaller = Machine(EIGHT_CPUS.cpus[:5] + EIGHT_CPUS.cpus[6:], smt_enabled=True, offline=cpus("5"))
     remember(tmp_path, "boot", EIGHT_CPUS)
