@@ -23,7 +23,8 @@ CASES = [
     example("sidecar", {"app": 1, "proxy": 0}),
     example("wide-claim", {"main": 6}, cpus=8, gate=SHARES),
     example("two-requests", {"server": 3, "proxy": 1}, cpus=8, gate=SHARES),
-    example("placement", {"whole": 2, "spread": 2}, cpus=8, gate=SHARES),
+    # It needs three cores in a device, and the lab's NUMA nodes have two.
+    example("placement", {"whole": 2, "spread": 2}, {"groupBy": "machine"}, cpus=8, gate=SHARES),
     example(
         "partitioned", {"main": ONE_CORE}, {"cpuDeviceMode": "partitioned"}, gate="DRAPartitionableDevices"
     ),
