@@ -1,5 +1,6 @@
 """Grows and shrinks the kernel's hugepage pools, and remembers which pages are ours."""
 
+import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -64,7 +65,8 @@ class HugepagePools:
         counts = {pool: self._ours(pool, entry) for pool, entry in self._entries.items()}
         entries = {pool: _Entry(*pool, pages) for pool, pages in counts.items() if pages}
         if entries != self._entries:
-            self._store(entries)
+            with contextlib.suppress(OSError):  # The old record gives the same counts; the next call retries.
+                self._store(entries)
         return {pool: entry.pages for pool, entry in entries.items()}
 
     def nodes(self) -> tuple[MemoryNode, ...]:
