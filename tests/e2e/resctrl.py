@@ -4,6 +4,7 @@ import contextlib
 
 from lab.waiting import wait_for
 from pinfold.model.schemata import parse_schemata
+from tests.e2e.events import event_saying
 from tests.support.resctrl_mount import server_command
 
 PARENT = "/run/lab-fs"
@@ -65,12 +66,7 @@ class Double:
         self._api.delete(f"{CONFIG_MAPS}/rc-config.{name}" if name else CONFIG_MAPS)
 
     def node_event(self, text):
-        def matching():
-            events = self._api.get(f"/api/v1/events?fieldSelector=involvedObject.name={self._node.name}")
-            messages = (event.get("message", "") for event in events["items"])
-            return next((message for message in messages if text in message), None)
-
-        return wait_for(f"an event on the node that says {text!r}", matching)
+        return event_saying(self._api, "/api/v1", self._node.name, text)
 
 
 def threads_of(node, pod, container="main"):

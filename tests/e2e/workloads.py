@@ -6,6 +6,7 @@ import uuid
 from lab.images import BUSYBOX
 from lab.waiting import wait_for
 from pinfold.model.cpuset import CpuSet
+from tests.e2e.events import event_saying
 
 DRA = "/apis/resource.k8s.io/v1"
 SHOW_CPUS = "grep Cpus_allowed_list /proc/self/status"
@@ -89,16 +90,7 @@ class Pod:
         )[0]
 
     def event(self, text):
-        """Wait for an event that `kubectl describe pod` would show, and give its message."""
-
-        def matching():
-            events = self._cluster.api.get(
-                f"{self._core}/events?fieldSelector=involvedObject.name={self.name}"
-            )
-            messages = (event.get("message", "") for event in events["items"])
-            return next((message for message in messages if text in message), None)
-
-        return wait_for(f"an event on {self.name} that says {text!r}", matching, timeout=90)
+        return event_saying(self._cluster.api, self._core, self.name, text, timeout=90)
 
     def delete(self):
         self._cluster.api.delete(self.path)
