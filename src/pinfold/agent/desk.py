@@ -50,7 +50,7 @@ class Desk(ABC):
         # One thread keeps writes in order, even those of calls that were cancelled.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._in_doubt: set[str] = set()  # The claims whose lock is held to see whether they are abandoned.
+        self._making_room: set[str] = set()  # The claims that hold their lock and wait for others'.
 
     @abstractmethod
     def watch_health(self) -> AsyncIterator[Sequence[DeviceHealth]]: ...
@@ -147,6 +147,15 @@ class Desk(ABC):
             raise
 
     async def _forget(self, claim: ClaimRef) -> None:
+        """Ends even if the caller gives up, or the claim would stay booked with its files gone."""
+        erasing = asyncio.create_task(self._erase(claim))
+        try:
+            await asyncio.shield(erasing)
+        except asyncio.CancelledError:
+            await asyncio.gather(erasing, return_exceptions=True)  # Still under the caller's lock.
+            raise
+
+    async def _erase(self, claim: ClaimRef) -> None:
         await self._write(self._metadata.remove, claim)
         await self._release(claim)
         self.described.pop(claim.uid, None)
@@ -154,18 +163,13 @@ class Desk(ABC):
     async def release_abandoned(self, uids: Iterable[str]) -> None:
         """Free those of the grants whose claim is gone: the kubelet can forget to unprepare."""
         for uid in uids:
-            lock = self._lock(uid)
-            # A prepare call may be waiting for the caller's claim. Another check never does.
-            if not lock.locked() or uid in self._in_doubt:
-                try:
-                    async with lock:
-                        self._in_doubt.add(uid)
-                        try:
-                            await self._release_if_abandoned(uid)
-                        finally:
-                            self._in_doubt.remove(uid)
-                except PinfoldError as error:
-                    log.warning("cannot tell whether a claim is abandoned", uid=uid, error=str(error))
+            if uid in self._making_room:  # It may be waiting for the caller's claim.
+                continue
+            try:
+                async with self._lock(uid):
+                    await self._release_if_abandoned(uid)
+            except PinfoldError as error:
+                log.warning("cannot tell whether a claim is abandoned", uid=uid, error=str(error))
 
     async def _release_if_abandoned(self, uid: str) -> None:
         if (ref := self._held(uid)) is None or not self._is_idle(uid):
@@ -191,7 +195,11 @@ class Desk(ABC):
         try:
             await self._book(claim)
         except HeldError as error:
-            await self.release_abandoned(error.holder_uids)
+            self._making_room.add(ref.uid)
+            try:
+                await self.release_abandoned(error.holder_uids)
+            finally:
+                self._making_room.remove(ref.uid)
             await self._book(claim)
 
     async def _write(self, write: Callable[[_Written], None], what: _Written) -> None:
