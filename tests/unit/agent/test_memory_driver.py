@@ -2,6 +2,8 @@
 
 import contextlib
 
+import pytest
+
 from pinfold.host.hugepages import HugepagePools
 from pinfold.host.hugetlb import Hugetlb
 from pinfold.host.memory import MemoryReader
@@ -65,7 +67,8 @@ async def test_a_claim_that_cannot_be_delivered_leaves_nothing_booked_or_grown()
         assert await error_of(rig, allocate(rig, "c", {"memory-numa001": "6Gi"})) == ""
 
 
-def test_after_a_crash_in_mid_growth_the_pools_size_tells_what_is_ours(tmp_path):
+@pytest.mark.parametrize("is_disk_full", [False, True])
+def test_after_a_crash_in_mid_growth_the_pools_size_tells_what_is_ours(tmp_path, is_disk_full):
     def pools():
         made = HugepagePools(tmp_path, MemoryReader(tmp_path, EIGHT_CPUS), tmp_path, "boot")
         assert made.recover() is None
@@ -78,6 +81,8 @@ def test_after_a_crash_in_mid_growth_the_pools_size_tells_what_is_ours(tmp_path)
     with contextlib.suppress(StopIteration):
         dying.resize(Pool(1, HUGE), 10)
     write_files(tmp_path, {POOL: "519"})
+    if is_disk_full:
+        (tmp_path / ".hugepages.json.pinfold-tmp").symlink_to("/dev/full")
 
     after = pools()
     assert after.grown() == {Pool(1, HUGE): 7}
