@@ -113,6 +113,11 @@ class FakeRuntime:
         for link in self._links:
             link.writer.transport.abort()
 
+    def answer_update(self) -> None:
+        """End the silence after the last UpdateContainers."""
+        self.update_response = {}
+        self._link.respond(self._link.last_request, {})
+
     async def admit(
         self, containers: Sequence[Container] = (), *, parts: int = 1, configure_first: bool = False
     ) -> Reply:
@@ -201,7 +206,7 @@ class _Link:
         self.reading = asyncio.create_task(self._read(reader))
         self._runtime = runtime
         self._stream_ids = itertools.count(1, 2)
-        self._last_request = -1
+        self.last_request = -1
         self._calls: dict[int, asyncio.Future] = {}
 
     async def call(self, request: bytes) -> tuple[Fields, float]:
@@ -254,9 +259,9 @@ class _Link:
 
     def _serve(self, stream_id: int, request: Fields) -> None:
         assert stream_id % 2 == 1
-        assert stream_id > self._last_request
+        assert stream_id > self.last_request
         assert request.text(1) == "nri.pkg.api.v1alpha1.Runtime"
-        self._last_request = stream_id
+        self.last_request = stream_id
         if request.text(2) == "RegisterPlugin":
             self.registration.set_result((stream_id, request.child(3)))
             return

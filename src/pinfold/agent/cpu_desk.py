@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 
 import structlog
 
@@ -10,6 +10,7 @@ from pinfold.agent.auditor import Auditor
 from pinfold.agent.desk import Desk
 from pinfold.agent.keeper import Keeper
 from pinfold.agent.metrics import Metrics, counted
+from pinfold.agent.runtime import RuntimeLink
 from pinfold.cpu.carve import parent_name, piece
 from pinfold.cpu.delivery import prepared_devices
 from pinfold.cpu.granted import granted_cpus
@@ -42,20 +43,23 @@ class CpuDesk(Desk):
         files: LedgerFiles,
         client: Client,
         auditor: Auditor,
-        runtime_problem: Callable[[], str | None],
+        runtime: RuntimeLink,
         metadata: MetadataFiles,
         metrics: Metrics,
     ) -> None:
-        super().__init__(keeper, client, runtime_problem, metadata)
+        super().__init__(keeper, client, lambda: runtime.problem, metadata)
         self.is_health_watched = False
         self._metrics = metrics
         self._files = files
         self._auditor = auditor
+        self._runtime = runtime
         self._has_news = False
 
     async def prepare(self, claim: ClaimRef) -> Sequence[PreparedDevice]:
         with counted(self._metrics.prepares, self._metrics.prepare_seconds):
-            return await super().prepare(claim)
+            devices = await super().prepare(claim)
+            await self._runtime.outwait_push(self._keeper.state.ledger.grants[claim.uid].cpus)
+            return devices
 
     async def unprepare(self, claim: ClaimRef) -> None:
         with counted(self._metrics.unprepares):

@@ -147,7 +147,7 @@ def _wire(config: AgentConfig, keeper: Keeper, files: LedgerFiles, client: Clien
     parts.check("nri", parts.runtime_problem)
     parts.loops += [runtime.stay_connected, runtime.push_updates, auditor.run]
 
-    desk = CpuDesk(keeper, files, client, auditor, parts.runtime_problem, parts.metadata(CPU_DRIVER), metrics)
+    desk = CpuDesk(keeper, files, client, auditor, runtime, parts.metadata(CPU_DRIVER), metrics)
     takeover = Takeover(keeper, client, desk)
     parts.serve(desk)
     publisher = parts.publish(CpuOffering(keeper, start=takeover.tried))

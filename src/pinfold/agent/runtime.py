@@ -14,6 +14,7 @@ from pinfold.agent.nri_link import NriLink
 from pinfold.cpu.delivery import ENV_PREFIXES
 from pinfold.memory.delivery import PROOF_PREFIX as MEMORY_PROOF_PREFIX
 from pinfold.model.container import Adjustment, Container, CpuResources, Runtime, Sandbox, Update
+from pinfold.model.cpuset import CpuSet
 from pinfold.node import events
 from pinfold.nri.plugin import NriError
 from pinfold.nri.versions import unsolicited_updates_are_safe
@@ -37,6 +38,8 @@ class RuntimeLink(NriLink):
         self._metrics = metrics
         self._auditor = auditor
         self._takes_unsolicited = False
+        self._pushed: Sequence[Update] = ()  # What the runtime has been sent and has not answered.
+        self._answered = asyncio.Event()
         # Users of claims whose end no hook may tell: their sandbox has stopped, or we connected without it.
         self._absent: set[Sandbox] = set()
         self._recalled = recalled  # The claims' users by the last agent's record, until we first connect.
@@ -54,8 +57,18 @@ class RuntimeLink(NriLink):
             ):
                 await self._push(updates)
 
+    async def outwait_push(self, cpus: CpuSet) -> None:
+        """Wait for an unanswered push that hands out some of `cpus`. It could undo a later hook's reply.
+
+        Never in a hook: the runtime applies the push under the lock that hooks hold.
+        """
+        if any(update.cpus & cpus for update in self._pushed):
+            await self._answered.wait()
+
     async def _push(self, updates: Sequence[Update]) -> None:
         ledger = self._keeper.state.ledger
+        self._pushed = updates
+        self._answered.clear()
         try:
             await self._plugin.update_containers(updates)
         except NriError as error:
@@ -65,6 +78,9 @@ class RuntimeLink(NriLink):
                 return
             # A reply with newer cpusets may have overtaken this call.
             self._auditor.soon()
+        finally:
+            self._pushed = ()
+            self._answered.set()
         self._keeper.feed(events.UpdatesLost([update.container_id for update in updates]))
 
     def configure(self, runtime: Runtime) -> None:

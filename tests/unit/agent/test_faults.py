@@ -1,6 +1,7 @@
 """The real agent between fake peers, under faults that the lab cannot stage."""
 
 import asyncio
+import contextlib
 import os
 import shutil
 from dataclasses import replace
@@ -87,6 +88,25 @@ async def test_a_new_runtime_is_told_at_once():
         ]
 
 
+async def test_a_claim_is_not_prepared_while_an_unanswered_update_hands_out_its_cpus():
+    async with agent_rig(EIGHT_CPUS, runtime=NEW_CONTAINERD) as rig:
+        await start(rig, make_container("web"))
+        rig.runtime.update_response = None
+        await prepare(rig, first := allocate(rig.api, "a"))
+        held_up = await asyncio.wait_for(rig.runtime.unsolicited.get(), 10)
+        assert held_up.updates == [Update("web", cpus("0-3,6-7"))]
+
+        await asyncio.wait_for(prepare(rig, first), 10)  # The update leaves its CPUs alone.
+        preparing = asyncio.create_task(prepare(rig, allocate(rig.api, "b")))
+        await until(lambda: "dra.cpu_claim-b.json" in claim_files(rig))
+        await asyncio.wait([preparing], timeout=0.3)
+        assert not preparing.done()
+        assert (await rig.runtime.create(make_container("other"))).adjustment.cpus == cpus("0-3")
+
+        rig.runtime.answer_update()
+        assert (await asyncio.wait_for(preparing, 10))["DRA_CPUSET_claim-b"] == "6-7"
+
+
 async def test_a_container_that_missed_an_update_is_corrected_before_it_starts(rig):
     web = make_container("web")
     created_with = (await rig.runtime.create(web)).adjustment.cpus
@@ -149,3 +169,36 @@ async def test_two_claims_that_need_the_same_abandoned_one_both_get_its_cpus(rig
     rig.api.remove(claim_path(abandoned))
     answers = await rig.kubelet.prepare(allocate(rig.api, "b"), allocate(rig.api, "c"))
     assert [answer.error for answer in answers.values()] == ["", ""]
+
+
+@contextlib.asynccontextmanager
+async def stalled_ledger(rig):
+    """Holds up all writes, behind that of a claim on the other NUMA node."""
+    os.mkfifo(fifo := rig.root / "var/run/cdi/.dra.k8s.io-cpu_claim-claim-slow.json.pinfold-tmp")
+    slow = asyncio.create_task(refusal(rig, ref := allocate(rig.api, "slow", 1, "cpudevnuma000")))
+    await until(lambda: "dra.cpu_claim-slow.json" in claim_files(rig))
+    yield
+    with os.fdopen(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK), "rb"):
+        await slow
+    await rig.kubelet.unprepare(ref)  # Its spec is the pipe, which would block a reader.
+
+
+async def test_a_claim_waits_for_the_release_of_the_one_that_has_its_cpus(rig):
+    await prepare(rig, old := allocate(rig.api, "a", 4))
+    async with stalled_ledger(rig):
+        releasing = asyncio.create_task(rig.kubelet.unprepare(old))
+        await asyncio.sleep(0.3)
+        preparing = asyncio.create_task(refusal(rig, allocate(rig.api, "b", 4)))
+        await asyncio.sleep(0.3)
+    assert (await releasing, await preparing) == ({old.uid: ""}, "")
+
+
+async def test_a_release_that_has_begun_ends_though_the_kubelet_gives_up(rig):
+    await prepare(rig, old := allocate(rig.api, "a", 4))
+    async with stalled_ledger(rig):
+        releasing = asyncio.create_task(rig.kubelet.unprepare(old))
+        await asyncio.sleep(0.3)
+        releasing.cancel()
+        await asyncio.sleep(0.3)
+    assert (await prepare(rig, allocate(rig.api, "b", 4)))["DRA_CPUSET_claim-b"] == "4-7"
+    assert not [name for name in claim_files(rig) if "claim-a" in name]
