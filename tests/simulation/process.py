@@ -42,6 +42,8 @@ class Process:
         await asyncio.wait([task], timeout=patience)
         if not task.done() or task.cancelled() or not self.is_alive:
             task.cancel()
+            # grpclib cancels for its own deadline, and again when the client resets the stream.
+            asyncio.get_running_loop().call_later(0.0001, task.cancel)
             raise GoneError
         return task.result()
 

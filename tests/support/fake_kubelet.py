@@ -90,9 +90,9 @@ class FakeKubelet:
             for uid, result in results.items()
         }
 
-    async def unprepare(self, *claims: ClaimRef, version: str = "v1") -> dict[str, str]:
+    async def unprepare(self, *claims: ClaimRef, version: str = "v1", patience: float = 45) -> dict[str, str]:
         """The errors, by claim UID. An empty one is success."""
-        results = await self._call("NodeUnprepareResources", claims, version)
+        results = await self._call("NodeUnprepareResources", claims, version, patience)
         return {uid: result.text(1) for uid, result in results.items()}
 
     async def watch_health(self, version: str = "v1alpha1") -> AsyncIterator[HealthReport]:
@@ -104,10 +104,12 @@ class FakeKubelet:
         finally:
             call.cancel()
 
-    async def _call(self, method: str, claims: tuple[ClaimRef, ...], version: str) -> dict[str, Fields]:
+    async def _call(
+        self, method: str, claims: tuple[ClaimRef, ...], version: str, patience: float = 45
+    ) -> dict[str, Fields]:
         call = self._channel.unary_unary(f"/k8s.io.kubelet.pkg.apis.dra.{version}.DRAPlugin/{method}")
         request = encode({1: [{1: claim.namespace, 2: claim.uid, 3: claim.name} for claim in claims]})
-        entries = Fields(await call(request, timeout=45)).children(1)
+        entries = Fields(await call(request, timeout=patience)).children(1)
         assert sorted(entry.text(1) for entry in entries) == sorted({claim.uid for claim in claims})
         return {entry.text(1): entry.child(2) for entry in entries}
 

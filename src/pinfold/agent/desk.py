@@ -152,7 +152,10 @@ class Desk(ABC):
         try:
             await asyncio.shield(erasing)
         except asyncio.CancelledError:
-            await asyncio.gather(erasing, return_exceptions=True)  # Still under the caller's lock.
+            # Still under the caller's lock. A call whose deadline ends is cancelled twice.
+            while not erasing.done():
+                with contextlib.suppress(asyncio.CancelledError, ClaimError):
+                    await asyncio.shield(erasing)
             raise
 
     async def _erase(self, claim: ClaimRef) -> None:
