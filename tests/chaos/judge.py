@@ -14,6 +14,7 @@ UNREQUIRED = "No window but the agent's own"
 UNPROVOKED = "No disconnection without a kill"
 STUCK = "Every pod ran and ended"
 BLIND = "The auditor saw it all"
+CURTAILED = "The run was whole, with kills"
 
 
 def judge(facts, samples):
@@ -29,6 +30,8 @@ def judge(facts, samples):
         STUCK: [f"{life.pod}: {life.trouble}" for life in facts.lives if life.trouble],
         BLIND: _blind_spots(samples, facts.lives, patience.blindness),
     }
+    if facts.lives_wanted:
+        verdicts[CURTAILED] = _shortfalls(facts)
     if facts.plugin_required:
         verdicts[UNREQUIRED] = [describe(window) for window in found if window.name != "agent"]
     return verdicts
@@ -77,6 +80,13 @@ def _leaks(facts):
     return [f"new: {one}" for one in sorted(after - before)] + [
         f"gone: {one}" for one in sorted(before - after)
     ]
+
+
+def _shortfalls(facts):
+    problems = [] if facts.kills else ["nothing was killed; ask for more lives"]
+    if len(facts.lives) < facts.lives_wanted:
+        problems.append(f"only {len(facts.lives)} of {facts.lives_wanted} lives were lived")
+    return problems
 
 
 def _unprovoked(samples, kills, blindness):

@@ -62,6 +62,7 @@ class Facts(msgspec.Struct):
     stock_after: list[str] = []
     plugin_required: bool = False
     setting: str = ""
+    lives_wanted: int = 0
 
 
 def cpu_set(text):

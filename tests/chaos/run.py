@@ -51,7 +51,9 @@ def run(folder, count, seed, require_plugin):
         workloads.pod("bystander", container()).running()
         with auditing(node) as audit:
             killer = Killer(cluster, audit)
-            facts = Facts(pace.patience, kills=killer.kills, plugin_required=require_plugin)
+            facts = Facts(
+                pace.patience, kills=killer.kills, plugin_required=require_plugin, lives_wanted=count
+            )
             facts.setting = _setting(cluster, seed, require_plugin)
             facts.stock_before = take_stock(workloads, audit)
             try:

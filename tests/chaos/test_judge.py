@@ -64,6 +64,12 @@ def test_a_good_run_passes_and_has_no_window():
     assert (failed(QUIET), found(QUIET)) == (set(), [])
 
 
+def test_a_run_that_was_cut_short_or_killed_nothing():
+    assert failed(QUIET, lives_wanted=1, kills=KILLED) == set()
+    assert failed(QUIET, lives_wanted=2, kills=KILLED) == {judge.CURTAILED}
+    assert failed(QUIET, lives_wanted=1) == {judge.CURTAILED}
+
+
 def test_two_claims_on_one_cpu():
     assert failed([at(0, db=claimant(), queue=claimant("queue"))]) == {judge.DOUBLE}
     assert failed([at(0, db=claimant(), queue=claimant("queue", "2", "2"))]) == set()
