@@ -27,10 +27,11 @@ async def fetched(body, tmp_path):
     ("spelt", "read"),
     [
         (b"[" * 50_000 + b"]" * 50_000, json.loads("[" * (MAX_DEPTH - 1) + "null" + "]" * (MAX_DEPTH - 1))),
+        (b"[" * 300 + b"]" * 300, json.loads("[" * 300 + "]" * 300)),
         (rb'"\ud800 \ud83d\ude00 \\ud800 \uDC00"', "\ufffd \U0001f600 \\ud800 \ufffd"),
         (b'"\xff"', "\ufffd"),
     ],
-    ids=["deep", "surrogate", "not-utf-8"],
+    ids=["too-deep", "deep", "surrogate", "not-utf-8"],
 )
 async def test_odd_parameters_hide_no_other_claim(tmp_path, spelt, read):
     body = b'{"before": "[\\"{", "odd": %s, "after": [{}]}\n' % spelt
