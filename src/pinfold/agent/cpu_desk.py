@@ -57,9 +57,7 @@ class CpuDesk(Desk):
 
     async def prepare(self, claim: ClaimRef) -> Sequence[PreparedDevice]:
         with counted(self._metrics.prepares, self._metrics.prepare_seconds):
-            devices = await super().prepare(claim)
-            await self._runtime.outwait_push(self._keeper.state.ledger.grants[claim.uid].cpus)
-            return devices
+            return await super().prepare(claim)
 
     async def unprepare(self, claim: ClaimRef) -> None:
         with counted(self._metrics.unprepares):
@@ -96,10 +94,13 @@ class CpuDesk(Desk):
     async def adopt(self, claim: Claim) -> None:
         """Give a nameless grant its claim."""
         async with self._lock(claim.ref.uid):
+            # Beforehand, as the grant may move to any CPU, and the kubelet does not ask again.
+            await self._runtime.outwait_push(self._keeper.state.machine.online)
             grant = self._keeper.state.ledger.grants.get(claim.ref.uid)
             if grant is not None and grant.anonymous:
                 await self._book(claim)
-                log.info("adopted", claim=str(claim.ref), uid=claim.ref.uid, cpus=str(grant.cpus))
+                cpus = self._keeper.state.ledger.grants[claim.ref.uid].cpus
+                log.info("adopted", claim=str(claim.ref), uid=claim.ref.uid, cpus=str(cpus))
 
     async def release_unowned(self, uid: str) -> None:
         """Free a nameless grant whose claim no pod of this node names, once nothing runs on it."""
@@ -120,6 +121,10 @@ class CpuDesk(Desk):
         grant = self._keeper.state.ledger.grants[uid]
         log.info("prepared", driver=self.driver, claim=str(grant.claim), uid=uid, cpus=str(grant.cpus))
         return prepared_devices(grant)
+
+    async def _prepare(self, ref: ClaimRef) -> None:
+        await super()._prepare(ref)
+        await self._runtime.outwait_push(self._keeper.state.ledger.grants[ref.uid].cpus)
 
     async def _store_again(self, uid: str) -> None:
         await self._carry_out(Store(self._keeper.state.ledger.grants[uid]))

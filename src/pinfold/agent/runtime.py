@@ -62,11 +62,11 @@ class RuntimeLink(NriLink):
 
         Never in a hook: the runtime applies the push under the lock that hooks hold.
         """
-        if any(update.cpus & cpus for update in self._pushed):
+        while any(update.cpus & cpus for update in self._pushed):
             await self._answered.wait()
 
     async def _push(self, updates: Sequence[Update]) -> None:
-        ledger = self._keeper.state.ledger
+        before = self._keeper.state
         self._pushed = updates
         self._answered.clear()
         try:
@@ -74,7 +74,8 @@ class RuntimeLink(NriLink):
         except NriError as error:
             log.warning("the runtime did not take an update; it is sent again", error=str(error))
         else:
-            if self._keeper.state.ledger is ledger:
+            now = self._keeper.state
+            if now.ledger is before.ledger and (now.pool, now.unplugged) == (before.pool, before.unplugged):
                 return
             # A reply with newer cpusets may have overtaken this call.
             self._auditor.soon()

@@ -6,11 +6,14 @@ import os
 import shutil
 from dataclasses import replace
 
+import grpc
 import pytest
 
 from pinfold.model.container import Update
+from pinfold.patches.patch import PATCHES
 from tests.support.agent_rig import agent_rig
 from tests.support.fake_runtime import NEW_CONTAINERD, HookError, make_container
+from tests.support.patches import offline, patch_object
 from tests.support.rig_steps import allocate, claim_files, make_cgroup, prepare, refusal, start
 from tests.support.stub_api import claim_path
 from tests.support.values import EIGHT_CPUS, cpus
@@ -107,6 +110,37 @@ async def test_a_claim_is_not_prepared_while_an_unanswered_update_hands_out_its_
         assert (await asyncio.wait_for(preparing, 10))["DRA_CPUSET_claim-b"] == "6-7"
 
 
+async def test_a_prepare_that_waits_for_an_update_cannot_outlast_its_unprepare():
+    async with agent_rig(EIGHT_CPUS, runtime=NEW_CONTAINERD) as rig:
+        await start(rig, make_container("web"))
+        rig.runtime.update_response = None
+        await prepare(rig, allocate(rig.api, "a"))
+        await asyncio.wait_for(rig.runtime.unsolicited.get(), 10)
+        preparing = asyncio.create_task(refusal(rig, ref := allocate(rig.api, "b")))
+        await until(lambda: "dra.cpu_claim-b.json" in claim_files(rig))
+        releasing = asyncio.create_task(rig.kubelet.unprepare(ref))
+        assert not (await asyncio.wait([preparing, releasing], timeout=0.3))[0]
+
+        rig.runtime.answer_update()
+        assert (await preparing, await releasing) == ("", {ref.uid: ""})
+        assert not [name for name in claim_files(rig) if "claim-b" in name]
+
+
+async def test_an_update_that_a_drain_may_have_overtaken_is_sent_again():
+    async with agent_rig(EIGHT_CPUS, runtime=NEW_CONTAINERD) as rig:
+        await start(rig, web := make_container("web"))
+        rig.runtime.update_response = None
+        await prepare(rig, allocate(rig.api, "a"))
+        await asyncio.wait_for(rig.runtime.unsolicited.get(), 10)
+        rig.api.put(f"{PATCHES}/p", patch_object(filter={"cpus": "6-7"}, attributes=offline("repair")))
+        await until(lambda: rig.cpuset_file(web).read_text().strip() == "0-3")
+        assert (await rig.runtime.create(make_container("other"))).updates == [Update("web", cpus("0-3"))]
+
+        rig.runtime.answer_update()
+        again = await asyncio.wait_for(rig.runtime.unsolicited.get(), 10)
+        assert Update("web", cpus("0-3")) in again.updates
+
+
 async def test_a_container_that_missed_an_update_is_corrected_before_it_starts(rig):
     web = make_container("web")
     created_with = (await rig.runtime.create(web)).adjustment.cpus
@@ -196,9 +230,8 @@ async def test_a_claim_waits_for_the_release_of_the_one_that_has_its_cpus(rig):
 async def test_a_release_that_has_begun_ends_though_the_kubelet_gives_up(rig):
     await prepare(rig, old := allocate(rig.api, "a", 4))
     async with stalled_ledger(rig):
-        releasing = asyncio.create_task(rig.kubelet.unprepare(old))
-        await asyncio.sleep(0.3)
-        releasing.cancel()
+        with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+            await rig.kubelet.unprepare(old, patience=0.5)
         await asyncio.sleep(0.3)
     assert (await prepare(rig, allocate(rig.api, "b", 4)))["DRA_CPUSET_claim-b"] == "4-7"
     assert not [name for name in claim_files(rig) if "claim-a" in name]

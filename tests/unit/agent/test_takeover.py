@@ -10,10 +10,10 @@ import pytest
 from pinfold.model.claim import ClaimRef
 from pinfold.model.container import Update
 from tests.support.agent_rig import agent_rig
-from tests.support.fake_runtime import HookError, make_container
+from tests.support.fake_runtime import NEW_CONTAINERD, HookError, make_container
 from tests.support.peer_files import LAYOUTS, METADATA, peer_files
 from tests.support.rig_steps import allocate, claim_files, make_cgroup, prepare
-from tests.support.stub_api import SLICES
+from tests.support.stub_api import SLICES, claim_path
 from tests.support.sysfs import write_files
 from tests.support.values import EIGHT_CPUS, cpus
 from tests.support.waiting import until
@@ -28,7 +28,7 @@ def holder(name, on, claim=None):
 
 
 @asynccontextmanager
-async def taking_over(files, claims, device="cpudevnuma001", *, api_down=False):
+async def taking_over(files, claims, device="cpudevnuma001", *, api_down=False, **options):
     """`claims` are those that still have a pod."""
 
     def before(root, api):
@@ -43,7 +43,7 @@ async def taking_over(files, claims, device="cpudevnuma001", *, api_down=False):
             )
         api.is_down = api_down
 
-    async with agent_rig(EIGHT_CPUS, before=before, admit=False) as rig:
+    async with agent_rig(EIGHT_CPUS, before=before, admit=False, **options) as rig:
         yield rig
 
 
@@ -159,3 +159,20 @@ async def test_the_agent_waits_while_the_old_driver_serves():
     async with agent_rig(EIGHT_CPUS, before=before):
         assert "dra-driver-cpu serves this node" in await old[1]
         assert "runtime found" not in await old[1]
+
+
+async def test_no_claim_is_moved_onto_cpus_that_an_unanswered_update_hands_out():
+    files = peer_files("0.2", {ref("a"): "4-5", ref("b"): "4-5"})
+    async with taking_over(files, ["a", "b"], api_down=True, runtime=NEW_CONTAINERD) as rig:
+        rig.runtime.update_response = None
+        await admit(rig, [holder("b", "4-5"), make_container("web", cpus="0-7")])
+        held_up = await asyncio.wait_for(rig.runtime.unsolicited.get(), 10)
+        assert Update("web", cpus("0-3,6-7")) in held_up.updates
+
+        rig.api.is_down = False
+        await until(lambda: ("GET", claim_path(ref("b"))) in rig.api.requests)
+        await asyncio.sleep(0.3)
+        assert rig.cdi_env(["dra.k8s.io/cpu=claim-claim-a"])["DRA_CPUSET_claim-a"] == "4-5"
+
+        rig.runtime.answer_update()
+        await until(lambda: rig.cdi_env(["dra.k8s.io/cpu=claim-claim-a"])["DRA_CPUSET_claim-a"] == "6-7")
