@@ -72,3 +72,13 @@ def settled_stock(workloads, audit, before, timeout):
     with contextlib.suppress(WaitTimeoutError):
         wait_for("the node to be as it was", lambda: take_stock(workloads, audit) == before, timeout, 0.5)
     return take_stock(workloads, audit)
+
+
+def wait_for_releases(workloads, audit, before, timeout):
+    """Until all but the cpusets is as before. What is still held by then, the stock shows."""
+
+    def is_released():
+        return all(line.startswith("container ") for line in {*take_stock(workloads, audit)} ^ {*before})
+
+    with contextlib.suppress(WaitTimeoutError):
+        wait_for("the last claims' release", is_released, timeout, 0.5)

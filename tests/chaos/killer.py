@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from lab.errors import LabError
-from tests.chaos.record import Kill
+from tests.chaos.record import Kill, uptime
 
 # How often each is chosen. Every pod stalls for long after the API server's death.
 VICTIMS = {"agent": 8, "containerd": 4, "kubelet": 3, "controller": 3, "kube-apiserver": 2}
@@ -57,7 +57,7 @@ class Killer:
         return "\n".join(sorted(self._agent_log))
 
     def _note(self, victim):
-        self.kills.append(Kill(float(self._node.read("/proc/uptime").split()[0]), victim))
+        self.kills.append(Kill(uptime(self._node), victim))
 
 
 def _start(daemons, name):

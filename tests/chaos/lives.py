@@ -2,7 +2,7 @@
 
 from lab.api import ApiError
 from lab.waiting import WaitTimeoutError, wait_for
-from tests.chaos.record import Life
+from tests.chaos.record import Life, uptime
 from tests.e2e.memory import MIB, memory
 from tests.e2e.workloads import SHOW_CPUS, Pod, container, request
 
@@ -34,6 +34,8 @@ class Lives:
             self._over.wait(random.uniform(0.2, 2) * self._slowness)
         except WaitTimeoutError as error:
             life.trouble = f"{error}. {self._last_event(name)}"
+        if life.forced:
+            life.forced_at = uptime(self._workloads.node)
         try:
             self._delete(pod.path + "?gracePeriodSeconds=0" * life.forced)
             if requests:

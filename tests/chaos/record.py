@@ -37,6 +37,7 @@ class Life(msgspec.Struct):
     claim_uid: str = ""
     cpus: int = 0
     memory: int = 0
+    forced_at: float | None = None  # From then on the kubelet may unprepare it, though it still runs.
     trouble: str = ""  # Why it did not run, or did not end.
 
 
@@ -63,6 +64,10 @@ class Facts(msgspec.Struct):
     plugin_required: bool = False
     setting: str = ""
     lives_wanted: int = 0
+
+
+def uptime(node):
+    return float(node.read("/proc/uptime").split()[0])
 
 
 def cpu_set(text):

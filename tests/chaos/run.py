@@ -11,7 +11,7 @@ from lab.host import chosen_options
 from lab.progress import say
 from lab.restarter import containerd_restarter
 from lab.waiting import wait_for
-from tests.chaos.audit import auditing, settled_stock, take_stock
+from tests.chaos.audit import auditing, settled_stock, take_stock, wait_for_releases
 from tests.chaos.killer import Killer
 from tests.chaos.lives import CPU, CPU_AND_MEMORY, MEMORY, PLAIN, Lives
 from tests.chaos.record import Facts, Patience, save
@@ -60,9 +60,11 @@ def run(folder, count, seed, require_plugin):
                 _live_and_kill(workloads, killer, facts.lives, pace, count, seed)
                 say("Waiting for the node to be as it was")
                 wait_for("the API server", lambda: cluster.api.get(workloads.claims))
-                facts.stock_after = settled_stock(
-                    workloads, audit, facts.stock_before, 60 + 30 * pace.slowness
-                )
+                timeout = 60 + 30 * pace.slowness
+                wait_for_releases(workloads, audit, facts.stock_before, timeout)
+                # The agent's own cpuset may have to wait for a hook.
+                Lives(workloads, threading.Event()).live("last", PLAIN, Random(0))
+                facts.stock_after = settled_stock(workloads, audit, facts.stock_before, timeout)
             finally:
                 save(folder, facts)
                 (folder / "agent.log").write_text(killer.agent_log())

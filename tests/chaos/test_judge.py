@@ -76,6 +76,19 @@ def test_two_claims_on_one_cpu():
     assert failed([at(0, db=claimant()), at(1, queue=claimant("queue"))]) == set()
 
 
+def test_a_pod_that_was_deleted_by_force_may_lose_its_cpus_but_not_share_anothers():
+    def verdicts(forced_at, **last):
+        lives = [replace(LIVES["db"], forced_at=forced_at), *[LIVES["queue"]] * ("queue" in last)]
+        return failed([at(0, db=claimant()), at(2, **last)], lives=lives)
+
+    in_pool = {"db": claimant(cpus="0-3"), "web": shared("0-3")}
+    assert verdicts(1, **in_pool) == set()
+    assert verdicts(3, **in_pool) == verdicts(None, **in_pool) == {judge.LOST, judge.MISPLACED}
+    assert verdicts(1, db=claimant(cpus="0-2"), queue=claimant("queue")) == set()
+    assert verdicts(1, db=claimant(cpus="0-3"), queue=claimant("queue")) == {judge.MISPLACED}
+    assert judge.DOUBLE in verdicts(1, db=claimant(), queue=claimant("queue"))
+
+
 def test_a_claim_keeps_its_cpus_between_two_containers():
     before, after = at(0, db=claimant()), at(2, again=claimant())
     assert failed([before, at(1, queue=claimant("queue")), after]) == {judge.DOUBLE}

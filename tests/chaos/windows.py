@@ -19,6 +19,10 @@ class Hold:
     cpus: frozenset
     first: float
     last: float
+    forced_at: float | None = None
+
+    def is_forfeit(self, time):
+        return self.forced_at is not None and time >= self.forced_at
 
 
 @dataclass
@@ -41,7 +45,11 @@ def holds(samples, lives):
         for container in sample.containers.values():
             if life := claimants.get(container.pod):
                 cpus = cpu_set(container.told.get(life.claim_uid, ""))
-                found.setdefault(life.pod, Hold(life.pod, cpus, sample.time, sample.time)).last = sample.time
+                hold = found.setdefault(
+                    life.pod, Hold(life.pod, cpus, sample.time, sample.time, life.forced_at)
+                )
+                if not hold.is_forfeit(sample.time) or cpu_set(container.cpus) == hold.cpus:
+                    hold.last = sample.time
     return found
 
 
@@ -57,12 +65,13 @@ def windows(samples, lives, handshake):
         if sample.link != link:
             link, linked_at = sample.link, sample.time
         cause = _cause(sample, sample.time - linked_at < handshake)
-        active = [hold for hold in held.values() if hold.first <= sample.time <= hold.last]
+        owed = {pod: hold for pod, hold in held.items() if not hold.is_forfeit(sample.time)}
+        active = [hold for hold in owed.values() if hold.first <= sample.time <= hold.last]
         before, current = current, {}
         for key, container in sample.containers.items():
             born, birth_cause = births.setdefault(key, (sample.time, cause))
             who = key, container.pod, container.name
-            for fault in _faults(container, by_pod.get(container.pod), held, active):
+            for fault in _faults(container, by_pod.get(container.pod), owed, active):
                 if (window := before.get((key, fault))) is None:
                     found.append(window := Window(*who, fault, cause, sample.time, born < sample.time))
                 current[key, fault] = window
