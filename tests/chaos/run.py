@@ -63,7 +63,8 @@ def run(folder, count, seed, require_plugin):
                 timeout = 60 + 30 * pace.slowness
                 wait_for_releases(workloads, audit, facts.stock_before, timeout)
                 # The agent's own cpuset may have to wait for a hook.
-                Lives(workloads, threading.Event()).live("last", PLAIN, Random(0))
+                if (last := Lives(workloads, threading.Event()).live("last", PLAIN, Random(0))).trouble:
+                    facts.lives.append(last)
                 facts.stock_after = settled_stock(workloads, audit, facts.stock_before, timeout)
             finally:
                 save(folder, facts)
