@@ -192,6 +192,17 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 automountServiceAccountToken: false
 ---
+# The controller fills it. Made here, so that the controller needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: pinfold-admission
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -306,6 +317,23 @@ rules:
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pinfold-admission
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [pinfold-admission]
+    verbs: [get, list, watch, update]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: pinfold-controller
@@ -374,6 +402,23 @@ subjects:
     namespace: "kube-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pinfold-admission
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pinfold-admission
+subjects:
+  - kind: ServiceAccount
+    name: pinfold-controller
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: pinfold-controller
@@ -411,6 +456,21 @@ rules:
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pinfold-admission
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [pinfold-admission]
+    verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: pinfold-controller
@@ -427,6 +487,41 @@ subjects:
   - kind: ServiceAccount
     name: pinfold-controller
     namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pinfold-admission
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pinfold-admission
+subjects:
+  - kind: ServiceAccount
+    name: pinfold-controller
+    namespace: "kube-system"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: pinfold-admission
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/component: controller
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -597,7 +692,18 @@ spec:
       serviceAccountName: pinfold-controller
       hostNetwork: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 5
+      terminationGracePeriodSeconds: 10
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: pinfold
+                    app.kubernetes.io/instance: "pinfold"
+                    app.kubernetes.io/component: controller
       nodeSelector:
         kubernetes.io/os: linux
       priorityClassName: system-cluster-critical
@@ -611,8 +717,16 @@ spec:
             - --namespace=kube-system
             - --bind-address=:10473
             - --v=2
+            - --webhook-name=pinfold-admission
+            - --webhook-port=9443
+            - --uncovered-claims=raise
           ports:
             - {name: http, containerPort: 10473}
+            - {name: webhook, containerPort: 9443}
+          # It goes on answering until the API servers have dropped its address.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 3}
           livenessProbe:
             httpGet: {path: /livez, port: http}
             periodSeconds: 10

@@ -72,11 +72,11 @@ controller:
 admission:
   # Gives claims to annotated pods, and to Guaranteed pods in labelled namespaces.
   pinPods: false
-  # For a pod that requests less than it claims: ignore, warn or deny.
-  uncoveredClaims: ignore
+  # For a pod that requests less than it claims: raise its requests, warn, deny or ignore.
+  uncoveredClaims: raise
   # Installs and enforces ClaimQuotas.
   claimQuotas: false
-  # With any of the three on, this replaces controller.replicas.
+  # With pinPods, claimQuotas, warn or deny, this replaces controller.replicas.
   replicas: 2
   port: 9443
   # Besides kube-system and the release's own.

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping
 from functools import partial
 
 import msgspec
@@ -11,19 +11,15 @@ import structlog
 from aiohttp import web
 
 from pinfold.admission.certificates import CertRotator
-from pinfold.admission.inventory import Inventory
 from pinfold.admission.metrics import AdmissionMetrics
-from pinfold.admission.quotas import Reserving
-from pinfold.admission.reviews import Admitted, Reviews
+from pinfold.admission.reviews import Admitted, Review
 from pinfold.admission.rules.amounts import RefusedError
 from pinfold.config.keys import is_subdomain
-from pinfold.config.programs import AdmissionConfig, ControllerConfig, Cover
+from pinfold.config.programs import AdmissionConfig, ControllerConfig
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.model.errors import InputError
 
 log = structlog.get_logger()
-
-Review = Callable[[Object], Awaitable[Admitted]]
 
 _DEADLINE_SECONDS = 9.0  # The chart gives a webhook 10 s at most.
 _LARGEST_BODY = 8 << 20  # An object and its old version.
@@ -38,8 +34,6 @@ class Webhook:
         admission: AdmissionConfig,
         metrics: AdmissionMetrics,
     ) -> None:
-        self.inventory = Inventory(client)
-        self._client = client
         self._host = config.bind_host
         self._admission = admission
         self._spared = {"kube-system", config.namespace}
@@ -52,23 +46,15 @@ class Webhook:
 
     @property
     def problem(self) -> str | None:
-        return self._not_listening or self._rotator.problem or self.inventory.problem
+        return self._not_listening or self._rotator.problem
 
-    async def run(self) -> None:
-        admission = self._admission
+    async def run(self, reviews: Mapping[str, Review]) -> None:
+        """`reviews` are by the name in their path."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._rotator.run())
-            tasks.create_task(self.inventory.run())
-            reserving = Reserving(self._client, self.inventory, tasks)
-            reviews = Reviews(self._client, admission, self.inventory, reserving)
             app = web.Application(client_max_size=_LARGEST_BODY)
-            for name, is_on, review in (
-                ("pin", admission.pin, reviews.pin),
-                ("cover", admission.cover is not Cover.OFF, reviews.cover),
-                ("quota", admission.quotas, reviews.quota),
-            ):
-                if is_on:
-                    app.router.add_post(f"/{name}", partial(self._answer, name, review))
+            for name, review in reviews.items():
+                app.router.add_post(f"/{name}", partial(self._answer, name, review))
             # A request that the API server has given up must reserve nothing more.
             runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
             await runner.setup()

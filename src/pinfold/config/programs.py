@@ -73,6 +73,7 @@ class AgentConfig:
 class Cover(StrEnum):
     """What becomes of a pod whose requests do not cover its claims."""
 
+    RAISE = "raise"
     OFF = "ignore"
     WARN = "warn"
     DENY = "deny"

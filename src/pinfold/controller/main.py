@@ -3,19 +3,18 @@
 import asyncio
 import secrets
 import socket
+from collections.abc import Callable
 from functools import partial
 
 from prometheus_client import generate_latest
 
-from pinfold.admission.inventory import Inventory
-from pinfold.admission.quotas import Counting
-from pinfold.admission.templates import Sweeping
-from pinfold.config.programs import AdmissionConfig, ControllerConfig
+from pinfold.config.programs import ControllerConfig
 from pinfold.controller.lease import Lease
 from pinfold.controller.metrics import ControllerMetrics
 from pinfold.daemon.endpoints import HealthServer
 from pinfold.daemon.running import run_until_signalled
-from pinfold.daemon.supervisor import Supervisor
+from pinfold.daemon.supervisor import Loop, Supervisor
+from pinfold.handback.pods import HandingBack
 from pinfold.kube.client import PAGE_SIZE, Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.kube.informer import Informer
@@ -40,23 +39,22 @@ async def serve(config: ControllerConfig) -> None:
         metrics.leading.set_function(lambda: lease.is_held)
         health.checks["lease"] = lambda: lease.problem
         tasks.create_task(health.run(config.bind_host, config.bind_port))
-        inventory = None
+        admission_duties: Callable[[Informer], dict[str, Loop]] = lambda _: {}  # noqa: E731
         if config.admission:
-            from pinfold.admission.webhook import Webhook  # Only this needs the cryptography library.
+            from pinfold.controller.admitting import Admitting  # Only this needs the cryptography library.
 
-            webhook = Webhook(client, config, config.admission, metrics.admission)
-            inventory = webhook.inventory
-            health.checks["webhook"] = lambda: webhook.problem
-            tasks.create_task(webhook.run())
-        tasks.create_task(lease.lead(partial(_lead, client, health, metrics, config.admission, inventory)))
+            admitting = Admitting(client, config, config.admission, metrics)
+            admission_duties = admitting.duties
+            health.checks["webhook"] = lambda: admitting.problem
+            tasks.create_task(admitting.run())
+        tasks.create_task(lease.lead(partial(_lead, client, health, metrics, admission_duties)))
 
 
 async def _lead(
     client: Client,
     health: HealthServer,
     metrics: ControllerMetrics,
-    admission: AdmissionConfig | None,
-    inventory: Inventory | None,
+    more_duties: Callable[[Informer], dict[str, Loop]],
 ) -> None:
     claims = Informer(client, CLAIMS, page_size=PAGE_SIZE)
     view = View(client)
@@ -69,10 +67,9 @@ async def _lead(
             duties, results = Supervisor(tasks, metrics.count_loop_failure), metrics.reconciles
             duties.start("patches", Patching(client, view, results).run)
             duties.start("evictions", Evicting(client, view, claims, results).run)
+            duties.start("handback", HandingBack(client, claims, results).run)
             duties.start("pointing", Pointing(client, claims, results).run)
-            if admission and admission.pin:
-                duties.start("templates", Sweeping(client, results).run)
-            if admission and admission.quotas and inventory:
-                duties.start("quota", Counting(client, inventory, claims, results).run)
+            for name, duty in more_duties(claims).items():
+                duties.start(name, duty)
     finally:
         del health.checks["watches"]

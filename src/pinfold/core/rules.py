@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
 from pinfold.core.state import GrantT, Hold, NodeState, Outcome, Tracked
+from pinfold.model.books import Account
 from pinfold.model.claim import Claim, PreparedDevice
 from pinfold.model.container import Adjustment, Container, CpuResources, Sandbox, Update
 from pinfold.model.cpuset import NO_CPUS, CpuSet
@@ -101,6 +102,10 @@ class Rules(ABC, Generic[GrantT, ObservedT, WriteT]):
     def stranded(self, node: NodeState) -> CpuSet:
         """The faulty CPUs whose holders cannot go on, and are evicted whatever the health policy says."""
         return NO_CPUS
+
+    def accounts(self, node: NodeState) -> Sequence[Account]:
+        """For what pods can also request without a claim."""
+        return ()
 
     # Claims
 

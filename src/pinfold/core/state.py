@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 
+from pinfold.model.books import KubeletBooks
 from pinfold.model.claim import ClaimRef
 from pinfold.model.container import Container, Sandbox, Update
 from pinfold.model.cpuset import NO_CPUS, CpuSet
@@ -84,6 +85,8 @@ class NodeState:
     faults: tuple[Fault, ...] = ()
     unplugged: CpuSet = NO_CPUS  # They keep their place in `machine` and in grants, but nothing runs on them.
     sees_cgroups: bool = True
+    namespace: str = ""  # Pinfold's own.
+    kubelet: KubeletBooks | None = None  # None until they have been read.
 
     runtime_problem: str | None = "not connected to the container runtime yet"
     unanswered: Sequence[Update] = ()  # What the runtime has been sent outside a hook.

@@ -7,6 +7,7 @@ from pinfold.model.cpuset import NO_CPUS, CpuSet
 
 DEFAULT_PERIOD = 100_000
 POD_LABEL = "rcgroup"  # Names the resctrl group of a pod.
+PLACEHOLDER_LABEL = "pinfold.dev/placeholder"  # On a pod that only keeps the scheduler from selling.
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,12 @@ class Sandbox:
     cgroup_parent: str = ""
     rc_group: str = field(default="", compare=False)  # The label as it was when the sandbox was made.
     memory_overhead: int = field(default=0, compare=False)  # Its RuntimeClass's, in bytes.
+    cpu_request: int = field(default=0, compare=False)  # In millicores, with its overhead, when it was made.
+    # It has a placeholder's label. So may any pod: see `is_placeholder`.
+    is_labelled: bool = field(default=False, compare=False)
+
+    def is_placeholder(self, own_namespace: str) -> bool:
+        return self.is_labelled and self.namespace == own_namespace
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +34,7 @@ class CpuResources:
     cpus: CpuSet = NO_CPUS  # Empty: not set.
     quota: int = 0  # Microseconds per period. Zero: not set. Negative: no limit.
     period: int = DEFAULT_PERIOD
+    request: int = field(default=0, compare=False)  # In millicores.
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +63,7 @@ class Container:
     env: Mapping[str, str] = field(default_factory=dict)
     memory: MemoryResources = NO_MEMORY
     pid: int = field(default=0, compare=False)  # Of its first process, on the host. Zero: none yet.
+    oom_score_adj: int = field(default=0, compare=False)  # The kubelet makes it of the memory request.
 
     def adjusted(self, adjustment: "Adjustment") -> "Container":
         """With the memory settings that its spec has after the adjustment."""

@@ -11,6 +11,7 @@ from pinfold.model.cgroup import page_size_name, parse_page_size
 from pinfold.model.container import (
     DEFAULT_PERIOD,
     NO_MEMORY,
+    PLACEHOLDER_LABEL,
     POD_LABEL,
     Adjustment,
     Container,
@@ -24,6 +25,7 @@ from pinfold.model.errors import InputError
 from pinfold.nri import api_pb2 as api
 
 _NO_LIMIT = -1
+_FEWEST_SHARES = 2
 
 log = structlog.get_logger()
 
@@ -36,7 +38,15 @@ _parse_page_size = lru_cache(maxsize=16)(parse_page_size)
 def read_sandbox(pod: api.PodSandbox) -> Sandbox:
     rc_group = pod.labels.get(POD_LABEL, "")
     overhead = pod.linux.pod_overhead.memory.limit.value
-    return Sandbox(pod.id, pod.uid, pod.namespace, pod.name, pod.linux.cgroup_parent, rc_group, overhead)
+    request = sum(_millicores(part.cpu) for part in (pod.linux.pod_resources, pod.linux.pod_overhead))
+    names = pod.id, pod.uid, pod.namespace, pod.name, pod.linux.cgroup_parent
+    return Sandbox(*names, rc_group, overhead, request, PLACEHOLDER_LABEL in pod.labels)
+
+
+def _millicores(cpu: api.LinuxCpu) -> int:
+    """The kubelet gives 1,024 shares for each CPU requested, rounded down, and at least 2."""
+    shares = cpu.shares.value
+    return -(-shares * 1000 // 1024) if shares > _FEWEST_SHARES else 0
 
 
 def read_container(
@@ -54,13 +64,17 @@ def read_container(
         env=env,
         memory=_read_memory(resources, container.id),
         pid=container.pid,
+        oom_score_adj=container.linux.oom_score_adj.value,
     )
 
 
 def read_resources(resources: api.LinuxResources, container_id: str) -> CpuResources:
     cpu = resources.cpu
     return CpuResources(
-        _read_set(cpu.cpus, container_id), cpu.quota.value, cpu.period.value or DEFAULT_PERIOD
+        _read_set(cpu.cpus, container_id),
+        cpu.quota.value,
+        cpu.period.value or DEFAULT_PERIOD,
+        _millicores(cpu),
     )
 
 

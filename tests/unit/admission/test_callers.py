@@ -10,21 +10,21 @@ import trustme
 
 from pinfold.admission.inventory import Inventory
 from pinfold.admission.rules.cost import spec_cost
-from pinfold.admission.webhook import Webhook
 from pinfold.cli.main import run
 from pinfold.config.programs import AdmissionConfig, Caller, ControllerConfig
+from pinfold.controller.admitting import Admitting
 from pinfold.controller.metrics import ControllerMetrics
 from testing.catalogs import ask, box, claim, pod
 from testing.stub_api import SLICES
 from testing.waiting import running, until
-from tests.unit.admission.test_reviews import TEMPLATES, api, client, request  # noqa: F401
+from tests.unit.admission.reviewing import TEMPLATES, request
 
 QUOTA = "/apis/pinfold.dev/v1alpha1/namespaces/team/claimquotas/team"
 PINNED = pod(box("app", 1), cpus="auto")
 
 
 @pytest.fixture
-def serving(api, client):  # noqa: F811
+def serving(api, client):
     @asynccontextmanager
     async def serve(caller=None):
         """Gives a function that posts a review, and gives the HTTP status, or 0 if TLS refuses."""
@@ -33,11 +33,11 @@ def serving(api, client):  # noqa: F811
             port = probe.getsockname()[1]
         admission = AdmissionConfig("a", port, pin=True, quotas=True, caller=caller)
         config = ControllerConfig("own", bind_host="127.0.0.1")
-        webhook = Webhook(client, config, admission, ControllerMetrics().admission)
+        webhook = Admitting(client, config, admission, ControllerMetrics())
 
         async def post(path, review, certificate=None):
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            tls.load_verify_locations(cadata=webhook._rotator._served.public.decode())
+            tls.load_verify_locations(cadata=webhook._webhook._rotator._served.public.decode())
             if certificate:
                 certificate.configure_cert(tls)
             options = {"json": {"request": review}, "ssl": tls, "server_hostname": "a.own.svc"}
@@ -54,7 +54,7 @@ def serving(api, client):  # noqa: F811
     return serve
 
 
-async def test_by_default_any_caller_has_templates_made_and_quota_held(api, serving):  # noqa: F811
+async def test_by_default_any_caller_has_templates_made_and_quota_held(api, serving):
     api.put(
         QUOTA,
         {"metadata": {"namespace": "team", "generation": 1}, "spec": {"hard": {"cpu": "4"}}, "status": {}},
@@ -68,7 +68,7 @@ async def test_by_default_any_caller_has_templates_made_and_quota_held(api, serv
     assert held["amounts"] == {"cpu": "4"}
 
 
-async def test_with_a_client_authority_only_the_named_caller_is_answered(api, serving):  # noqa: F811
+async def test_with_a_client_authority_only_the_named_caller_is_answered(api, serving):
     ours, other = trustme.CA(), trustme.CA()
 
     def certificate(authority, name):
@@ -97,8 +97,8 @@ def test_an_unusable_client_authority_stops_the_start(flags, complaint, capsys):
 
 @pytest.mark.parametrize(("boast", "charged"), [("1000", 1000), ("100e198", 8)])
 async def test_a_nodes_boast_raises_the_charge_of_a_whole_device_and_stops_no_review(
-    api,  # noqa: F811
-    client,  # noqa: F811
+    api,
+    client,
     boast,
     charged,
 ):

@@ -1,6 +1,15 @@
+{{/* Not empty if the admin has asked for a webhook that nothing else can stand in for. */}}
+{{- define "pinfold.gates" -}}
+{{- with .Values.admission }}{{ if or .pinPods .claimQuotas (has .uncoveredClaims (list "warn" "deny")) }}yes{{ end }}{{ end }}
+{{- end }}
+
 {{/* Not empty if the controller serves any webhook. */}}
 {{- define "pinfold.admits" -}}
-{{- with .Values.admission }}{{ if or .pinPods .claimQuotas (ne .uncoveredClaims "ignore") }}yes{{ end }}{{ end }}
+{{- if or (include "pinfold.gates" .) (and .Values.controller.enabled (eq .Values.admission.uncoveredClaims "raise")) }}yes{{ end }}
+{{- end }}
+
+{{- define "pinfold.controllerReplicas" -}}
+{{- if include "pinfold.gates" . }}{{ .Values.admission.replicas }}{{ else }}{{ .Values.controller.replicas }}{{ end }}
 {{- end }}
 
 {{- define "pinfold.admissionName" -}}

@@ -14,7 +14,7 @@ metadata:
   labels:
     {{- include "pinfold.labels" . | nindent 4 }}
 spec:
-  replicas: {{ if $admits }}{{ .Values.admission.replicas }}{{ else }}{{ $own.replicas }}{{ end }}
+  replicas: {{ include "pinfold.controllerReplicas" . }}
   {{- if $own.hostNetwork }}
   # A second pod could not have the port.
   strategy:

@@ -59,7 +59,7 @@ spec:
         - ipBlock: {cidr: {{ quote . }}}
         {{- end }}
 {{- end }}
-{{- if gt (int $own.replicas) 1 }}
+{{- if gt (int (include "pinfold.controllerReplicas" .)) 1 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -76,92 +76,22 @@ spec:
       {{- include "pinfold.selector" . | nindent 6 }}
       app.kubernetes.io/component: controller
 {{- end }}
-{{- if $own.pinPods }}
----
-# The API server calls these only for pods that are to be pinned, so no other pod depends on the controller.
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingWebhookConfiguration
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- $labels | nindent 4 }}
-webhooks:
-  - name: annotated.pin.pinfold.dev
-    {{- include "pinfold.webhook" (dict "root" . "path" "/pin" "policy" "Fail") | nindent 4 }}
-    reinvocationPolicy: IfNeeded
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-    matchConditions:
-      - name: not-a-mirror
-        expression: '!object.metadata.?annotations[?"kubernetes.io/config.mirror"].hasValue()'
-      - name: asks-or-is-a-copy
-        expression: >-
-          object.metadata.?annotations[?"pinfold.dev/cpus"].orValue("none") != "none" ||
-          object.metadata.?labels[?"pinfold.dev/pinned"].hasValue()
-  - name: guaranteed.pin.pinfold.dev
-    {{- include "pinfold.webhook" (dict "root" . "path" "/pin" "policy" "Fail" "labels" (dict "pinfold.dev/cpus" "auto")) | nindent 4 }}
-    # A sidecar that another webhook adds can change the pod's class.
-    reinvocationPolicy: IfNeeded
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-    matchConditions:
-      - name: not-a-mirror
-        expression: '!object.metadata.?annotations[?"kubernetes.io/config.mirror"].hasValue()'
-      - name: not-annotated
-        expression: '!object.metadata.?annotations[?"pinfold.dev/cpus"].hasValue()'
-      - name: static-policy-would-pin
-        expression: |-
-          object.metadata.?labels[?"pinfold.dev/pinned"].hasValue() || [object].all(pod,
-            {{- include "pinfold.staticPolicyPins" . | nindent 12 }})
+{{- $parts := dict "Mutating" (list "pin" "cover" "claims") "Validating" (list "cover" "quota" "claims") }}
+{{- range $kind, $features := $parts }}
+{{- $webhooks := "" }}
+{{- range $features }}
+{{- $webhooks = print $webhooks (include (printf "pinfold.%s.%s" (lower $kind) .) $) }}
 {{- end }}
-{{- if or $own.claimQuotas (ne $own.uncoveredClaims "ignore") }}
-{{- $enforced := dict "pinfold.dev/quota" "enforced" }}
+{{- with trim $webhooks }}
 ---
-# Those that may see another driver's pods or claims let them pass while the controller is away.
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
+kind: {{ $kind }}WebhookConfiguration
 metadata:
   name: {{ $name }}
   labels:
     {{- $labels | nindent 4 }}
 webhooks:
-  {{- if ne $own.uncoveredClaims "ignore" }}
-  - name: cover.pinfold.dev
-    {{- include "pinfold.webhook" (dict "root" . "path" "/cover" "policy" "Ignore") | nindent 4 }}
-    rules:
-      {{- include "pinfold.workloadRules" . | nindent 6 }}
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize], operations: [UPDATE]}
-    matchConditions:
-      - name: may-claim
-        expression: |-
-          {{- include "pinfold.mayClaim" . | nindent 10 }}
-  {{- end }}
-  {{- if $own.claimQuotas }}
-  - name: claims.quota.pinfold.dev
-    {{- include "pinfold.webhook" (dict "root" . "path" "/quota" "policy" "Fail" "labels" $enforced) | nindent 4 }}
-    rules:
-      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims], operations: [CREATE]}
-    matchConditions:
-      - name: of-our-classes
-        expression: |-
-          {{- include "pinfold.claimIsOurs" . | nindent 10 }}
-  - name: other-claims.quota.pinfold.dev
-    {{- include "pinfold.webhook" (dict "root" . "path" "/quota" "policy" "Ignore" "labels" $enforced) | nindent 4 }}
-    rules:
-      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims, resourceclaimtemplates], operations: [CREATE]}
-    matchConditions:
-      - name: of-other-classes-or-a-template
-        expression: |-
-          request.kind.kind != "ResourceClaim" || !(
-            {{- include "pinfold.claimIsOurs" . | nindent 12 }})
-  - name: pods.quota.pinfold.dev
-    {{- include "pinfold.webhook" (dict "root" . "path" "/quota" "policy" "Ignore" "labels" $enforced) | nindent 4 }}
-    rules:
-      {{- include "pinfold.workloadRules" . | nindent 6 }}
-    matchConditions:
-      - name: may-claim
-        expression: |-
-          {{- include "pinfold.mayClaim" . | nindent 10 }}
-  {{- end }}
+  {{- . | nindent 2 }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -16,6 +16,12 @@ def pod_of(item: Object) -> Object:
     return template
 
 
+def keeps_its_pods(request: Object) -> bool:
+    """Scaling a workload down, or removing its finalizer, must never be refused."""
+    item, old = request["object"], request.get("oldObject")
+    return bool(old and item["kind"] != "Pod" and pod_of(item) == pod_of(old))
+
+
 def containers(spec: Object) -> list[Object]:
     """In the order in which they start."""
     return [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]

@@ -24,7 +24,9 @@ def controller(
     ] = False,
     uncovered_claims: Annotated[
         str,
-        Parameter(metavar="ACTION", help="For pods that request less than they claim: ignore, warn or deny."),
+        Parameter(
+            metavar="ACTION", help="For a pod that requests less than it claims: raise, warn, deny, ignore."
+        ),
     ] = "ignore",
     claim_quotas: Annotated[bool, Parameter(negative=(), help="Enforce ClaimQuotas.")] = False,
     webhook_name: Annotated[
@@ -44,7 +46,7 @@ def controller(
     host, port = parse_bind_address(bind_address)
     if uncovered_claims not in tuple(Cover):
         raise InputError(
-            f"--uncovered-claims {uncovered_claims[:80]!r} is unknown; write ignore, warn or deny"
+            f"--uncovered-claims {uncovered_claims[:80]!r} is unknown; write raise, warn, deny or ignore"
         )
     admission = None
     if pin_pods or claim_quotas or uncovered_claims != Cover.OFF:

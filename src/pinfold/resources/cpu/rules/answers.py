@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pinfold.core.rules import Plan, Review, Rights, Rules
 from pinfold.core.state import NodeState, Outcome, Tracked
+from pinfold.model.books import Account
 from pinfold.model.claim import Claim, PreparedDevice
 from pinfold.model.container import Adjustment, Container, CpuResources, Sandbox, Update
 from pinfold.model.cpuset import NO_CPUS, CpuSet
@@ -13,6 +14,7 @@ from pinfold.model.granted import Granted
 from pinfold.model.health import Fault, FaultKind
 from pinfold.model.notice import Notice
 from pinfold.resources.cpu.rules import booking
+from pinfold.resources.cpu.rules.account import cpu_accounts
 from pinfold.resources.cpu.rules.deliverable import deliverable
 from pinfold.resources.cpu.rules.delivery import CPUSET_PREFIX, ENV_PREFIXES, prepared_devices
 from pinfold.resources.cpu.rules.entitlement import cpu_rights, pinned_claims
@@ -55,6 +57,9 @@ class CpuRules(Rules[CpuGrant, Observed, CgroupWrite]):
         owned = (cpu_hold(tracked).confined_to for tracked in node.containers.values())
         return CpuSet.union(own for own in owned if own <= node.unplugged)
 
+    def accounts(self, node: NodeState) -> Sequence[Account]:
+        return cpu_accounts(node)
+
     def allocate(self, node: NodeState, claim: Claim, secret: str) -> CpuGrant:
         return booking.allocate(node, claim, secret)
 
@@ -96,9 +101,11 @@ class CpuRules(Rules[CpuGrant, Observed, CgroupWrite]):
         return Adjustment(Confinement(node).wanted(tracked), sheds_quota(tracked), env)
 
     def resized(self, node: NodeState, tracked: Tracked, container: Container, cpu: CpuResources) -> Tracked:
+        resources = tracked.container.resources
         if cpu.quota:
-            resources = replace(tracked.container.resources, quota=cpu.quota, period=cpu.period)
-            tracked = replace(tracked, container=replace(tracked.container, resources=resources))
+            resources = replace(resources, quota=cpu.quota, period=cpu.period)
+        resources = replace(resources, request=cpu.request or resources.request)
+        tracked = replace(tracked, container=replace(tracked.container, resources=resources))
         # The runtime writes its whole record, which an update that is still on its way has not reached.
         written = cpu.cpus or container.resources.cpus
         moves = written and written != Confinement(node).wanted(tracked)

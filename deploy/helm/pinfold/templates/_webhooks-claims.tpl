@@ -1,0 +1,5 @@
+{{- define "pinfold.mutating.claims" }}
+{{- end }}
+
+{{- define "pinfold.validating.claims" }}
+{{- end }}

@@ -1,0 +1,56 @@
+"""Wires the webhooks that are on, and the leader's duties that go with them."""
+
+import asyncio
+from functools import partial
+
+from pinfold.admission.cover_review import cover_reviews
+from pinfold.admission.inventory import Inventory
+from pinfold.admission.pin_review import review_pinning
+from pinfold.admission.pod_claims import PodClaims
+from pinfold.admission.quota_review import review_quota
+from pinfold.admission.quotas import Counting, Reserving
+from pinfold.admission.templates import Sweeping
+from pinfold.admission.webhook import Webhook
+from pinfold.config.programs import AdmissionConfig, ControllerConfig
+from pinfold.controller.claim_reviews import claim_reviews
+from pinfold.controller.metrics import ControllerMetrics
+from pinfold.daemon.supervisor import Loop
+from pinfold.kube.client import Client
+from pinfold.kube.informer import Informer
+
+
+class Admitting:
+    def __init__(
+        self, client: Client, config: ControllerConfig, admission: AdmissionConfig, metrics: ControllerMetrics
+    ) -> None:
+        self._client = client
+        self._admission = admission
+        self._results = metrics.reconciles
+        self._inventory = Inventory(client)
+        self._webhook = Webhook(client, config, admission, metrics.admission)
+
+    @property
+    def problem(self) -> str | None:
+        return self._webhook.problem or self._inventory.problem
+
+    async def run(self) -> None:
+        client, admission, inventory = self._client, self._admission, self._inventory
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(inventory.run())
+            claims = PodClaims(client, inventory, pins=admission.pin)
+            reviews = claim_reviews() | cover_reviews(admission.cover, inventory, claims)
+            if admission.pin:
+                reviews["pin"] = partial(review_pinning, client, claims)
+            if admission.quotas:
+                reviews["quota"] = partial(
+                    review_quota, Reserving(client, inventory, tasks), inventory, claims
+                )
+            await self._webhook.run(reviews)
+
+    def duties(self, claims: Informer) -> dict[str, Loop]:
+        duties: dict[str, Loop] = {}
+        if self._admission.pin:
+            duties["templates"] = Sweeping(self._client, self._results).run
+        if self._admission.quotas:
+            duties["quota"] = Counting(self._client, self._inventory, claims, self._results).run
+        return duties

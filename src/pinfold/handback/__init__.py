@@ -1,0 +1,1 @@
+"""Pods whose claim a node cannot deliver are handed back, to be placed again."""

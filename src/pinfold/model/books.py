@@ -1,0 +1,31 @@
+"""The node's accounts: what the kubelet sells to pods, and what Pinfold leaves them of that."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.memory import Pool
+
+
+@dataclass(frozen=True, slots=True)
+class KubeletBooks:
+    """Amounts are by the names that pods use: `cpu` in millicores, memory and hugepages in bytes."""
+
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    allocatable: Mapping[str, int] = field(default_factory=dict)
+    reserved_cpus: CpuSet = NO_CPUS  # Its reservedSystemCPUs.
+    reserved_memory: Mapping[Pool, int] = field(default_factory=dict)  # Its reservedMemory.
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """Of one resource that pods request, in the same names and units."""
+
+    resource: str
+    pool: int  # What is left for containers without a claim.
+    requested: int  # What those request.
+    withheld: int  # What the scheduler takes for free, though no pod can have it.
+
+    @property
+    def shortfall(self) -> int:
+        return max(self.requested - self.pool, 0)
