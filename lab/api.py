@@ -6,6 +6,7 @@ import json
 import queue
 import select
 import ssl
+from collections.abc import Iterator
 from typing import Any
 
 from lab.errors import LabError
@@ -61,6 +62,18 @@ class Api:
     def delete(self, path: str) -> Object | None:
         """Delete an object or a collection, without waiting. None if it was gone already."""
         return self._unless_missing("DELETE", path)
+
+    def watch(self, path: str) -> Iterator[Object]:
+        """A collection's events, from an ADDED for each object that exists, until the server hangs up."""
+        connection = http.client.HTTPSConnection("127.0.0.1", self._port, context=self._tls)
+        with contextlib.closing(connection):
+            connection.request(
+                "GET", f"{path}?watch=true", headers={"Authorization": f"Bearer {self._token}"}
+            )
+            with connection.getresponse() as response:
+                if response.status != 200:
+                    raise ApiError("GET", path, response.status, response.read().decode(errors="replace"))
+                yield from map(json.loads, response)
 
     def close(self) -> None:
         while not self._idle.empty():

@@ -1,6 +1,9 @@
 """Pinfold on a lab cluster, installed as an operator would: by its chart, from its image."""
 
+import base64
 import contextlib
+import ssl
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,6 +23,7 @@ from lab.waiting import WaitTimeoutError, wait_for
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 DAEMON_SETS = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets"
 DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
+_ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 _OURS = f"?labelSelector=app.kubernetes.io/instance={RELEASE}"
 _TIMEOUT = {"native": 90, "vm": 400}
 
@@ -74,15 +78,11 @@ def install(
 ) -> None:
     """Install or upgrade. `values` go over the chart's defaults, not over those of an earlier call."""
     repository, _, tag = import_image(cluster, source).partition(":")
-    host, port = cluster.node.api_address
     lab_values: dict[str, Any] = {
         "image": {"repository": repository, "tag": tag, "pullPolicy": "Never"},
-        "apiServer": {"host": host, "port": port},
         "maxUnavailable": "100%",
     }
     values = {**lab_values, **(values or {})}
-    # Most tests need no controller, and under emulation it takes a minute to start.
-    values["controller"] = {"enabled": False, "hostNetwork": True, **values.get("controller", {})}
     helm(
         *("upgrade", "--install", RELEASE, source / CHART_FOLDER, "--reset-values", "--force-conflicts"),
         *("--history-max=2", "--disable-openapi-validation"),
@@ -94,8 +94,8 @@ def install(
 
 
 def run_with(cluster: Cluster, *flags: str, wait: bool = True) -> None:
-    """The quick way to an agent with these flags: no init container. The same flags restart nothing."""
-    install(cluster, {"extraArgs": flags, "setupRuntime": {"enabled": False}}, wait)
+    """The chart's defaults, with these flags for the agent. The same flags restart nothing."""
+    install(cluster, {"extraArgs": flags}, wait)
 
 
 def uninstall(cluster: Cluster) -> None:
@@ -105,7 +105,7 @@ def uninstall(cluster: Cluster) -> None:
 
 
 def stop_agents(cluster: Cluster) -> None:
-    """Leave the nodes without an agent until the next install. The DeviceClass and the rights stay."""
+    """Leave the nodes without an agent until the next install. The controller and all else stay."""
     cluster.api.delete(DAEMON_SETS + _OURS)
     wait_gone(cluster)
 
@@ -126,10 +126,48 @@ def controller_log(cluster: Cluster) -> str:
     return "".join(cluster.api.text(f"{PODS}/{name}/log") for name in names)
 
 
-def wait_ready(cluster: Cluster) -> None:
-    """Wait until the rollout is over and every agent is ready. A failure quotes the pods' logs."""
+def controller_pods(cluster: Cluster) -> list[Object]:
+    """Those that are not being deleted."""
+    return [pod for pod in _pods(cluster, "controller") if not _leaving(pod)]
+
+
+def controller_get(cluster: Cluster, path: str, pod: Object | None = None) -> tuple[int, str]:
+    """The status and body from a controller's health and metrics port."""
+    pod = pod or controller_pods(cluster)[0]
+    [node] = (node for node in cluster.nodes if node.name == pod["spec"]["nodeName"])
+    [port] = (one for one in pod["spec"]["containers"][0]["ports"] if one["name"] == "http")
+    return node.http_get(port["containerPort"], path, pod["status"]["podIP"])
+
+
+@contextlib.contextmanager
+def controller_stopped(cluster: Cluster) -> Iterator[None]:
+    """No controller runs during the block. Its webhook configurations stay."""
+    path = f"{DEPLOYMENTS}/{RELEASE}-controller"
+    replicas = cluster.api.get(path)["spec"]["replicas"]
+    cluster.api.patch(path, {"spec": {"replicas": 0}})
     try:
-        wait_for("the agents to be ready", partial(_rolled_out, cluster), _timeout(cluster), interval=0.1)
+        _wait(cluster, "the controller to end", lambda: not _pods(cluster, "controller"))
+        yield
+    finally:
+        cluster.api.patch(path, {"spec": {"replicas": replicas}})
+        wait_controller(cluster)
+
+
+def wait_ready(cluster: Cluster) -> None:
+    """Wait until the rollout is over and all of it serves. A failure quotes the pods' logs."""
+    _wait(cluster, "the agents to be ready", partial(_agents_rolled_out, cluster))
+    wait_controller(cluster)
+
+
+def wait_controller(cluster: Cluster) -> None:
+    """Wait until the controller, if the chart has one, is ready and the API server can call its webhooks."""
+    _wait(cluster, "the controller to be ready", partial(_controller_rolled_out, cluster))
+    _wait(cluster, "the webhooks to answer", partial(_webhooks_answer, cluster))
+
+
+def _wait(cluster: Cluster, description: str, condition: Callable[[], bool]) -> None:
+    try:
+        wait_for(description, condition, _timeout(cluster), interval=0.1)
     except WaitTimeoutError as error:
         raise LabError(f"{error}\n{diagnosis(cluster)}") from None
 
@@ -151,7 +189,7 @@ def _leaving(pod: Object) -> bool:
     return "deletionTimestamp" in pod["metadata"]
 
 
-def _rolled_out(cluster: Cluster) -> bool:
+def _agents_rolled_out(cluster: Cluster) -> bool:
     wanted = 0
     for daemon_set in cluster.api.get(DAEMON_SETS + _OURS)["items"]:
         status = daemon_set["status"]
@@ -160,9 +198,41 @@ def _rolled_out(cluster: Cluster) -> bool:
         if not current or status.get("updatedNumberScheduled", 0) != desired:
             return False
         wanted += desired
-    controllers = sum(one["spec"]["replicas"] for one in cluster.api.get(DEPLOYMENTS + _OURS)["items"])
-    pods = _pods(cluster) + _pods(cluster, "controller")
-    return wanted > 0 and wanted + controllers == len(pods) and all(map(_ready, pods))
+    pods = _pods(cluster)
+    return 0 < wanted == len(pods) and all(map(_ready, pods))
+
+
+def _controller_rolled_out(cluster: Cluster) -> bool:
+    wanted = 0
+    for deployment in cluster.api.get(DEPLOYMENTS + _OURS)["items"]:
+        status, desired = deployment["status"], deployment["spec"]["replicas"]
+        current = status.get("observedGeneration") == deployment["metadata"]["generation"]
+        if not current or status.get("updatedReplicas", 0) != desired:
+            return False
+        wanted += desired
+    pods = _pods(cluster, "controller")
+    return wanted == len(pods) and all(map(_ready, pods))
+
+
+def _webhooks_answer(cluster: Cluster) -> bool:
+    """Shake hands as the API server does: at the Service's address, trusting only the webhook's bundle."""
+    clients = [
+        webhook["clientConfig"]
+        for kind in ("mutating", "validating")
+        for one in cluster.api.get(f"{_ADMISSION}/{kind}webhookconfigurations{_OURS}")["items"]
+        for webhook in one["webhooks"]
+    ]
+    for name, port, bundle in {
+        (one["service"]["name"], one["service"]["port"], one.get("caBundle")) for one in clients
+    }:
+        if not bundle:
+            raise LabError("A webhook has no caBundle")
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.load_verify_locations(cadata=base64.b64decode(bundle).decode())
+        address = cluster.api.get(f"/api/v1/namespaces/{NAMESPACE}/services/{name}")["spec"]["clusterIP"]
+        with cluster.control_plane.enclosure.connect(port, host=address) as connection:
+            tls.wrap_socket(connection, server_hostname=f"{name}.{NAMESPACE}.svc").close()
+    return True
 
 
 def _ready(pod: Object) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from lab.api import Api
-from lab.control_plane import API_PORT, ControlPlane
+from lab.control_plane import API_HOST, API_PORT, ControlPlane
 from lab.errors import CommandError, LabError
 from lab.host import check_virtual_host
 from lab.isolation.enclosure import open_enclosure
@@ -20,6 +20,7 @@ from lab.options import Options
 from lab.programs.catalog import Programs, packaged_programs
 from lab.progress import say
 from lab.relay import open_relay
+from lab.router import route_services
 from lab.service import excerpt
 from lab.vm.fleet import start_virtual_nodes
 from lab.vm.system import guest_system
@@ -130,13 +131,14 @@ def start_cluster(options: Options | None = None) -> Iterator[Cluster]:
         control_plane = ControlPlane(enclosure, options)
         control_plane.boot()
         credentials = control_plane.credentials
-        port = stack.enter_context(open_relay(lambda: enclosure.connect(API_PORT)))
+        port = stack.enter_context(open_relay(lambda: enclosure.connect(API_PORT, host=API_HOST)))
         api = Api(port, credentials.client_tls(), credentials.admin_token)
         stack.callback(api.close)
         kubeconfig = _write_kubeconfig(
             workspace.folder, credentials.admin_kubeconfig(f"https://127.0.0.1:{port}")
         )
         cluster = Cluster(control_plane, programs, api, kubeconfig, logs)
+        stack.enter_context(route_services(api, enclosure, cluster.nodes))
 
         if systems:
             fleet = start_virtual_nodes(workspace.folder, control_plane, systems, programs, options, logs)

@@ -9,9 +9,10 @@ from lab.isolation.enclosure import Enclosure
 from lab.options import Options
 from lab.web import http_get
 
-API_PORT = 6443
-LOCAL_SERVER = f"https://127.0.0.1:{API_PORT}"
-# What virtual nodes call the control plane's loopback address.
+# The API server listens on the address of the Service `kubernetes`, so pods reach it with nothing between.
+API_HOST, API_PORT = "10.96.0.1", 443
+SERVER = f"https://{API_HOST}:{API_PORT}"
+# Virtual nodes' way into the control plane's network.
 GATEWAY = "192.0.2.1"
 _ETCD_PORT, _CONTROLLERS_PORT, _SCHEDULER_PORT = 2379, 10257, 10259
 _KEYS = Path("/var/lib/kubernetes")
@@ -27,7 +28,9 @@ class ControlPlane:
             enclosure.spawn,
             {
                 "etcd": Daemon(commands["etcd"], self._etcd_ready),
-                "kube-apiserver": Daemon(commands["kube-apiserver"], lambda: self._ok(API_PORT, "/readyz")),
+                "kube-apiserver": Daemon(
+                    commands["kube-apiserver"], lambda: self._ok(API_PORT, "/readyz", API_HOST)
+                ),
                 "kube-scheduler": Daemon(
                     commands["kube-scheduler"], lambda: self._ok(_SCHEDULER_PORT, "/readyz")
                 ),
@@ -41,12 +44,14 @@ class ControlPlane:
         credentials = self.credentials
         files = {
             "ca.pem": credentials.ca_pem,
-            "server.pem": credentials.issue("control-plane", hosts=[GATEWAY]),
-            "kubelet-client.pem": credentials.issue("kube-apiserver"),
+            "server.pem": credentials.issue("control-plane", hosts=[API_HOST]),
+            "kubelet-client.pem": credentials.issue("kube-apiserver", "system:masters"),
             "service-accounts.key": credentials.signing_key(),
             "tokens.csv": f"{credentials.admin_token},admin,admin,system:masters\n",
-            "admin.conf": credentials.admin_kubeconfig(LOCAL_SERVER),
+            "admin.conf": credentials.admin_kubeconfig(SERVER),
         }
+        # On loopback this makes every address of the range local.
+        self.enclosure.run(["busybox", "ip", "address", "add", f"{API_HOST}/24", "dev", "lo"])
         self.enclosure.run(["busybox", "mkdir", str(_KEYS)])
         for name, text in files.items():
             self.enclosure.run(["busybox", "tee", str(_KEYS / name)], stdin=text)
@@ -57,9 +62,9 @@ class ControlPlane:
     def _etcd_ready(self) -> bool:
         return http_get(lambda: self.enclosure.connect(_ETCD_PORT), "/health")[0] == 200
 
-    def _ok(self, port: int, path: str) -> bool:
+    def _ok(self, port: int, path: str, host: str = "127.0.0.1") -> bool:
         def connect() -> socket.socket:
-            return self._tls.wrap_socket(self.enclosure.connect(port), server_hostname="127.0.0.1")
+            return self._tls.wrap_socket(self.enclosure.connect(port, host=host), server_hostname=host)
 
         return http_get(connect, path)[0] == 200
 
@@ -67,12 +72,12 @@ class ControlPlane:
 def _commands(options: Options) -> dict[str, list[str]]:
     gates = ",".join(f"{name}={str(on).lower()}" for name, on in options.feature_gates.items())
     server = [
-        "--bind-address=127.0.0.1",
         f"--tls-cert-file={_KEYS}/server.pem",
         f"--tls-private-key-file={_KEYS}/server.pem",
         *([f"--feature-gates={gates}"] if gates else []),
     ]
     client = [
+        "--bind-address=127.0.0.1",
         f"--kubeconfig={_KEYS}/admin.conf",
         "--leader-elect=false",
         "--kube-api-qps=500",
@@ -90,6 +95,7 @@ def _commands(options: Options) -> dict[str, list[str]]:
         "kube-apiserver": [
             "kube-apiserver",
             *server,
+            f"--bind-address={API_HOST}",
             f"--secure-port={API_PORT}",
             f"--etcd-servers=http://127.0.0.1:{_ETCD_PORT}",
             "--advertise-address=127.0.0.1",

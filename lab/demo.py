@@ -61,7 +61,7 @@ def _run_pod(cluster: Cluster, name: str, claim: str | None = None) -> None:
     # As process 1, a plain sleep would ignore SIGTERM and hold up the pod's deletion.
     command = ["sh", "-c", "trap exit TERM; sleep 3600 & wait"]
     container: Object = {"name": "main", "image": BUSYBOX, "imagePullPolicy": "Never", "command": command}
-    spec: Object = {"hostNetwork": True, "containers": [container]}
+    spec: Object = {"containers": [container]}
     if claim:
         spec["resourceClaims"] = [{"name": "cpus", "resourceClaimName": claim}]
         container["resources"] = {"claims": [{"name": "cpus"}]}

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from lab import images
-from lab.control_plane import API_PORT, ControlPlane
+from lab.control_plane import ControlPlane
 from lab.isolation.enclosure import Enclosure, open_enclosure
 from lab.isolation.workspace import Workspace
 from lab.node import Node
@@ -22,7 +22,6 @@ _ADDRESS = "192.0.2.10"
 
 class NativeNode(Node):
     kind = "native"
-    api_address = ("127.0.0.1", API_PORT)
 
     def __init__(self, enclosure: Enclosure, programs: Programs) -> None:
         self._enclosure = enclosure
@@ -37,8 +36,8 @@ class NativeNode(Node):
     def spawn(self, name: str, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Service:
         return self._enclosure.spawn(name, argv, env)
 
-    def connect(self, port: int) -> socket.socket:
-        return self._enclosure.connect(port)
+    def connect(self, port: int, host: str = "127.0.0.1") -> socket.socket:
+        return self._enclosure.connect(port, host=host)
 
     def import_image(self, archive: Path) -> None:
         self._import_from(str(archive.resolve()))

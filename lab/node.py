@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 from typing import ClassVar, Literal
 
 from lab import node_config
+from lab.control_plane import API_HOST, API_PORT, SERVER
 from lab.credentials import Credentials
 from lab.daemons import Daemon, Daemons
 from lab.options import Options
@@ -22,7 +23,7 @@ class Node(ABC):
     kubeconfig = "/etc/kubernetes/admin.conf"
     kind: ClassVar[Literal["native", "vm"]]
     # Where the node and its pods find the API server. Its certificate is valid for this host.
-    api_address: ClassVar[tuple[str, int]]
+    api_address = (API_HOST, API_PORT)
 
     def __init__(
         self,
@@ -67,21 +68,20 @@ class Node(ABC):
         """Start a long-running program on the node. `env` adds to the node's environment."""
 
     @abstractmethod
-    def connect(self, port: int) -> socket.socket:
-        """Open a TCP connection to the node's loopback address."""
+    def connect(self, port: int, host: str = "127.0.0.1") -> socket.socket:
+        """Open a TCP connection from the node, to itself or to one of its pods."""
 
     @abstractmethod
     def import_image(self, archive: Path) -> None:
         """Load the images of a tar file on the host, in OCI's format or that of `docker save`."""
 
-    def boot(self, credentials: Credentials, options: Options, images: Path) -> None:
-        """Join the cluster, with the images of an archive on the host."""
-        server = "https://{}:{}".format(*self.api_address)
+    def boot(self, credentials: Credentials, options: Options, images: Path, number: int = 0) -> None:
+        """Join the cluster as its node of that number, with the images of an archive on the host."""
         self.write(node_config.CA_FILE, credentials.ca_pem)
-        self.write(self.kubeconfig, credentials.admin_kubeconfig(server))
-        self.write(node_config.KUBELET_KUBECONFIG, credentials.kubelet_kubeconfig(server, self.name))
+        self.write(self.kubeconfig, credentials.admin_kubeconfig(SERVER))
+        self.write(node_config.KUBELET_KUBECONFIG, credentials.kubelet_kubeconfig(SERVER, self.name))
         self.write(node_config.KUBELET_CONFIG, node_config.kubelet(options, self.cgroup_driver))
-        self.write(node_config.CNI_CONFIG, node_config.cni())
+        self.write(node_config.CNI_CONFIG, node_config.cni(number))
         self.configure_containerd()
         self.start("containerd")
         self.import_image(images)
@@ -95,9 +95,9 @@ class Node(ABC):
         script = 'mkdir -p "$1" && cat > "$2"'
         self.run(["sh", "-c", script, "write", str(PurePath(path).parent), str(path)], stdin=text)
 
-    def http_get(self, port: int, path: str) -> tuple[int, str]:
-        """The status and body from the node's loopback address. Status 0 means no answer."""
-        return http_get(lambda: self.connect(port), path)
+    def http_get(self, port: int, path: str, host: str = "127.0.0.1") -> tuple[int, str]:
+        """The status and body as the node gets them. Status 0 means no answer."""
+        return http_get(lambda: self.connect(port, host), path)
 
     def stop(self, name: str) -> None:
         """Stop "kubelet" or "containerd". Containers go on running."""

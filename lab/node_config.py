@@ -9,7 +9,7 @@ from lab.vm.machine import CgroupDriver
 
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 CONTAINERD_STREAM_PORT = 10010
-CNI_CONFIG = "/etc/cni/net.d/10-loopback.conflist"
+CNI_CONFIG = "/etc/cni/net.d/10-lab.conflist"
 KUBELET_CONFIG = "/var/lib/kubelet/config.yaml"
 KUBELET_KUBECONFIG = "/etc/kubernetes/kubelet.conf"
 KUBELET_HEALTH_PORT = 10248
@@ -52,17 +52,23 @@ plugin_path = "/var/lib/nri/plugins"
 {patience}"""
 
 
-def cni() -> str:
-    """Enough for the node to be Ready. Pods use the node's network."""
-    return json.dumps({"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "loopback"}]})
+def cni(number: int) -> str:
+    """A veth pair for each pod, and a range of addresses for each node."""
+    ipam = {
+        "type": "host-local",
+        "subnet": f"10.244.{number}.0/24",
+        "routes": [{"dst": "0.0.0.0/0"}],
+        "dataDir": "/run/cni-addresses",  # A reboot frees them.
+    }
+    return json.dumps({"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "ptp", "ipam": ipam}]})
 
 
 def kubelet(options: Options, cgroup_driver: CgroupDriver) -> str:
     config = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "authentication": {"x509": {"clientCAFile": CA_FILE}, "webhook": {"enabled": False}},
-        "authorization": {"mode": "AlwaysAllow"},
+        "authentication": {"x509": {"clientCAFile": CA_FILE}, "webhook": {"enabled": True}},
+        "authorization": {"mode": "Webhook"},
         "healthzPort": KUBELET_HEALTH_PORT,
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "cgroupDriver": cgroup_driver,

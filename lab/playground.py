@@ -44,6 +44,6 @@ The lab is up. In another terminal:
     export PATH={shlex.quote(str(folder))}:$PATH
     kubectl get nodes,resourceslices
 
-Pods need `hostNetwork: true` and the image {BUSYBOX}.
+There is no registry: use the image {BUSYBOX}.
 Logs are in {cluster.logs}. Ctrl-C removes everything.
 """

@@ -1,4 +1,4 @@
-"""A port on the host's loopback address that leads into the lab's network."""
+"""Ports that lead elsewhere, such as the one on the host's loopback address that leads into the lab."""
 
 import contextlib
 import socket
@@ -11,14 +11,19 @@ from lab.errors import LabError
 @contextlib.contextmanager
 def open_relay(connect: Callable[[], socket.socket]) -> Iterator[int]:
     """Yield a free port, and join each connection to it with one from `connect`."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        acceptor = threading.Thread(target=relay_forever, args=(listener, connect), daemon=True)
-        acceptor.start()
-        try:
-            yield listener.getsockname()[1]
-        finally:
-            listener.shutdown(socket.SHUT_RDWR)  # closing alone would not wake accept()
-            acceptor.join()
+    with socket.create_server(("127.0.0.1", 0)) as listener, relaying(listener, connect):
+        yield listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def relaying(listener: socket.socket, connect: Callable[[], socket.socket]) -> Iterator[None]:
+    acceptor = threading.Thread(target=relay_forever, args=(listener, connect), daemon=True)
+    acceptor.start()
+    try:
+        yield
+    finally:
+        listener.shutdown(socket.SHUT_RDWR)  # closing alone would not wake accept()
+        acceptor.join()
 
 
 def relay_forever(listener: socket.socket, connect: Callable[[], socket.socket]) -> None:

@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 from benchmarks.figures import WrongAnswerError
 from lab.cluster import Cluster
-from lab.control_plane import LOCAL_SERVER
+from lab.control_plane import SERVER
 from lab.helm import NAMESPACE, RELEASE, plain_manifests
 from lab.isolation.workspace import CHECKOUT
 from lab.service import Service, tail
@@ -144,5 +144,5 @@ def _write_identity(cluster: Cluster, folder: Path, name: str, account: str, **s
     """Gives a kubeconfig. The token and the authority are files beside it, as they are in a pod."""
     path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token"
     (folder / f"{name}.token").write_text(cluster.api.create(path, {"spec": spec})["status"]["token"])
-    server = {"server": LOCAL_SERVER, "certificate-authority": _AUTHORITY}
+    server = {"server": SERVER, "certificate-authority": _AUTHORITY}
     return write_kubeconfig(folder / f"{name}.kubeconfig", server, {"tokenFile": f"{name}.token"})

@@ -144,16 +144,21 @@ class Enclosure:
         self._services.append(_EnclosedService(name, log_file, start, process))
         return self._services[-1]
 
-    def connect(self, port: int, timeout: float = 10, host: str = "127.0.0.1") -> socket.socket:
-        """A TCP connection inside the enclosure's network."""
+    def new_socket(self) -> socket.socket:
+        """A TCP socket of the enclosure's network."""
         fds: list[int] = []
         with self._line_lock, contextlib.suppress(OSError):
             self._line.sendall(b".")
             fds = socket.recv_fds(self._line, 1, 1)[1]
         if not fds:
             raise LabError("The lab is no longer running.")
-        connection = socket.socket(fileno=fds[0])
-        connection.set_inheritable(False)
+        made = socket.socket(fileno=fds[0])
+        made.set_inheritable(False)
+        return made
+
+    def connect(self, port: int, timeout: float = 10, host: str = "127.0.0.1") -> socket.socket:
+        """A TCP connection inside the enclosure's network."""
+        connection = self.new_socket()
         try:
             connection.settimeout(timeout)
             connection.connect((host, port))

@@ -33,8 +33,8 @@ class Channel:
         self._idle.put(connection)
         return answer
 
-    def connect(self, port: int) -> socket.socket:
-        return self._ask("connect", _PATIENCE, {"port": port})[0]
+    def connect(self, port: int, address: str) -> socket.socket:
+        return self._ask("connect", _PATIENCE, {"address": address, "port": port})[0]
 
     def spawn(self, name: str, log_file: Path, **arguments: object) -> Service:
         connection, answer = self._ask("spawn", _PATIENCE, arguments)

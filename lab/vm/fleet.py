@@ -70,10 +70,10 @@ def start_virtual_nodes(
             channel = Channel(partial(enclosure.connect, guest.PORT, host=address))
             node = VirtualNode(name, address, machine, process, channel, parcel, partial(_log, logs, prefix))
             nodes.append(stack.enter_context(contextlib.closing(node)))
-        for node in nodes:
+        for number, node in enumerate(nodes):
             node.wait_booted()
             say(f"Joining {node.name} to the cluster")
-            node.boot(control_plane.credentials, options, archive)
+            node.boot(control_plane.credentials, options, archive, number)
         yield nodes
 
 

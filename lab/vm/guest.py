@@ -108,9 +108,9 @@ def _readable_at_end(process: subprocess.Popen[bytes]) -> int:
     return read_end
 
 
-def _connect(host: socket.socket, port: int) -> None:
+def _connect(host: socket.socket, address: str, port: int) -> None:
     with socket.socket() as server:
-        server.connect(("127.0.0.1", port))
+        server.connect((address, port))
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         host.sendall(encode({}))
         upstream = threading.Thread(target=_copy, args=(host, server))

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePath
 
-from lab.control_plane import API_PORT, GATEWAY
 from lab.errors import CommandError, LabError
 from lab.node import Node
 from lab.service import Service
@@ -23,7 +22,6 @@ _BOOT_SECONDS = 180
 
 class VirtualNode(Node):
     kind = "vm"
-    api_address = (GATEWAY, API_PORT)
 
     def __init__(
         self,
@@ -64,8 +62,8 @@ class VirtualNode(Node):
         except RefusedError as error:
             raise CommandError(argv, 127, f"Cannot run {argv[0]}: {error}") from None
 
-    def connect(self, port: int) -> socket.socket:
-        return self._channel.connect(port)
+    def connect(self, port: int, host: str = "127.0.0.1") -> socket.socket:
+        return self._channel.connect(port, host)
 
     # These two start no process, which takes long under emulation. They fail as on a native node.
     def read(self, path: str | PurePath) -> str:
@@ -130,6 +128,9 @@ class VirtualNode(Node):
             return True
 
         self._qemu.wait_ready(is_new, _BOOT_SECONDS)
+        # QEMU knows no routes: it asks by ARP for the pod that it has an answer for.
+        self.write("/proc/sys/net/ipv4/conf/eth0/proxy_arp", "1")
+        self.write("/proc/sys/net/ipv4/neigh/eth0/proxy_delay", "0")
 
     def close(self) -> None:
         self._channel.hang_up()

@@ -16,7 +16,16 @@ from lab.vm.disks import write_ext4
 from lab.vm.system import PAYLOAD, PYTHON
 
 BIN = PAYLOAD / "bin"
-_PROGRAMS = ("kubelet", "containerd", "containerd-shim-runc-v2", "ctr", "runc", "loopback")
+_PROGRAMS = (
+    "kubelet",
+    "containerd",
+    "containerd-shim-runc-v2",
+    "ctr",
+    "runc",
+    "loopback",
+    "ptp",
+    "host-local",
+)
 _PINFOLD = f"""\
 #!{PYTHON}
 import sys

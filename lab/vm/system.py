@@ -27,7 +27,7 @@ _SUITE = "trixie"
 # By cgroup version. Debian 13's kernel has v1's cpuset and memory controllers compiled out.
 _KERNEL_SUITES = {1: "bookworm", 2: _SUITE}
 _KERNEL = "linux-image-cloud-amd64"
-_MODULES = ("virtio_pci", "virtio_blk", "virtio_net", "ext4", "overlay")
+_MODULES = ("virtio_pci", "virtio_blk", "virtio_net", "ext4", "overlay", "veth")
 _PACKAGES = ("systemd", "mount", "libseccomp2", "busybox-static")
 # The host's version, so that its bytecode and extension modules fit.
 _PYTHON_VERSION = "{}.{}".format(*sys.version_info)

@@ -22,9 +22,9 @@ class AgentControl:
         return chart.agent_pod(self._cluster)
 
     def ensure(self, *flags, **values):
-        """Without the init container, unless `values` ask for it."""
+        """The chart's defaults, with these flags for the agent and these values."""
         self._stop_process()
-        values = {"extraArgs": flags, "setupRuntime": {"enabled": False}} | values
+        values = {"extraArgs": flags} | values
         if values != self._values:
             self._values = None
             chart.install(self._cluster, values)

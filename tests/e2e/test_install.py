@@ -1,6 +1,5 @@
 """The chart and the plain manifests, on a real node, under the agent's real rights."""
 
-import json
 import re
 import uuid
 
@@ -49,16 +48,9 @@ def assert_pins(pods, online):
 
 def test_the_plain_manifests_pin_a_pod(cluster, node, online):
     chart.uninstall(cluster)
-    host, port = node.api_address
     image = chart.import_image(cluster)
     text, count = re.subn(r"localhost/pinfold:[\w.]+", image, MANIFESTS.read_text())
     assert count == 3
-    # The lab has no kube-proxy, and no pod network.
-    text = text.replace("hostNetwork: false", "hostNetwork: true")
-    text = re.sub(r" +args:\n +- controller\n", r"          env:\n\g<0>", text)
-    address = {"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": str(port)}
-    entries = "".join(f"            - {json.dumps({'name': k, 'value': v})}\n" for k, v in address.items())
-    text = text.replace("          env:\n", f"          env:\n{entries}")
     cluster.kubectl("apply", "--filename=-", stdin=text)
     pods = Workloads(cluster, node)
     try:
