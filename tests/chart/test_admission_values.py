@@ -5,6 +5,8 @@ import pytest
 from lab.errors import CommandError
 from tests.chart.test_chart import objects
 
+RAISING = {"raise": "Ignore", "resize": "Ignore"}
+
 
 def webhooks(rendered):
     return {hook["name"]: hook for one in rendered.values() for hook in one.get("webhooks", ())}
@@ -13,16 +15,16 @@ def webhooks(rendered):
 @pytest.mark.parametrize(
     ("admission", "policies"),
     [
-        ({}, {}),
-        ({"pinPods": True}, {"annotated.pin": "Fail", "guaranteed.pin": "Fail"}),
+        ({}, RAISING),
+        ({"pinPods": True}, {"annotated.pin": "Fail", "guaranteed.pin": "Fail"} | RAISING),
         ({"uncoveredClaims": "deny"}, {"cover": "Ignore"}),
         (
             {"claimQuotas": True},
-            {"claims.quota": "Fail", "other-claims.quota": "Ignore", "pods.quota": "Ignore"},
+            {"claims.quota": "Fail", "other-claims.quota": "Ignore", "pods.quota": "Ignore"} | RAISING,
         ),
     ],
 )
-def test_each_part_is_opt_in_and_spares_the_exempt_namespaces(admission, policies):
+def test_each_part_has_its_webhooks_and_spares_the_exempt_namespaces(admission, policies):
     rendered = objects(admission=admission | {"exemptNamespaces": ["infra"]})
     hooks = webhooks(rendered)
     assert {

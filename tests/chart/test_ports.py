@@ -19,11 +19,12 @@ def test_the_default_host_ports_are_no_common_daemons():
     ports = []
     for key in (("DaemonSet", "pinfold"), ("Deployment", "pinfold-controller")):
         (container,) = rendered[key]["spec"]["template"]["spec"]["containers"]
-        (port,) = (one["containerPort"] for one in container["ports"])
-        assert f"--bind-address=:{port}" in container["args"]
-        assert [owner for owner, taken in _TAKEN.items() if port in taken] == []
-        ports.append(port)
-    assert ports[0] == AGENT_PORT != ports[1]
+        own = [one["containerPort"] for one in container["ports"]]
+        assert f"--bind-address=:{own[0]}" in container["args"]
+        ports += own
+    assert [owner for owner, taken in _TAKEN.items() for port in ports if port in taken] == []
+    assert ports[0] == AGENT_PORT
+    assert len(set(ports)) == len(ports) == 3
 
 
 @pytest.mark.parametrize("flags", [["--bind-address=0.0.0.0:8080"], ["--bind-address", "[::]:8080"]])

@@ -25,6 +25,11 @@ CHANGES = [
         {"chart/defaults": "/controller/port was 8081, and is 10473"},
     ),
     Change(
+        "requests that are raised to cover a pod's claims",
+        "uncoveredClaims",
+        {"chart/defaults": "/admission/uncoveredClaims was 'ignore', and is 'raise'"},
+    ),
+    Change(
         "takeover, which mounts the PodResources socket and gives no right to list pods",
         "PodResources",
         {"chart/takeover": "/effect was True, and is False"},

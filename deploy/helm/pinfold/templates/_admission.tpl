@@ -12,6 +12,11 @@
 {{- if include "pinfold.gates" . }}{{ .Values.admission.replicas }}{{ else }}{{ .Values.controller.replicas }}{{ end }}
 {{- end }}
 
+{{/* Firewalls have been opened to 9443 for the webhooks that an admin asks for. On a host it is often taken. */}}
+{{- define "pinfold.admissionPort" -}}
+{{- .Values.admission.port | default (ternary 10474 9443 (and .Values.controller.hostNetwork (not (include "pinfold.gates" .)))) }}
+{{- end }}
+
 {{- define "pinfold.admissionName" -}}
 {{ include "pinfold.name" . | trunc 53 | trimSuffix "-" }}-admission
 {{- end }}
@@ -27,12 +32,15 @@ namespaceSelector:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ uniq $exempt | toJson }}}
 {{- end }}
 
-{{/* What all webhooks have. The controller fills in caBundle. */}}
+{{/*
+What all webhooks have. The controller fills in caBundle. Only a controller that hangs uses up the timeout,
+until its readiness probe takes it out of the Service: without endpoints, a call fails at once.
+*/}}
 {{- define "pinfold.webhook" -}}
 admissionReviewVersions: [v1]
 sideEffects: NoneOnDryRun
 failurePolicy: {{ .policy }}
-timeoutSeconds: {{ if eq .policy "Fail" }}10{{ else }}3{{ end }}
+timeoutSeconds: {{ if and (eq .policy "Ignore") (has .path (list "/cover" "/quota")) }}3{{ else }}10{{ end }}
 clientConfig:
   service:
     name: {{ include "pinfold.admissionName" .root }}

@@ -3,7 +3,8 @@
 {{- fail "admission is served by the controller; set controller.enabled=true, or turn off the values under admission" }}
 {{- end }}
 {{- $own := .Values.admission }}
-{{- if eq (int $own.port) (int .Values.controller.port) }}
+{{- $port := include "pinfold.admissionPort" . }}
+{{- if eq (int $port) (int .Values.controller.port) }}
 {{- fail "admission.port and controller.port are the same; change one" }}
 {{- end }}
 {{- if ne (empty $own.clientCA) (empty $own.clientName) }}
@@ -53,7 +54,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: {{ $.Values.controller.port }}}]
-    - ports: [{port: {{ $own.port }}}]
+    - ports: [{port: {{ $port }}}]
       from:
         {{- range . }}
         - ipBlock: {cidr: {{ quote . }}}

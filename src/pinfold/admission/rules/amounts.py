@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from fractions import Fraction
 from typing import Any
 
 from pinfold.model.errors import PinfoldError
@@ -38,8 +39,22 @@ def largest(parts: Iterable[Mapping[str, int]]) -> Amounts:
     return most
 
 
+def smallest(parts: Iterable[Mapping[str, int]]) -> Amounts:
+    """What each of them has at least."""
+    listed = list(parts)
+    least = {resource: min(part.get(resource, 0) for part in listed) for resource in largest(listed)}
+    return {resource: amount for resource, amount in least.items() if amount}
+
+
 def spell(resource: str, amount: int) -> str:
     return str(amount) if resource in (CPU, WAYS) else format_bytes(amount)
+
+
+def spell_request(resource: str, amount: Fraction | int) -> str:
+    """Rounded up to what a pod can state."""
+    if resource == CPU and amount.denominator != 1:
+        return f"{math.ceil(amount * 1000)}m"
+    return spell(resource, math.ceil(amount))
 
 
 def spell_all(amounts: Mapping[str, int]) -> dict[str, str]:

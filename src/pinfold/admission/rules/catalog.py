@@ -17,6 +17,7 @@ from pinfold.slices.stoppers import real_devices
 
 NUMA = "resource.kubernetes.io/numaNode"
 SINGLE, GROUP, CORE = "single", "group", "core"
+ON_DEMAND = "on-demand"
 MEMORY_CLASSES = {
     MEMORY: "dra.memory",
     "hugepages-2Mi": "dra.hugepages-2m",
@@ -28,6 +29,7 @@ _MAPPINGS = ("nodeAllocatableResourceMappings", "nodeAllocatableResources")
 _IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
 _OWN_DRIVER = re.compile(r"""["'](dra\.(?:cpu|memory|cache))["']""")
 _ONE_DRIVER = re.compile(r"""device\.driver\s*==\s*["']([^"']+)["']""")
+_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|&&|\|\||//|\S""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +44,7 @@ class Kind:
     least: int = 0
     step: int = 1
     numa: int | None = None
-    traits: frozenset[str] = frozenset()  # The core type, `isolated` and `external`.
+    traits: frozenset[str] = frozenset()  # The core type, `isolated`, `external` and `on-demand`.
     mapped: bool = False  # Whether the node's own accounting sees claims on it.
     in_slice: int = 1  # How many devices its slice has.
 
@@ -122,6 +124,15 @@ class Catalog:
             if driver in named
         ]
 
+    def sure_scope(self, class_name: str) -> Scope | None:
+        """None unless the class can select only the devices of one of our drivers."""
+        if class_name in _CHART_CLASSES:
+            return _CHART_CLASSES[class_name]
+        for test in conditions(self.classes.get(class_name) or {}):
+            if (match := _ONE_DRIVER.fullmatch(test)) and (driver := match[1]) in CAPACITIES:
+                return Scope(driver, _ONLY_RESOURCE.get(driver, ""), is_exact=False)
+        return None
+
     def class_behind(self, resource: str) -> str | None:
         """The class that serves an extended resource."""
         if resource.startswith(_IMPLICIT_RESOURCE):
@@ -134,6 +145,24 @@ class Catalog:
 
 def expressions(selecting: Object) -> list[str]:
     return [(one.get("cel") or {}).get("expression", "") for one in selecting.get("selectors") or ()]
+
+
+def conditions(selecting: Object) -> list[str]:
+    """Tests that every selected device passes: the operands of each selector's outermost `&&`."""
+    found = []
+    for expression in expressions(selecting):
+        tests, depth = [""], 0
+        for token in _TOKEN.findall(expression):
+            depth += (token in "([{") - (token in ")]}")
+            if token == "//" or (token in ("||", ":") and not depth):
+                break
+            if token == "&&" and not depth:
+                tests.append("")
+            else:
+                tests[-1] += token
+        else:
+            found += tests
+    return found
 
 
 def catalog_of(offers: Iterable[Offer], classes: Mapping[str, Object]) -> Catalog:
@@ -177,6 +206,8 @@ def _kind(driver: str, device: Object, in_slice: int) -> Kind:
     elif driver == MEMORY_DRIVER:
         page_size = values.get("resource.kubernetes.io/pageSize")
         resource = f"hugepages-{page_size}" if page_size else MEMORY
+        if values.get("dra.memory/onDemand"):
+            traits.add(ON_DEMAND)
     else:
         resource = WAYS
     size = whole(capacity.get("value", 1))

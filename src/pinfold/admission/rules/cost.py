@@ -1,17 +1,30 @@
-"""The most that a claim can take, whichever node and alternative the scheduler chooses."""
+"""The most and the least that a claim can take, whichever node and alternative the scheduler chooses."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
-from pinfold.admission.rules.amounts import MEMORY, Amounts, Object, added, largest, whole
+from pinfold.admission.rules.amounts import (
+    CPU,
+    MEMORY,
+    WAYS,
+    Amounts,
+    Object,
+    added,
+    largest,
+    smallest,
+    whole,
+)
 from pinfold.admission.rules.catalog import (
     GROUP,
     NUMA,
+    ON_DEMAND,
     SINGLE,
     Catalog,
     Kind,
     Scope,
+    conditions,
     expressions,
     narrowed,
 )
@@ -27,6 +40,9 @@ _PLACES = (
     "dra.cpu/numaNodeID",
     "dra.cpu/cacheL3ID",
     "dra.cpu/socketID",
+)
+_ON_DEMAND = re.compile(
+    r"""(!?)device\.attributes\[["']dra\.memory["']]\.\??onDemand(?:\.orValue\(\w+\))?(?:==(true|false))?"""
 )
 
 
@@ -113,9 +129,7 @@ def _ask_cost(name: str, ask: Object, spec: Object, catalog: Catalog, unmapped_o
 
 
 def _scope_cost(name: str, ask: Object, scope: Scope, catalog: Catalog, unmapped_only: bool) -> Cost:
-    named = ((ask.get("capacity") or {}).get("requests") or {}).get(CAPACITIES[scope.driver])
-    amount = None if named is None else max(whole(named), 1)
-    count = None if ask.get("allocationMode") == "All" else max(ask.get("count") or 1, 1)
+    amount, count = _amount(ask, scope), _count(ask)
     found, is_offered = [], False
     for shape in catalog.shapes.get(scope.driver, ()):
         fitting = {kind: number for kind, number in shape if scope.holds(kind) and _takes(kind, amount)}
@@ -134,6 +148,16 @@ def _scope_cost(name: str, ask: Object, scope: Scope, catalog: Catalog, unmapped
     return Cost({resource: each * count}) if each and count else Cost(unknown={resource: name})
 
 
+def _amount(ask: Object, scope: Scope) -> int | None:
+    named = ((ask.get("capacity") or {}).get("requests") or {}).get(CAPACITIES[scope.driver])
+    return None if named is None else max(whole(named), 1)
+
+
+def _count(ask: Object) -> int | None:
+    """None for all."""
+    return None if ask.get("allocationMode") == "All" else max(ask.get("count") or 1, 1)
+
+
 def _takes(kind: Kind, amount: int | None) -> bool:
     """A single CPU has no capacity, so a request that names one passes it by."""
     return amount is None or (kind.form != SINGLE and amount <= kind.size)
@@ -148,3 +172,42 @@ def _first_level(kinds: Iterable[Kind]) -> Iterator[Kind]:
         else:
             levels.setdefault(kind.form, []).append(kind)
     yield from min(levels.values(), key=lambda level: max(kind.size for kind in level), default=[])
+
+
+def least_cost(request: Object, catalog: Catalog) -> Amounts:
+    """What one request of a claim is sure to take unseen by its node, by the names that pods request."""
+    return smallest(amounts for ask in alternatives(request) for amounts in _outcomes(ask, catalog))
+
+
+def _outcomes(ask: Object, catalog: Catalog) -> list[Amounts]:
+    scope = catalog.sure_scope(ask["deviceClassName"])
+    if scope is None or scope.resource == WAYS or ask.get("adminAccess"):
+        return [{}]
+    scope = reduce(narrowed, expressions(ask), scope)
+    amount, count = _amount(ask, scope), _count(ask)
+    tests = filter(None, map(_ON_DEMAND.fullmatch, conditions(ask)))
+    on_demand = {bool(test[1]) == (test[2] == "false") for test in tests}
+    found: list[Amounts] = []
+    for shape in catalog.shapes.get(scope.driver, ()):
+        fitting = {
+            kind: number
+            for kind, number in shape
+            if kind.size and scope.holds(kind) and _takes(kind, amount)
+            if on_demand <= {ON_DEMAND in kind.traits}
+        }
+        if count or not scope.is_exact:
+            found += [_unseen(kind, amount, count or 1) for kind in fitting]
+        elif fitting:
+            found.append(added(_unseen(kind, amount, number) for kind, number in fitting.items()))
+    if found:
+        return found
+    # No node can serve it now. One that joins is probably like the others, but may grow its pages on demand.
+    if scope.resource not in (CPU, MEMORY) or any(kind.mapped for kind in catalog.kinds(scope.driver)):
+        return [{}]
+    return [{scope.resource: (amount or scope.size or int(scope.resource == CPU)) * (count or 1)}]
+
+
+def _unseen(kind: Kind, amount: int | None, count: int) -> Amounts:
+    """Pages that are grown come out of ordinary memory, and the kubelet never learns of them."""
+    resource = MEMORY if ON_DEMAND in kind.traits else kind.resource
+    return {} if kind.mapped else {resource: kind.charge(amount) * count}

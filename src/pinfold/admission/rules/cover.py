@@ -1,10 +1,9 @@
 """A pod's requests must cover its claims wherever the node's own accounting does not see them."""
 
-import math
 from collections.abc import Mapping
 from fractions import Fraction
 
-from pinfold.admission.rules.amounts import CPU, MEMORY, Object, spell
+from pinfold.admission.rules.amounts import CPU, MEMORY, Object, spell, spell_request
 from pinfold.admission.rules.catalog import Catalog
 from pinfold.admission.rules.cost import Cost, spec_cost, total
 from pinfold.admission.rules.pods import (
@@ -33,7 +32,7 @@ def shortfalls(spec: Object, claims: Mapping[str, Object], catalog: Catalog) -> 
         if requested < needed:
             messages.append(
                 f"the pod's claims take up to {spell(resource, needed)} {resource}, but it requests "
-                f"{_spell(resource, requested)}; {_remedy(spec, resource, needed, costs, extended)}"
+                f"{spell_request(resource, requested)}; {_remedy(spec, resource, needed, costs, extended)}"
             )
     return messages
 
@@ -53,11 +52,6 @@ def _remedy(
     lasting = [one for one in containers(spec) if lasts(spec, one)]
     target = max(lasting, key=lack)
     amount = needed - sum(request_of(one, resource) for one in lasting if one is not target)
-    remedy = f"set resources.requests.{resource} of container {target['name']} to {_spell(resource, amount)}"
+    text = spell_request(resource, amount)
+    remedy = f"set resources.requests.{resource} of container {target['name']} to {text}"
     return remedy + (", and its limit too" if 0 < limit_of(target, resource) < amount else "")
-
-
-def _spell(resource: str, amount: Fraction | int) -> str:
-    if resource == CPU and amount.denominator != 1:
-        return f"{math.ceil(amount * 1000)}m"
-    return spell(resource, math.ceil(amount))

@@ -1,5 +1,6 @@
 """Reading a pod, or the template of one."""
 
+from collections.abc import Callable
 from fractions import Fraction
 
 from pinfold.admission.rules.amounts import CPU, MEMORY, Object
@@ -61,12 +62,21 @@ def pod_request(spec: Object, resource: str) -> Fraction:
     """As the scheduler counts it."""
     if resource in stated(spec, "requests"):
         return request_of(spec, resource)
+    return _peak(spec, resource, request_of) or request_of(spec, resource)
+
+
+def pod_limit(spec: Object, resource: str) -> Fraction:
+    """As a LimitRange counts it: a container without a limit adds nothing."""
+    return limit_of(spec, resource) or _peak(spec, resource, limit_of)
+
+
+def _peak(spec: Object, resource: str, amount_of: Callable[[Object, str], Fraction]) -> Fraction:
     running = peak = Fraction(0)
     for one in containers(spec):
-        peak = max(peak, running + request_of(one, resource))
+        peak = max(peak, running + amount_of(one, resource))
         if lasts(spec, one):
-            running += request_of(one, resource)
-    return peak or request_of(spec, resource)
+            running += amount_of(one, resource)
+    return peak
 
 
 def extended_claim(container: Object, catalog: Catalog) -> Object:
