@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from pinfold.kube.client import PAGE_SIZE, Client, Object
-from pinfold.kube.informer import Informer, only_labels
+from pinfold.kube.informer import Informer
 from pinfold.model.device import OWN_DRIVERS
 from pinfold.patches.rules.eviction import native_order
 from pinfold.patches.rules.foreign import RULE_LABEL
 from pinfold.patches.rules.patch import DEFINITION, NO_EXECUTE, PATCHES
 from pinfold.patches.rules.report import Order, Report, read_report
+from pinfold.slices.pool_accounts import slice_accounts
 
 _GROUP = "/apis/resource.k8s.io"
 # Each release serves DeviceTaintRules under another version, if at all.
@@ -33,7 +34,7 @@ class View:
         self.patches = informer(PATCHES, optional=True, definition=DEFINITION)
         self.slices = informer(f"{_GROUP}/v1/resourceslices", keep=_digest)
         self.classes = informer(f"{_GROUP}/v1/deviceclasses")
-        self.nodes = informer("/api/v1/nodes", keep=only_labels)
+        self.nodes = informer("/api/v1/nodes", keep=_node_digest)
         paths = [f"{_GROUP}/{version}/devicetaintrules" for version in _RULE_VERSIONS]
         ours = {"labelSelector": RULE_LABEL}
         self.rules = {path: informer(path, ours, optional=True, keep=_without_status) for path in paths}
@@ -76,7 +77,17 @@ def _digest(item: Object) -> Object:
     )
     if spec["pool"]["name"] != node_name:  # A kubelet may name any pool, and speaks only for its own node.
         return {"own": OwnSlice(spec["driver"], spec["pool"]["name"], node_name, Report(), ())}
-    return {"own": OwnSlice(spec["driver"], node_name, node_name, read_report(item), native)}
+    own = OwnSlice(spec["driver"], node_name, node_name, read_report(item), native)
+    return {"own": own, "accounts": slice_accounts(item)}
+
+
+def _node_digest(item: Object) -> Object:
+    """Patches select by the labels, and placeholders need the rest."""
+    return {
+        "metadata": {"labels": item["metadata"].get("labels") or {}},
+        "allocatable": item.get("status", {}).get("allocatable", {}),
+        "unschedulable": item.get("spec", {}).get("unschedulable", False),
+    }
 
 
 def _without_status(item: Object) -> Object:
