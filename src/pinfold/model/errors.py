@@ -1,6 +1,6 @@
 """Errors whose message is written for the user: it names the cause and the remedy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 _HOLDERS_NAMED = 5
@@ -22,17 +22,28 @@ class ClaimError(PinfoldError):
     """One claim cannot be prepared. The kubelet shows the message on the pod."""
 
 
-class HeldError(ClaimError):
+class InvalidClaimError(ClaimError):
+    """The claim itself is at fault. Every node would say the same, so its pod is not handed back."""
+
+
+class TransientError(ClaimError):
+    """The trouble lies with neither the claim nor its devices. The kubelet's next try may succeed."""
+
+
+class UndeliverableError(ClaimError):
+    """Another place could serve the claim. A resource's plain ClaimError for a new grant counts as this."""
+
+    holder_uids: Sequence[str] = ()  # The claims that are in the way.
+
+
+class HeldError(UndeliverableError):
     """Other claims hold what the scheduler took for free. They may have been abandoned."""
 
     def __init__(self, problem: str, holders: Mapping[str, str]) -> None:
         """`holders` describes each of them, by UID."""
         names = ", ".join(list(holders.values())[:_HOLDERS_NAMED])
         more = ", ..." if len(holders) > _HOLDERS_NAMED else ""
-        super().__init__(
-            f"{problem}; the rest is held by {names}{more}. "
-            "The pod starts when they are released; recreate it to try another node"
-        )
+        super().__init__(f"{problem}; the rest is held by {names}{more}")
         self.holder_uids = list(holders)
 
 
