@@ -1,20 +1,23 @@
 """Pinning, covering and quotas, through the chart's webhooks and two replicas of the controller."""
 
 import asyncio
+import base64
 import contextlib
 import json
 import re
+import ssl
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import pytest
 
 from lab import chart
 from lab.api import ApiError
-from lab.balancer import route_service
 from lab.errors import CommandError
 from lab.images import BUSYBOX
 from lab.waiting import wait_for
-from pinfold.admission.templates import Sweeping
+from pinfold.admission.templates import Templating
 from pinfold.controller.metrics import ControllerMetrics
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
@@ -25,38 +28,22 @@ pytestmark = [pytest.mark.deployment, pytest.mark.needs(node="native", gate="DRA
 
 SYSTEM = "/api/v1/namespaces/kube-system"
 CONFIGURATION = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/pinfold-admission"
-CONTROLLER = f"{chart.DEPLOYMENTS}/pinfold-controller"
-# A node's network has room for one pod on each port, so the second replica is a process.
-HEALTH_PORTS, WEBHOOK_PORTS = (10473, 10474), (9443, 9444)
 AUTO, ENFORCED = {"pinfold.dev/cpus": "auto"}, {"pinfold.dev/quota": "enforced"}
 WHOLE = {"limits": {"cpu": "1", "memory": "32Mi"}}
 
 
 def install(agent, **more):
     [values] = load("admission/values")
-    agent.ensure(controller={"enabled": True}, admission=values["admission"] | {"replicas": 1}, **more)
+    agent.ensure(admission=values["admission"], **more)
 
 
 @pytest.fixture(scope="module")
-def second_replica(cluster, node, agent):
+def installed(agent):
     install(agent)
-    arguments = cluster.api.get(CONTROLLER)["spec"]["template"]["spec"]["containers"][0]["args"]
-    arguments = [one.replace("10473", "10474").replace("9443", "9444") for one in arguments]
-    replica = node.spawn("controller", [*node.pinfold, *arguments, f"--kubeconfig={node.kubeconfig}"])
-    address = cluster.api.get(f"{SYSTEM}/services/pinfold-admission")["spec"]["clusterIP"]
-    try:
-        with route_service(node, address, 443, WEBHOOK_PORTS):
-            replica.wait_ready(lambda: node.http_get(HEALTH_PORTS[1], "/readyz")[0] == 200, timeout=60)
-            yield replica
-    finally:
-        replica.stop()
-        # The next module's agent.ensure removes the rest.
-        for path in (CONFIGURATION, CONFIGURATION.replace("mutating", "validating")):
-            cluster.api.delete(path)
 
 
 @pytest.fixture
-def tenant(second_replica, workloads):
+def tenant(installed, workloads):
     yield workloads
     workloads.cluster.kubectl("delete", "deployments,statefulsets,jobs", "--all", "-n", workloads.namespace)
 
@@ -67,7 +54,6 @@ def label(tenant, labels):
 
 def for_the_lab(item):
     if spec := item["spec"].get("template", {}).get("spec"):
-        spec["hostNetwork"] = True
         for one in spec["containers"]:
             one["image"] = BUSYBOX
     return item
@@ -88,7 +74,7 @@ def only_pod(tenant):
 
 
 def plain_pod(tenant, name, resources, **metadata):
-    spec = {"containers": [container() | {"resources": resources}], "hostNetwork": True}
+    spec = {"containers": [container() | {"resources": resources}]}
     pod = {"metadata": {"name": name, **metadata}, "spec": spec | {"terminationGracePeriodSeconds": 1}}
     tenant.cluster.api.create(f"{tenant.core}/pods", pod)
     return Pod(tenant, name)
@@ -142,7 +128,7 @@ def test_a_stateful_set_is_pinned_and_its_init_container_borrows_the_cpu(tenant)
     assert pod.first_cpus("prepare") == pod.first_cpus("app")
 
 
-def test_of_fifty_claims_at_once_ten_are_admitted_and_a_deleted_one_makes_room(tenant, node):
+def test_of_fifty_claims_at_once_ten_are_admitted_and_a_deleted_one_makes_room(tenant):
     status = quota(tenant)
 
     def create(number):
@@ -157,8 +143,10 @@ def test_of_fifty_claims_at_once_ten_are_admitted_and_a_deleted_one_makes_room(t
     assert len(admitted) == len(tenant.cluster.api.get(tenant.claims)["items"]) == 10
     for refusal in (one for one in outcomes if one not in admitted):
         assert "cpu: requested 1, used 10, limited to 10" in refusal.message
-    for port in HEALTH_PORTS:
-        assert re.search(r'reviews_total\{result="\w+",webhook="quota"\}', node.http_get(port, "/metrics")[1])
+    first, second = chart.controller_pods(tenant.cluster)
+    for replica in (first, second):
+        metrics = chart.controller_get(tenant.cluster, "/metrics", replica)[1]
+        assert re.search(r'reviews_total\{result="\w+",webhook="quota"\}', metrics)
     wait_for("the count", lambda: status()["used"]["cpu"] == "10" and not status()["reserved"])
     assert status()["state"] == "Enforced"
     tenant.cluster.api.delete(f"{tenant.claims}/{admitted[0]}")
@@ -166,6 +154,57 @@ def test_of_fifty_claims_at_once_ten_are_admitted_and_a_deleted_one_makes_room(t
     assert create(51).status == 403
     tenant.cluster.api.delete(tenant.claims)
     wait_for("the quota to be free", lambda: status()["used"]["cpu"] == "0" and not status()["reserved"])
+
+
+def made_up_call(tenant, replica, path, item):
+    """Straight to the controller's port, as any pod could."""
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    [bundle] = bundles(tenant.cluster.api)
+    tls.load_verify_locations(cadata=base64.b64decode(bundle).decode())
+    review = {"uid": "u", "namespace": tenant.namespace, "operation": "CREATE", "object": item}
+    with contextlib.closing(HTTPConnection("pinfold-admission.kube-system.svc")) as connection:
+        plain = tenant.node.connect(9443, replica["status"]["podIP"])
+        connection.sock = tls.wrap_socket(plain, server_hostname=connection.host)
+        connection.request("POST", path, json.dumps({"request": review}))
+        return json.load(connection.getresponse())["response"]
+
+
+def test_a_call_that_the_api_server_did_not_make_creates_nothing_and_holds_no_quota(tenant):
+    status = quota(tenant)
+    before = wait_for("the count", status)
+    assert (before["used"]["cpu"], before["reserved"]) == ("0", [])
+    pod = {"kind": "Pod", "metadata": {"name": "never-made", "annotations": AUTO}}
+    pod["spec"] = {"containers": [container() | {"resources": WHOLE}]}
+    for replica in chart.controller_pods(tenant.cluster):
+        assert made_up_call(tenant, replica, "/pin", pod)["patch"]
+        claim = {"kind": "ResourceClaim", "metadata": {"name": "never-made", "uid": str(uuid.uuid4())}}
+        claim["spec"] = {"devices": {"requests": [request(10)]}}
+        assert made_up_call(tenant, replica, "/quota", claim)["allowed"]
+        assert status() == before
+    tenant.claim("real", request(10))
+    wait_for("the real claim to count", lambda: status()["used"]["cpu"] == "10")
+    assert templates(tenant) == []
+
+
+def test_a_claim_beyond_the_quota_is_not_allocated_and_its_pod_says_why(tenant):
+    tenant.claim("early")
+    quota(tenant, ("cpu: 10", "cpu: 0"))
+    covered = container(claims=["early"])
+    covered["resources"]["requests"] = {"cpu": "1"}
+    pod = tenant.pod("waits", covered)
+    pod.event("exceeds ClaimQuota team (cpu: requested 1, used 0, limited to 0)")
+    assert "allocation" not in tenant.cluster.api.get(f"{tenant.claims}/early")["status"]
+    quota(tenant, ("cpu: 10", "cpu: 1"))
+    assert len(pod.running().cpus()) == 1
+
+
+def test_a_template_that_is_refused_is_explained_on_its_pod(tenant):
+    hard = {"count/resourceclaimtemplates.resource.k8s.io": "0"}
+    tenant.cluster.api.create(
+        f"{tenant.core}/resourcequotas", {"metadata": {"name": "q"}, "spec": {"hard": hard}}
+    )
+    wait_for("it to hold", lambda: tenant.cluster.api.get(f"{tenant.core}/resourcequotas/q")["status"])
+    assert "exceeded quota: q" in str(plain_pod(tenant, "p", WHOLE, annotations=AUTO).event("it was refused"))
 
 
 def test_amounts_over_quota_are_refused_at_apply(tenant):
@@ -232,9 +271,10 @@ async def test_a_template_stays_while_a_pod_waits_for_it_and_then_goes(tenant):
     apply(tenant, pod, "--dry-run=server")
     assert templates(tenant) == []
     apply(tenant, pod)
+    wait_for("its claim", lambda: tenant.cluster.api.get(tenant.claims)["items"])
     # The controller's own sweep waits for over a minute.
     async with Client(load_credentials(tenant.cluster.kubeconfig)) as client:
-        sweeping = asyncio.create_task(Sweeping(client, ControllerMetrics().reconciles, grace=0.2).run())
+        sweeping = asyncio.create_task(Templating(client, ControllerMetrics().reconciles, grace=0.2).run())
         await asyncio.sleep(1)
         assert len(templates(tenant)) == 1
         tenant.delete_pods()
@@ -270,13 +310,18 @@ def test_a_lost_certificate_is_replaced(tenant):
     assert wait_for("the webhook to answer", is_served).get()["spec"]["resourceClaims"]
 
 
-def test_with_the_controller_stopped_other_pods_start_as_usual(tenant, second_replica, node):
-    api = tenant.cluster.api
+@pytest.fixture
+def abandoned(tenant):
+    """A namespace with pinning, a quota and a claim, while no controller runs."""
     label(tenant, AUTO)
     quota(tenant)
-    second_replica.stop()
-    api.patch(CONTROLLER, {"spec": {"replicas": 0}})
-    wait_for("the controller to stop", lambda: node.http_get(HEALTH_PORTS[0], "/livez")[0] == 0)
+    tenant.claim("early")
+    with chart.controller_stopped(tenant.cluster):
+        yield tenant
+
+
+def test_with_the_controller_stopped_other_pods_start_as_usual(abandoned):
+    tenant, api = abandoned, abandoned.cluster.api
     others = [
         plain_pod(tenant, "burstable", {"requests": {"cpu": "10m"}}),
         plain_pod(tenant, "fractional", {"limits": {"cpu": "100m", "memory": "32Mi"}}),
@@ -290,3 +335,4 @@ def test_with_the_controller_stopped_other_pods_start_as_usual(tenant, second_re
     for create in (lambda: plain_pod(tenant, "guaranteed", WHOLE), lambda: tenant.claim("cpus")):
         with pytest.raises(ApiError, match=r"failed calling webhook .*pinfold\.dev"):
             create()
+    tenant.pod("claimant", container(claims=["early"])).event('failed calling webhook "allocations.quota')

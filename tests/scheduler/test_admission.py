@@ -24,7 +24,7 @@ def test_more_cpus_than_a_device_holds_with_local_memory(control_plane, bench, m
     memory = [spec for spec in nodes[mode] if spec["driver"] == MEMORY]
     bench.node([spec for spec in nodes[mode] if spec not in memory], memory)
     known = catalog(*nodes.values()) if mixed else catalog(nodes[mode])
-    specs = write_claims(PinRequest(48, {"memory": 8 << 30}), known).specs
+    specs = [spec for _, spec in write_claims(PinRequest(48, {"memory": 8 << 30}), known).templates]
     names = [f"part-{index}" for index in range(len(specs))]
     for name, spec in zip(names, specs, strict=True):
         bench.api.create(bench.claims, {"metadata": {"name": name}, "spec": spec})

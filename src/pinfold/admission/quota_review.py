@@ -1,25 +1,31 @@
-"""The webhook that holds claims, and the pods and templates that make them, to the ClaimQuotas."""
+"""The webhooks that hold claims, and the pods and templates that make them, to the ClaimQuotas."""
+
+from functools import partial
 
 from pinfold.admission.inventory import Inventory
 from pinfold.admission.pod_claims import PodClaims
-from pinfold.admission.quotas import Reserving
-from pinfold.admission.reviews import Admitted
+from pinfold.admission.quotas import Enforcing
+from pinfold.admission.reviews import Admitted, Review
 from pinfold.admission.rules.amounts import RefusedError
-from pinfold.admission.rules.cost import spec_cost, total
+from pinfold.admission.rules.cost import Cost, charges, spec_cost, total
 from pinfold.admission.rules.pods import containers, extended_claim, keeps_its_pods
-from pinfold.admission.rules.quota import Applicant
 from pinfold.kube.client import Object
 
 
-async def review_quota(
-    reserving: Reserving, inventory: Inventory, pod_claims: PodClaims, request: Object
+def quota_reviews(enforcing: Enforcing, inventory: Inventory, pod_claims: PodClaims) -> dict[str, Review]:
+    return {
+        "quota": partial(_review_creation, enforcing, inventory, pod_claims),
+        "allocation": partial(_review_allocation, enforcing, inventory),
+    }
+
+
+async def _review_creation(
+    enforcing: Enforcing, inventory: Inventory, pod_claims: PodClaims, request: Object
 ) -> Admitted:
     namespace, item = request["namespace"], request["object"]
-    catalog, metadata = await inventory.catalog(), item["metadata"]
-    uid = None
+    catalog = await inventory.catalog()
     if item["kind"] == "ResourceClaim":
         cost = spec_cost(item["spec"], catalog)
-        uid = None if request.get("dryRun") else metadata["uid"]
     elif item["kind"] == "ResourceClaimTemplate":
         cost = spec_cost(item["spec"]["spec"], catalog)
     elif keeps_its_pods(request):
@@ -31,13 +37,25 @@ async def review_quota(
         specs = [claims[name] for name in made if name in claims]
         specs += [extended_claim(one, catalog) for one in containers(spec)]
         cost = total(spec_cost(one, catalog) for one in specs)
+        # The caller may have no right to read the templates, so their requests go unnamed.
+        cost = Cost(cost.amounts, dict.fromkeys(cost.unknown, ""))
     if not cost:
         return Admitted()
-    if item["kind"] in ("ResourceClaim", "Pod"):
-        refusal = await reserving.refusal(namespace, Applicant(metadata.get("name", ""), cost, uid))
+    if item["kind"] == "ResourceClaim" and not request.get("dryRun"):
+        refusal = await enforcing.admit(namespace, str(item["metadata"]["uid"]), cost)
+    elif item["kind"] in ("ResourceClaim", "Pod"):
+        refusal = await enforcing.fits_now(namespace, cost)
     else:
-        refusal = await reserving.never_fits(namespace, cost)
+        refusal = await enforcing.ever_fits(namespace, cost)
     if refusal:
+        raise RefusedError(refusal)
+    return Admitted()
+
+
+async def _review_allocation(enforcing: Enforcing, inventory: Inventory, request: Object) -> Admitted:
+    """The scheduler puts the refusal on the pod, and tries again."""
+    [(uid, amounts)] = charges([request["object"]], await inventory.catalog()).items()
+    if amounts and (refusal := await enforcing.allocate(request["namespace"], uid, amounts)):
         raise RefusedError(refusal)
     return Admitted()
 

@@ -3,13 +3,14 @@
 import asyncio
 from functools import partial
 
+from pinfold.admission.arrivals import Arrivals
 from pinfold.admission.cover_review import cover_reviews
 from pinfold.admission.inventory import Inventory
 from pinfold.admission.pin_review import review_pinning
 from pinfold.admission.pod_claims import PodClaims
-from pinfold.admission.quota_review import review_quota
-from pinfold.admission.quotas import Counting, Reserving
-from pinfold.admission.templates import Sweeping
+from pinfold.admission.quota_review import quota_reviews
+from pinfold.admission.quotas import Counting, Enforcing
+from pinfold.admission.templates import Templating
 from pinfold.admission.webhook import Webhook
 from pinfold.config.programs import AdmissionConfig, ControllerConfig
 from pinfold.controller.claim_reviews import claim_reviews
@@ -24,6 +25,7 @@ class Admitting:
         self, client: Client, config: ControllerConfig, admission: AdmissionConfig, metrics: ControllerMetrics
     ) -> None:
         self._client = client
+        self._namespace = config.namespace
         self._admission = admission
         self._results = metrics.reconciles
         self._inventory = Inventory(client)
@@ -40,17 +42,16 @@ class Admitting:
             claims = PodClaims(client, inventory, pins=admission.pin)
             reviews = claim_reviews() | cover_reviews(admission.cover, inventory, claims)
             if admission.pin:
-                reviews["pin"] = partial(review_pinning, client, claims)
+                reviews["pin"] = partial(review_pinning, claims)
             if admission.quotas:
-                reviews["quota"] = partial(
-                    review_quota, Reserving(client, inventory, tasks), inventory, claims
-                )
+                arrivals = Arrivals(client, self._namespace, admission.name, tasks)
+                reviews |= quota_reviews(Enforcing(client, inventory, arrivals, tasks), inventory, claims)
             await self._webhook.run(reviews)
 
     def duties(self, claims: Informer) -> dict[str, Loop]:
         duties: dict[str, Loop] = {}
         if self._admission.pin:
-            duties["templates"] = Sweeping(self._client, self._results).run
+            duties["templates"] = Templating(self._client, self._results).run
         if self._admission.quotas:
             duties["quota"] = Counting(self._client, self._inventory, claims, self._results).run
         return duties

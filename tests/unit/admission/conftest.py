@@ -7,7 +7,7 @@ from testing import stub_api
 
 @pytest.fixture
 async def api(monkeypatch):
-    more = ("claimquotas", "namespaces", "resourceclaimtemplates", "secrets")
+    more = ("claimquotas", "namespaces", "resourceclaimtemplates", "secrets", "limitranges")
     more += ("mutatingwebhookconfigurations", "validatingwebhookconfigurations")
     monkeypatch.setattr(stub_api, "_COLLECTIONS", (*stub_api._COLLECTIONS, *more))
     async with stub_api.StubApi() as api:

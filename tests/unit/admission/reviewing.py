@@ -20,9 +20,7 @@ async def reviewing(client, *, pin=False, cover=Cover.OFF):
     inventory = Inventory(client)
     async with running(inventory.run()):
         claims = PodClaims(client, inventory, pins=pin)
-        yield SimpleNamespace(
-            pin=partial(review_pinning, client, claims), **cover_reviews(cover, inventory, claims)
-        )
+        yield SimpleNamespace(pin=partial(review_pinning, claims), **cover_reviews(cover, inventory, claims))
 
 
 def request(item, kind="Pod", **fields):

@@ -7,6 +7,7 @@ from pinfold.admission.rules.cost import alternatives, spec_cost, total
 from pinfold.admission.rules.cover import shortfalls
 from pinfold.admission.rules.pinning import generated_templates, json_patch, pin
 from pinfold.admission.rules.pods import claims_of, containers
+from pinfold.admission.rules.shapes import named_claim
 from pinfold.config.programs import Allocator, GroupBy
 from testing.catalogs import INDIVIDUAL, PARTITIONED, ask, box, catalog, claim, node, pod
 
@@ -164,3 +165,46 @@ def test_hugepages_that_no_node_offers_are_named():
     result = pin(pod(app, memory="local"), AUTO, {}, CLUSTER)
     assert "dra.hugepages-1g" in {one["deviceClassName"] for one in asks(result)}
     assert "64Gi of hugepages-1Gi" in result.warnings[0]
+
+
+@pytest.mark.parametrize("memory", ["any", "local"])
+@pytest.mark.parametrize(
+    "configs", [[], [{"whole_cores_only": True}], [INDIVIDUAL], [PARTITIONED], [{}, INDIVIDUAL, PARTITIONED]]
+)
+def test_a_templates_name_alone_gives_its_spec(configs, memory):
+    cluster = catalog(*(node(**config) for config in configs))
+    for cpus in (1, 3, 31, 46, 61, 130):
+        app = box("a", cpus, "10G")
+        app["resources"]["limits"] |= {"hugepages-2Mi": "6Mi", "hugepages-1Gi": "1Gi"}
+        templates = pin(pod(app, memory=memory), AUTO, {}, cluster).templates
+        assert templates
+        assert {name: named_claim(name) for name in templates} == templates
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "pinfold-4e1019e88ec993a6",
+        "pinfold-cpu0-group",
+        "pinfold-cpu2-gpu",
+        "pinfold-cpu33-single",
+        "pinfold-cpu2-cut3x1-group",
+        "pinfold-cpu999999-cut65x1-group",
+        "pinfold-cpu2-group-claim1",
+        f"pinfold-cpu2-{'.'.join(['group'] * 9)}",
+    ],
+)
+def test_a_name_that_pinning_does_not_write_gives_no_spec(name):
+    assert named_claim(name) is None
+
+
+def test_a_copy_of_a_pod_with_a_hash_in_its_templates_name_is_pinned_only_once():
+    item = pin(pod(box("a", 2)), AUTO, {}, CLUSTER).pod
+    item["spec"]["resourceClaims"][0]["resourceClaimTemplateName"] = "pinfold-4e1019e88ec993a6"
+    [entry] = pin(item, AUTO, {}, CLUSTER).pod["spec"]["resourceClaims"]
+    assert entry["resourceClaimTemplateName"] == "pinfold-cpu2-group"
+
+
+def test_an_amount_too_long_for_a_name_is_refused():
+    with pytest.raises(RefusedError, match="ask for less"):
+        pin(pod(box("a", "1e30")), AUTO, {}, CLUSTER)

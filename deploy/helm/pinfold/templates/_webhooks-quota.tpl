@@ -19,6 +19,17 @@
       expression: |-
         request.kind.kind != "ResourceClaim" || !(
           {{- include "pinfold.claimIsOurs" . | nindent 10 }})
+# A claim that was stored beyond the quota, by a race or while the controller was away, gets no device.
+- name: allocations.quota.pinfold.dev
+  {{- include "pinfold.webhook" (dict "root" . "path" "/allocation" "policy" "Fail" "labels" $enforced) | nindent 2 }}
+  rules:
+    - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims/status], operations: [UPDATE]}
+  matchConditions:
+    - name: allocates-our-devices
+      expression: >-
+        !oldObject.?status.?allocation.hasValue() &&
+        object.?status.?allocation.?devices.?results.orValue([]).exists(one,
+          one.driver in {{ include "pinfold.drivers" . }} && !one.?adminAccess.orValue(false))
 - name: pods.quota.pinfold.dev
   {{- include "pinfold.webhook" (dict "root" . "path" "/quota" "policy" "Ignore" "labels" $enforced) | nindent 2 }}
   rules:

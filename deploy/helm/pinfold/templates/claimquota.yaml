@@ -60,7 +60,7 @@ spec:
                   type: object
                   additionalProperties: {type: string}
                 reserved:
-                  description: Claims that were admitted and are not yet in `used`.
+                  description: Deprecated, and always empty. Only claims that are stored count.
                   type: array
                   items:
                     type: object
@@ -71,6 +71,15 @@ spec:
                       amounts:
                         type: object
                         additionalProperties: {type: string}
+---
+# The controller's replicas note here which claims they have just admitted.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "pinfold.admissionName" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "pinfold.labels" . | nindent 4 }}
 ---
 # A namespace's users may see its quotas, and not change them.
 apiVersion: rbac.authorization.k8s.io/v1

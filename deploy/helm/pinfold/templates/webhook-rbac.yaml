@@ -14,14 +14,22 @@ rules:
     verbs: [get, list, watch, update]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaimtemplates]
-    verbs: [get{{ if $own.pinPods }}, list, watch, create, patch, delete{{ end }}]
+    verbs: [get{{ if $own.pinPods }}, list, watch, create, delete{{ end }}]
+  {{- if eq $own.uncoveredClaims "raise" }}
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups]
+    verbs: [get]
+  {{- end }}
   {{- if $own.pinPods }}
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   {{- end }}
   {{- if $own.claimQuotas }}
   - apiGroups: [""]
@@ -47,6 +55,12 @@ rules:
     resources: [secrets]
     resourceNames: [{{ $name }}]
     verbs: [get, list, watch, update]
+  {{- if $own.claimQuotas }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $name }}]
+    verbs: [get, update]
+  {{- end }}
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,8 +1,6 @@
 """Gives an ordinary pod its claims."""
 
 import copy
-import hashlib
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,15 +8,17 @@ from dataclasses import dataclass, field
 from pinfold.admission.rules.amounts import CPU, Object, RefusedError
 from pinfold.admission.rules.catalog import Catalog
 from pinfold.admission.rules.cost import spec_cost
+from pinfold.admission.rules.limits import MOST_CLAIMS, at_most, check_claims
 from pinfold.admission.rules.pin_request import CPUS_KEY, PinRequest, annotation, pin_requests
 from pinfold.admission.rules.pods import claims_of, containers, extended_claim, lasts
-from pinfold.admission.rules.shapes import write_claims
+from pinfold.admission.rules.shapes import TEMPLATE_NAME, write_claims
 from pinfold.model.claim import ADMISSION_PREFIX
 from pinfold.model.device import CPU_DRIVER
 
 # On the pods that got claims, and on the templates of those.
 PINNED_LABEL = "pinfold.dev/pinned"
-_TEMPLATE = re.compile(r"pinfold-[0-9a-f]{16}")
+# Stored pods and templates may also have a hash for a name.
+_TEMPLATE = re.compile(rf"{TEMPLATE_NAME.pattern}|pinfold-[0-9a-f]{{16}}")
 _FOR_INIT = ""  # Stands for a container: it holds what init containers need beyond the others' CPUs.
 
 
@@ -149,9 +149,9 @@ def _add_claims(result: Pinned, holder: str, request: PinRequest, catalog: Catal
     spec = result.pod["spec"]
     entries = spec["resourceClaims"] = spec.get("resourceClaims") or []
     names = []
-    for claim in written.specs:
-        # Named after its content, so that like containers share a template, and none ever changes.
-        template = f"pinfold-{hashlib.sha256(json.dumps(claim, sort_keys=True).encode()).hexdigest()[:16]}"
+    at_most(MOST_CLAIMS, len(entries) + len(written.templates), "claims")
+    check_claims([*result.templates.values(), *(claim for _, claim in written.templates)])
+    for template, claim in written.templates:
         result.templates[template] = claim
         name = base = f"{ADMISSION_PREFIX}{holder or 'init'}"[:58].rstrip("-")
         taken = {one["name"] for one in entries}

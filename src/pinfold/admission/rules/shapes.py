@@ -3,11 +3,16 @@
 It is cut into as few parts as those nodes need. Each part is a request of its own, with an alternative
 for each device mode, and its share of the memory. A `count` of shares would need that many different
 devices on Kubernetes 1.36, and never fits on 1.34.
+
+The name of a claim's template spells all that was decided, as in `pinfold-cpu48-cut2x1-group`. So the spec
+follows from the stored pod alone, and no name gives a spec that is not written here.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from pinfold.admission.rules.amounts import CPU, Object, RefusedError, spell
 from pinfold.admission.rules.catalog import (
@@ -30,6 +35,14 @@ _MOST_DEVICES = 32  # In one claim.
 _MOST_ALTERNATIVES = 8
 _MOST_PARTS = 64
 _GRAINS = {"memory": 1 << 20, "hugepages-2Mi": 2 << 20, "hugepages-1Gi": 1 << 30}
+_MEMORY_WORDS = {"memory": "mem", "hugepages-2Mi": "2m", "hugepages-1Gi": "1g"}  # Each counts its grains.
+_NUMBER, _WAY = "[1-9][0-9]{0,11}", f"(?:{GROUP}|{SINGLE}|{CORE}[1-9][0-9]?)"
+TEMPLATE_NAME = re.compile(
+    rf"pinfold-cpu(?P<cpus>{_NUMBER})(?:-cut(?P<parts>{_NUMBER})x(?P<unit>{_NUMBER}))?"
+    + "".join(rf"(?:-{word}(?P<_{word}>{_NUMBER}))?" for word in _MEMORY_WORDS.values())
+    + rf"-(?P<ways>{_WAY}(?:\.{_WAY}){{0,7}})(?:-numa(?P<numa>[0-9]{{1,4}}(?:\.[0-9]{{1,4}}){{0,7}}))?"
+    + "(?:-claim(?P<claim>[1-9][0-9]?))?"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +95,7 @@ def _packs(parts: Sequence[int], bins: Sequence[int]) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Written:
-    specs: list[Object]
+    templates: list[tuple[str, Object]]  # The name and the spec of each claim.
     warnings: list[str]
 
 
@@ -96,7 +109,7 @@ def write_claims(wanted: PinRequest, catalog: Catalog) -> Written:
         )
     ways = sorted({room.way for room in rooms}, key=lambda way: (way.form != GROUP, way.threads, way.form))
     ways = ways[:_MOST_ALTERNATIVES] or [_Way(GROUP), _Way(SINGLE)]
-    parts = _cut(wanted, ways, rooms, catalog)
+    parts, unit = _cut(wanted, ways, rooms, catalog)
     warnings = []
     if not any(room.holds(parts) for room in rooms):
         most = max((sum(room.bins) for room in rooms), default=0)
@@ -109,8 +122,49 @@ def write_claims(wanted: PinRequest, catalog: Catalog) -> Written:
         amounts = ", ".join(f"{spell(name, size)} of {name}" for name, size in wanted.memory.items())
         warnings.append(f"no node offers {amounts} beside those CPUs, so the pod waits")
     cores = (kind for kind in catalog.kinds(CPU_DRIVER) if kind.form == CORE and wanted.memory)
-    numa_nodes = sorted({kind.numa for kind in cores if kind.numa is not None})
-    return Written(list(_specs(wanted, parts, ways, numa_nodes)), warnings)
+    numa_nodes = sorted({kind.numa for kind in cores if kind.numa is not None and 0 <= kind.numa <= 9999})
+    if len(numa_nodes) > _MOST_ALTERNATIVES:
+        numa_nodes = []
+    name = _name(wanted, len(parts), unit, ways, numa_nodes)
+    if not TEMPLATE_NAME.fullmatch(name):
+        raise RefusedError("an amount is beyond any machine; ask for less")
+    specs = enumerate(_specs(wanted, parts, ways, numa_nodes))
+    return Written([(f"{name}-claim{index}" if index else name, spec) for index, spec in specs], warnings)
+
+
+def _name(wanted: PinRequest, parts: int, unit: int, ways: list[_Way], numa_nodes: list[int]) -> str:
+    words = [f"pinfold-cpu{wanted.cpus}", *([f"cut{parts}x{unit}"] if parts > 1 else [])]
+    words += [
+        f"{word}{max(wanted.memory[resource] // _GRAINS[resource], 1)}"
+        for resource, word in _MEMORY_WORDS.items()
+        if resource in wanted.memory
+    ]
+    words.append(".".join(f"{CORE}{way.threads}" if way.form == CORE else way.form for way in ways))
+    return "-".join([*words, *([f"numa{'.'.join(map(str, numa_nodes))}"] if numa_nodes else [])])
+
+
+def named_claim(template: str) -> Object | None:
+    """The spec that a template's name stands for, if any. A pod's author can write any name."""
+    if (match := TEMPLATE_NAME.fullmatch(template)) is None:
+        return None
+    cpus, number, unit = (int(match[one] or 1) for one in ("cpus", "parts", "unit"))
+    memory = {
+        resource: int(grains) * _GRAINS[resource]
+        for resource, word in _MEMORY_WORDS.items()
+        if (grains := match[f"_{word}"])
+    }
+    ways = [
+        _Way(CORE, int(word.removeprefix(CORE))) if word.startswith(CORE) else _Way(word)
+        for word in match["ways"].split(".")
+    ]
+    if number > min(-(-cpus // unit), _MOST_PARTS):
+        return None
+    parts = _even(cpus, number, unit)
+    if any(way.devices(parts[0]) > _MOST_DEVICES - len(memory) for way in ways):
+        return None
+    numa_nodes = [int(one) for one in match["numa"].split(".")] if match["numa"] else []
+    specs = _specs(PinRequest(cpus, memory), parts, ways, numa_nodes)
+    return next(islice(specs, int(match["claim"] or 0), None), None)
 
 
 def _rooms(shape: Shape, by_numa: bool) -> Iterator[_Room]:
@@ -125,20 +179,21 @@ def _rooms(shape: Shape, by_numa: bool) -> Iterator[_Room]:
         yield _Room(_Way(GROUP), sizes, grain, all(kind.shareable for kind in groups))
     bins: dict[_Way, Counter[int | None]] = {}
     for kind, number in usable:
-        if kind.form in (SINGLE, CORE):
+        # One node's absurd core must not leave every pod without a name for its template.
+        if kind.size <= {SINGLE: 1, CORE: 99}.get(kind.form, 0):
             way = _Way(kind.form, kind.size)
             bins.setdefault(way, Counter())[kind.numa if by_numa else None] += kind.size * number
     for way, found in bins.items():
         yield _Room(way, tuple(sorted(found.values())), way.threads)
 
 
-def _cut(wanted: PinRequest, ways: list[_Way], rooms: set[_Room], catalog: Catalog) -> list[int]:
-    """The fewest parts that fit the most kinds of node."""
+def _cut(wanted: PinRequest, ways: list[_Way], rooms: set[_Room], catalog: Catalog) -> tuple[list[int], int]:
+    """The fewest parts that fit the most kinds of node, and the unit in which they are cut."""
     grain = max((room.grain for room in rooms), default=1)
     most_devices = min([_MOST_DEVICES - len(wanted.memory), *_slice_limits(catalog)])
     memory = _memory_bins(wanted, catalog)
     options = [
-        parts
+        (parts, unit)
         for unit in dict.fromkeys((grain, 1))
         for number in range(1, min(-(-wanted.cpus // unit), _MOST_PARTS) + 1)
         if (parts := _even(wanted.cpus, number, unit))
@@ -151,10 +206,10 @@ def _cut(wanted: PinRequest, ways: list[_Way], rooms: set[_Room], catalog: Catal
         )
     large_enough = [room for room in rooms if sum(room.bins) >= wanted.cpus]
     best, best_score = options[0], (False, 0)
-    for parts in options:
+    for parts, unit in options:
         score = _memory_fits(wanted, len(parts), memory), sum(room.holds(parts) for room in large_enough)
         if score > best_score:
-            best, best_score = parts, score
+            best, best_score = (parts, unit), score
         if score == (bool(memory) or not wanted.memory, len(large_enough)):
             break
     return best
