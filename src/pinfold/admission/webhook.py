@@ -129,8 +129,10 @@ class Webhook:
         try:
             request = msgspec.json.decode(body, type=Object)["request"]
             response: Object = {"uid": request["uid"], "allowed": True}
+            if request["object"]["kind"] == "DeviceClass":
+                request.pop("namespace", None)
             # It becomes part of paths that are read with the controller's rights.
-            if not is_subdomain(request["namespace"]):
+            elif not is_subdomain(request["namespace"]):
                 return web.Response(status=400, text="request.namespace is not the name of a namespace\n")
         except (msgspec.DecodeError, ValueError, KeyError, TypeError, RecursionError):
             return web.Response(status=400, text="the body is not an AdmissionReview with a request\n")
@@ -138,7 +140,7 @@ class Webhook:
             with self._metrics.review_seconds.labels(name).time():
                 async with asyncio.timeout(_DEADLINE_SECONDS):
                     # The API server sends none of these, but it is not the only one that can call.
-                    is_exempt = request["namespace"] in self._spared | await self._rotator.left_out()
+                    is_exempt = request.get("namespace") in self._spared | await self._rotator.left_out()
                     if not is_exempt:
                         check_object(request["object"])
                     admitted = Admitted() if is_exempt else await review(request)

@@ -176,6 +176,13 @@ async def test_a_body_counts_against_the_memory_until_it_is_answered(serving, mo
             assert await webhook.post("pin", request(PINNED, padding=padding)) == 0
 
 
+async def test_only_a_class_may_come_without_a_namespace_and_nothing_is_read_for_it(api, serving):
+    async with serving() as webhook:
+        assert await webhook.post("pin", request(PINNED, namespace="")) == 400
+        assert await webhook.post("pin", request(PINNED, "DeviceClass", namespace="team/../team")) == 500
+    assert [path for _, path in api.requests if "/team" in path] == []
+
+
 async def test_no_call_adds_a_label_value_to_the_metrics(serving):
     async with serving() as webhook:
         calls = [("other", request(PINNED)), ("pin", request({}, "Odd")), ("pin", request(PINNED, uid="odd"))]
