@@ -1,10 +1,11 @@
 """What the agent is given of the world outside it. Only its reads of the host's files go around this."""
 
+import contextlib
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from random import random as system_random
 from typing import Any
@@ -16,17 +17,26 @@ from pinfold.host.files import Files
 from pinfold.host.mounts import hugetlb_is_memory
 from pinfold.host.records import read_boot_id
 from pinfold.kube.client import Client
-from pinfold.kube.credentials import Credentials, load_credentials
+from pinfold.kube.credentials import SERVICE_ACCOUNT, Credentials, load_credentials
 from pinfold.kubelet import server as grpc
+from pinfold.kubelet.configz import read_configz
 from pinfold.model.errors import InputError
 from pinfold.model.selection import Subject, Verdict
 from pinfold.nri.connection import Connect, connect
 
 Evaluate = Callable[[Sequence[str], Sequence[Subject]], Awaitable[list[Verdict]]]
 
+_USUAL_NAMESPACE = "kube-system"
+
 
 def _thread(name: str) -> Executor:
     return ThreadPoolExecutor(1, thread_name_prefix=name)
+
+
+def _own_namespace() -> str:
+    with contextlib.suppress(OSError):
+        return (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    return _USUAL_NAMESPACE
 
 
 async def evaluate_cel(expressions: Sequence[str], subjects: Sequence[Subject]) -> list[Verdict]:
@@ -49,6 +59,9 @@ class Environment:
 
     client: Client  # Open. Give it the same `clock` and `random`.
     boot_id: str
+    namespace: str = _USUAL_NAMESPACE  # The agent's own.
+    # Gives the /configz of the kubelet at a local port, or raises PinfoldError. None: there is none to ask.
+    configz: Callable[[int], Awaitable[bytes]] | None = None
     hugetlb_is_memory: bool = False  # Whether the kernel charges hugepages to the memory limit too.
     clock: Clock = SYSTEM_CLOCK
     files: Files = field(default_factory=Files)
@@ -63,16 +76,22 @@ class Environment:
     credentials_error: InputError | None = None
 
 
-@asynccontextmanager
+@contextlib.asynccontextmanager
 async def real_environment(config: AgentConfig) -> AsyncIterator[Environment]:
     try:
         credentials, error = load_credentials(config.kubeconfig), None
     except InputError as cause:
         credentials, error = Credentials(""), cause
+
+    async def token() -> str | None:
+        return (await credentials.identity()).token
+
     async with Client(credentials) as client:
         yield Environment(
             client=client,
             boot_id=read_boot_id(),
+            namespace=_own_namespace(),
+            configz=partial(read_configz, token),
             hugetlb_is_memory=hugetlb_is_memory(),
             credentials_error=error,
         )

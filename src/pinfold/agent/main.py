@@ -21,6 +21,8 @@ from pinfold.agent.retirement import left_to_retire, retire
 from pinfold.agent.runner import ResourceRunner, ServedDriver
 from pinfold.agent.startup_taint import remove_startup_taint
 from pinfold.agent.users import UsersRecord, record_users
+from pinfold.books.kubelet_record import KubeletRecord
+from pinfold.books.kubelet_watch import KubeletWatch
 from pinfold.config.programs import AgentConfig
 from pinfold.core.state import NodeState
 from pinfold.daemon.endpoints import HealthServer
@@ -31,7 +33,7 @@ from pinfold.environment import Environment, real_environment
 from pinfold.health.monitor import HealthMonitor
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
 from pinfold.host.ledger import CDI_DIRECTORY, Ledger
-from pinfold.model.device import Carving
+from pinfold.model.device import CPU_DRIVER, Carving
 from pinfold.model.errors import InputError
 from pinfold.patches.patcher import Patcher
 from pinfold.resources.builtin import Builtin, Maker, serves_claims
@@ -86,6 +88,8 @@ async def serve(config: AgentConfig, env: Environment, more: Sequence[Maker] = (
         agent.serve_runtime(runners)
         if drivers := [runner.driver for runner in runners if runner.driver]:
             agent.serve_claims(drivers)
+        if driver := next((one for one in drivers if one.claims.driver == CPU_DRIVER), None):
+            agent.keep_books(driver)
         if key := config.startup_taint:
             opening = partial(
                 remove_startup_taint, env.client, config.node_name, key, health.is_ready, events.send
@@ -163,6 +167,12 @@ class _Wiring:
         }
         for name, loop in loops.items():
             self._supervisor.start(name, loop)
+
+    def keep_books(self, driver: ServedDriver) -> None:
+        env, store = self._env, self._store
+        record = KubeletRecord(self._ledger.directory, env.boot_id, env.files)
+        watch = KubeletWatch(env, store, record, lambda: driver.plugin.registered)
+        self._supervisor.start("kubelet-books", watch.run)
 
 
 def _other_agent(ledger: Ledger) -> str | None:

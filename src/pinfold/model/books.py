@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.memory import Pool
 
+CPU = "cpu"
+
 
 @dataclass(frozen=True, slots=True)
 class KubeletBooks:
@@ -15,6 +17,11 @@ class KubeletBooks:
     allocatable: Mapping[str, int] = field(default_factory=dict)
     reserved_cpus: CpuSet = NO_CPUS  # Its reservedSystemCPUs.
     reserved_memory: Mapping[Pool, int] = field(default_factory=dict)  # Its reservedMemory.
+
+    def reserved(self, resource: str) -> int:
+        """What the scheduler does not sell of it. Of memory, that includes the hugepages."""
+        capacity = self.capacity.get(resource, 0)
+        return max(capacity - self.allocatable.get(resource, capacity), 0)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from pinfold.books.kubelet_record import KubeletRecord
 from pinfold.config.programs import AgentConfig
 from pinfold.core.resource import Resource, Services
 from pinfold.core.state import NodeState
@@ -38,8 +39,10 @@ class Builtin:
         self._kubelet_root = config.host_path(config.kubelet_root)
         self._ledger = config.host_path(CDI_DIRECTORY) / LEDGER_FOLDER
         self._checkpoint = read_checkpoint(self._kubelet_root, self._ledger.parent, env.files)
-        machine, offer = read_shape(config, self._ledger, env.boot_id, env.files)
-        self.node = NodeState(config.node_name, machine).having(CpuState(offer=offer))
+        books = KubeletRecord(self._ledger, env.boot_id, env.files).read()
+        machine, offer = read_shape(config, books, self._ledger, env.boot_id, env.files)
+        node = NodeState(config.node_name, machine, namespace=env.namespace, kubelet=books)
+        self.node = node.having(CpuState(offer=offer))
         if serves_claims(config):
             require_no_static_policy(self._kubelet_root)
 

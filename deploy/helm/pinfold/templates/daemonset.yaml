@@ -3,6 +3,7 @@
 {{- $kubelet := clean $pool.kubeletRootDir }}
 {{- $rdt := include "pinfold.poolRdt" $pool }}
 {{- $claims := not $pool.config.rdtOnly }}
+{{- $memory := ne (toString $pool.config.offerMemory) "false" }}
 {{- include "pinfold.checkRdt" $pool }}
 {{- if and $pool.setupRuntime.requirePlugin (not $pool.setupRuntime.enabled) }}
 {{- fail (printf "pool %s: setupRuntime.requirePlugin needs setupRuntime.enabled" $poolName) }}
@@ -193,6 +194,9 @@ spec:
             {{- end }}
             - {name: plugins-registry, mountPath: {{ printf "%s/plugins_registry" $kubelet | quote }}}
             - {name: cpu-manager-state, mountPath: {{ printf "%s/cpu_manager_state" $kubelet | quote }}, readOnly: true}
+            {{- if $memory }}
+            - {name: memory-manager-state, mountPath: {{ printf "%s/memory_manager_state" $kubelet | quote }}, readOnly: true}
+            {{- end }}
             {{- if $values.takeover }}
             - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" $kubelet | quote }}, readOnly: true}
             - {name: dra-manager-state, mountPath: {{ printf "%s/dra_manager_state" $kubelet | quote }}, readOnly: true}
@@ -226,6 +230,11 @@ spec:
         # current one, and only then is it read. Never FileOrCreate: an empty one stops the kubelet.
         - name: cpu-manager-state
           hostPath: {path: {{ printf "%s/cpu_manager_state" $kubelet | quote }}, type: File}
+        {{- if $memory }}
+        # The kubelet writes it under the policy None too.
+        - name: memory-manager-state
+          hostPath: {path: {{ printf "%s/memory_manager_state" $kubelet | quote }}, type: File}
+        {{- end }}
         {{- if $values.takeover }}
         # The folder, since the kubelet makes its socket anew at each start.
         - name: pod-resources

@@ -17,7 +17,11 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get{{ if $rdt }}, list, watch{{ end }}{{ if or .Values.startupTaint $rdt }}, patch{{ end }}]
+    verbs: [get, list, watch{{ if or .Values.startupTaint $rdt }}, patch{{ end }}]
+  # To learn which CPUs and memory the kubelet reserves.
+  - apiGroups: [""]
+    resources: [nodes/configz]
+    verbs: [get]
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [list, watch, create, update, delete]

@@ -18,6 +18,7 @@ from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY, GONE, can_write_cpusets, is_unified
 from pinfold.host.ledger import CDI_DIRECTORY
+from pinfold.model.claim import Claim
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import StopError
 from pinfold.model.notice import Notice
@@ -39,6 +40,7 @@ from pinfold.resources.cpu.unplugging import Unplugging
 log = structlog.get_logger()
 
 _SLOW_CHECK_SECONDS = 30.0
+_BOOKS_SECONDS = 3.0
 
 
 class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
@@ -89,6 +91,14 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
             "kubelet-policy": self._watch_kubelet_policy,
             "unused": self._report_unused,
         }
+
+    def is_ready(self, node: NodeState) -> bool:
+        return self._shape.books is not None and super().is_ready(node)
+
+    async def complete(self, claim: Claim) -> Claim:
+        # After a reboot the kubelet asks at once, and the claim could get the CPUs that it reserves.
+        await self._store.until(lambda _: self._shape.books is not None, _BOOKS_SECONDS)
+        return claim
 
     async def confirm(self, grant: CpuGrant, *, is_new: bool) -> None:
         if is_new:

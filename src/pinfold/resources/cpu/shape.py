@@ -10,6 +10,7 @@ import structlog
 from pinfold.config.programs import AgentConfig
 from pinfold.core.state import NodeState
 from pinfold.daemon.clock import seconds_to_beat
+from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
@@ -19,6 +20,7 @@ from pinfold.host.ledger import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.host.pod_cpuset import Kubepods, PodCpuset
 from pinfold.host.sysfs import Sysfs
 from pinfold.host.topology import read_machine
+from pinfold.model.books import KubeletBooks
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import NO_NAMES, CpuOffer, DeviceNames
 from pinfold.model.errors import InputError
@@ -38,7 +40,7 @@ _SETTLE_SECONDS = 0.25
 
 
 def read_shape(
-    config: AgentConfig, ledger_directory: Path, boot_id: str, files: Files
+    config: AgentConfig, books: KubeletBooks | None, ledger_directory: Path, boot_id: str, files: Files
 ) -> tuple[Machine, CpuOffer]:
     found = read_machine(config.host_root, config.sysfs_overlay)
     names = None
@@ -47,32 +49,34 @@ def read_shape(
     last = recorded(ledger_directory, boot_id, found)
     if names is None and last:
         with contextlib.suppress(InputError):  # The flags may not fit that machine.
-            names = _offer(config, replace(last, barred=NO_CPUS), NO_NAMES).names
+            names = _offer(config, books or KubeletBooks(), replace(last, barred=NO_CPUS), NO_NAMES).names
     machine, names = remembered(ledger_directory, boot_id, found), names or NO_NAMES
     if last and are_claims_held(ledger_directory):  # They need an agent, whatever has become of the CPUs.
-        return _fitted(config, machine, last, names)[:2]
-    return machine, _offer(config, machine, names)
+        return _fitted(config, books, machine, last, names)[:2]
+    return machine, _offer(config, books, machine, names)
 
 
 def _fitted(
-    config: AgentConfig, machine: Machine, known: Machine, names: DeviceNames
+    config: AgentConfig, books: KubeletBooks | None, machine: Machine, known: Machine, names: DeviceNames
 ) -> tuple[Machine, CpuOffer, Notice | None]:
     """The offer for `machine`, or else what is left of that for `known`. Raises InputError if none fits."""
     try:
-        return machine, _offer(config, machine, names), None
+        return machine, _offer(config, books, machine, names), None
     except InputError as error:
         message = f"the node's CPUs have changed, and the agent's settings no longer fit: {error}"
     barred = machine.barred & known.online
-    before = _offer(config, replace(known, barred=NO_CPUS), names)
+    before = _offer(config, books, replace(known, barred=NO_CPUS), names)
     left = tuple(device for device in before.devices if not device.cpus & barred)
     offered = replace(before, devices=left, barred=barred)
     return replace(known, barred=barred), offered, Notice("CPUsNotOffered", message)
 
 
-def _offer(config: AgentConfig, machine: Machine, names: DeviceNames) -> CpuOffer:
+def _offer(config: AgentConfig, books: KubeletBooks | None, machine: Machine, names: DeviceNames) -> CpuOffer:
     if config.retire or config.rdt.only:
         return CpuOffer((), NO_CPUS, shared=machine.usable, names=names)
-    return offer(machine, config.cpu, names)
+    offered = offer(machine, config.cpu, names, books)
+    # Without the books nothing is published, so such an offer uses up no names.
+    return offered if books else replace(offered, names=names)
 
 
 class Shape:
@@ -88,9 +92,11 @@ class Shape:
         self._saved = self._read_names()
         self._has_warned = False
         self._seen = self._glance()
+        self.books = store.state.kubelet  # Those that the offer was made with.
+        self._books_changed = store.changes(lambda node: (node.kubelet,)).connect()
         known, state = store.state.machine, CpuState.of(store.state)
         names = self._saved or with_held(state.whole_offer.names, state.grants.values())
-        machine, offered, misfit = _fitted(config, joined(known, self._read()), known, names)
+        machine, offered, misfit = _fitted(config, self.books, joined(known, self._read()), known, names)
         self._save(offered.names)
         store.commit(*reshaped(store.state, machine, offered))
         self._remember(machine)
@@ -110,7 +116,11 @@ class Shape:
 
     async def _follow(self) -> None:
         while True:
-            await asyncio.sleep(seconds_to_beat(self._env.clock.monotonic(), _LOOK_SECONDS))
+            if self._store.state.kubelet == self.books:
+                pause = seconds_to_beat(self._env.clock.monotonic(), _LOOK_SECONDS)
+                await wait_or_timeout(self._books_changed, pause)
+            self._books_changed.clear()
+            await self._adopt(self._store.state.machine)
             try:
                 while (seen := self._glance()) != self._seen:
                     found = await asyncio.to_thread(self._read)
@@ -133,14 +143,16 @@ class Shape:
 
     async def _adopt(self, machine: Machine) -> None:
         known, before = self._store.state.machine, CpuState.of(self._store.state).whole_offer
-        if machine == known:
+        if machine == known and self._store.state.kubelet == self.books:
             return
+        books = self._store.state.kubelet
         machine, offered, misfit = await asyncio.to_thread(
-            _fitted, self._config, machine, known, before.names
+            _fitted, self._config, books, machine, known, before.names
         )
         if misfit:
             self._store.notify(misfit)
         await asyncio.to_thread(self._save, offered.names)  # Before any new name can be allocated.
+        self.books = books
         self._store.commit(*reshaped(self._store.state, machine, offered))
         await asyncio.to_thread(self._remember, machine)
 
@@ -165,7 +177,7 @@ class Shape:
 
     def _save(self, names: DeviceNames) -> None:
         """What fails here is tried again at each look."""
-        if names != self._saved and not self._config.retire:
+        if names != self._saved and not self._config.retire and self._store.state.kubelet:
             try:
                 self._file.write(names)
             except OSError as error:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pinfold.config.programs import Allocator, CpuConfig, DeviceMode, GroupBy
+from pinfold.model.books import CPU, KubeletBooks
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CPU_CAPACITY, ISOLATED_TAINT, NO_NAMES, CpuOffer, Device, DeviceNames, Mapped
 from pinfold.model.errors import InputError
@@ -16,19 +17,27 @@ from pinfold.slices.attributes import L3_ATTRIBUTE, attributes_of
 _NO_L3 = -1
 
 
-def offer(machine: Machine, config: CpuConfig, names: DeviceNames = NO_NAMES) -> CpuOffer:
+def offer(
+    machine: Machine, config: CpuConfig, names: DeviceNames = NO_NAMES, kubelet: KubeletBooks | None = None
+) -> CpuOffer:
     """Has no devices where reserved and shared CPUs are all there is, as on a machine with one CPU."""
     _check(machine, config)
-    reserved = config.reserved & machine.online
+    kubelet = kubelet or KubeletBooks()
+    for_host = kubelet.reserved_cpus & machine.online
+    reserved = config.reserved & machine.online if config.reserved else for_host - (config.shared or NO_CPUS)
     isolated = _kept_from_pool(machine, config)
-    shared = _shared(machine, config, reserved, isolated)
-    available = machine.usable - reserved - shared
+    # A list of the admin's that omits them leaves them in the pool, but the host's daemons still run there.
+    shared = (
+        _shared(machine, config, reserved, isolated, kubelet)
+        | (for_host & machine.usable) - reserved - isolated
+    )
+    available = machine.usable - reserved - shared - for_host
     namer = Namer(names)
     match config.mode:
         case DeviceMode.GROUPED:
             devices = in_packing_order(machine, list(_grouped(machine, config, available, namer)))
         case DeviceMode.INDIVIDUAL:
-            devices = in_packing_order(machine, list(_individual(machine, reserved, available, namer)))
+            devices = in_packing_order(machine, list(_individual(machine, config.reserved, available, namer)))
         case DeviceMode.PARTITIONED:
             parts = partitioned(machine, config, available)
             devices = [replace(one, name=namer.partition(one.name, one.cpus)) for one in parts]
@@ -95,7 +104,9 @@ def _kept_from_pool(machine: Machine, config: CpuConfig) -> CpuSet:
     return machine.isolated - (config.shared or NO_CPUS)
 
 
-def _shared(machine: Machine, config: CpuConfig, reserved: CpuSet, isolated: CpuSet) -> CpuSet:
+def _shared(
+    machine: Machine, config: CpuConfig, reserved: CpuSet, isolated: CpuSet, kubelet: KubeletBooks
+) -> CpuSet:
     nameable = machine.online - isolated if config.separate_isolated else machine.online
     if config.shared is not None and not (config.shared | reserved) & nameable:
         which = "online CPU" if nameable == machine.online else "online CPU that is not isolated"
@@ -113,12 +124,27 @@ def _shared(machine: Machine, config: CpuConfig, reserved: CpuSet, isolated: Cpu
             "which leaves none for containers without a claim; "
             "shorten the kernel's isolcpus, or omit --separate-isolated-cpus"
         )
-    core = machine.cores[machine.by_id[ordinary.lowest].core] & ordinary
-    return CpuSet.of([core.lowest]) if core == machine.usable else core
+    is_chosen = config.reserved or config.shared or kubelet.reserved_cpus
+    return _lowest_cores(machine, ordinary, 1 if is_chosen else max(-(-kubelet.reserved(CPU) // 1000), 1))
+
+
+def _lowest_cores(machine: Machine, among: CpuSet, count: int) -> CpuSet:
+    """Whole cores with at least `count` CPUs, side by side. Just that many, if no CPU would be left."""
+    first = machine.by_id[among.lowest]
+
+    def position(core: CpuSet) -> tuple[bool, bool, int]:
+        cpu = machine.by_id[core.lowest]
+        return cpu.socket != first.socket, cpu.numa != first.numa, cpu.id
+
+    taken: list[int] = []
+    for core in sorted(filter(None, (core & among for core in machine.cores.values())), key=position):
+        if len(taken) < count:
+            taken += core
+    return CpuSet.of(taken[:count] if len(taken) == len(machine.usable) else taken)
 
 
 def _individual(machine: Machine, reserved: CpuSet, available: CpuSet, namer: Namer) -> Iterator[Device]:
-    # Shared CPUs use up their numbers, so a name means the same CPU as it does to dra-driver-cpu.
+    # Shared CPUs and the kubelet's use up their numbers, so a name means the same CPU as to dra-driver-cpu.
     for number, cpu in enumerate(_sibling_order(machine, machine.online - reserved)):
         if cpu in available:
             cpus = CpuSet.of([cpu])

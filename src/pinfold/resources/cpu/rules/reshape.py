@@ -59,7 +59,7 @@ def carved(node: NodeState, carving: Carving) -> NodeState:
 
 
 def reshaped(node: NodeState, machine: Machine, offer: CpuOffer) -> Outcome:
-    """CPUs have come online, or pods may use others."""
+    """CPUs have come online, pods may use others, or the kubelet reserves others."""
     state = CpuState.of(node)
     # A patch may take new CPUs offline, so they stay out of grouped devices until the next carving.
     carving = state.offer.carving
@@ -71,6 +71,7 @@ def reshaped(node: NodeState, machine: Machine, offer: CpuOffer) -> Outcome:
         notices.append(Notice("CPUsAdded", f"pods can now use CPUs {added}; {_split(after)}"))
     if barred := machine.barred - node.machine.barred:
         notices += _barred(after, barred)
+    notices += _held_reserved(after, offer.reserved - CpuState.of(node).offer.reserved)
     return Outcome(after, notices)
 
 
@@ -79,9 +80,14 @@ def found_at_start(node: NodeState) -> list[Notice]:
     state = CpuState.of(node)
     # To keep pods off the reserved CPUs is no surprise to anyone.
     notices = _barred(node, node.machine.barred - (state.offer.reserved - state.claimed))
+    return notices + _held_reserved(node, state.offer.reserved)
+
+
+def _held_reserved(node: NodeState, reserved: CpuSet) -> list[Notice]:
+    state, notices = CpuState.of(node), []
     kept = stand_in(state.offer, state.claimed)
     for grant in state.grants.values():
-        if held := grant.cpus & state.offer.reserved:
+        if held := grant.cpus & reserved:
             message = f"CPUs {held} are reserved, but the claim held them before and keeps them"
             if kept:
                 message += f", so CPU {kept} is kept for containers without a claim"

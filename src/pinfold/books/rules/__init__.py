@@ -1,0 +1,1 @@
+"""What the books say, and what follows from them. Pure."""
