@@ -9,7 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from pinfold.model.container import Adjustment, Container, CpuResources, Runtime, Sandbox, Update
+from pinfold.model.container import (
+    PLACEHOLDER_LABEL,
+    Adjustment,
+    Container,
+    CpuResources,
+    Runtime,
+    Sandbox,
+    Update,
+)
 from pinfold.model.cpuset import CpuSet
 from testing.wire import Fields, encode
 
@@ -49,21 +57,38 @@ class Reply:
     seconds: float = 0.0  # From sending the request to the last byte of the reply.
 
 
-def make_container(name: str, *, cpus: str = "", quota: int = 0, env: dict | None = None) -> Container:
-    """A container with the id `name`, in a pod of its own."""
-    pod = Sandbox(f"sandbox-{name}", f"uid-{name}", "default", f"pod-{name}", f"/kubepods/pod-{name}")
-    resources = CpuResources(CpuSet.parse(cpus), quota)
+def make_container(
+    name: str, *, cpus: str = "", quota: int = 0, env: dict | None = None, request: int = 0
+) -> Container:
+    """A container with the id `name`, in a pod of its own. `request` is in millicores."""
+    pod = Sandbox(
+        f"sandbox-{name}",
+        f"uid-{name}",
+        "default",
+        f"pod-{name}",
+        f"/kubepods/pod-{name}",
+        cpu_request=request,
+    )
+    resources = CpuResources(CpuSet.parse(cpus), quota, request=request)
     return Container(name, "app", pod, f"{pod.cgroup_parent}/{name}", resources, env or {})
 
 
 def pod_fields(pod: Sandbox) -> dict:
     labels = [{1: "rcgroup", 2: pod.rc_group}] if pod.rc_group else []
-    return {1: pod.id, 2: pod.name, 3: pod.uid, 4: pod.namespace, 5: labels, 8: {3: pod.cgroup_parent}}
+    labels += [{1: PLACEHOLDER_LABEL, 2: "cpu"}] if pod.is_labelled else []
+    linux = {2: {2: {1: {1: cpu_shares(pod.cpu_request)}}}, 3: pod.cgroup_parent}
+    return {1: pod.id, 2: pod.name, 3: pod.uid, 4: pod.namespace, 5: labels, 8: linux}
+
+
+def cpu_shares(millicores: int) -> int:
+    return min(max(millicores * 1024 // 1000, 2), 262144)
 
 
 def resource_fields(resources: CpuResources) -> dict:
     quota = {1: resources.quota} if resources.quota else None
-    return {2: {1: {1: 1024}, 2: quota, 3: {1: resources.period}, 6: str(resources.cpus)}}
+    return {
+        2: {1: {1: cpu_shares(resources.request)}, 2: quota, 3: {1: resources.period}, 6: str(resources.cpus)}
+    }
 
 
 def container_fields(container: Container, state: int = RUNNING) -> dict:

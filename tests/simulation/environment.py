@@ -47,6 +47,7 @@ async def simulated_environment(process):
         yield Environment(
             client=client,
             boot_id="boot",
+            configz=world.kubelet.configz,
             clock=clock,
             files=GatedFiles(process),
             sockets=Sockets(

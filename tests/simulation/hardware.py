@@ -26,6 +26,11 @@ class Setup:
     machine: Machine
     cpu: CpuConfig = field(default_factory=CpuConfig)
     has_cache: bool = False
+    kubelet_reserves: frozenset = frozenset()  # Its reservedSystemCPUs.
+
+    @property
+    def reserved(self):
+        return frozenset(self.cpu.reserved) or self.kubelet_reserves
 
     @property
     def in_whole_cores(self):
@@ -33,7 +38,7 @@ class Setup:
 
     @property
     def never_offered(self):
-        return frozenset(self.cpu.reserved or self.machine.cores[0])
+        return self.reserved or frozenset(self.machine.cores[0])
 
 
 _TWO_SOCKETS = regular_machine(sockets=2, cores=3)
@@ -44,7 +49,7 @@ SETUPS = (
     Setup("by NUMA node, CPU 0 reserved", _NO_SMT, CpuConfig(reserved=CpuSet.of([0]))),
     Setup("whole cores by socket", _TWO_SOCKETS, CpuConfig(group_by=GroupBy.SOCKET, whole_cores_only=True)),
     Setup("by machine", _TWO_L3S, CpuConfig(group_by=GroupBy.MACHINE)),
-    Setup("individual", _NO_SMT, CpuConfig(DeviceMode.INDIVIDUAL)),
+    Setup("individual", _NO_SMT, CpuConfig(DeviceMode.INDIVIDUAL), kubelet_reserves=frozenset([1])),
     Setup("partitioned", _TWO_L3S, CpuConfig(DeviceMode.PARTITIONED)),
     Setup("by L3, with cache", _TWO_L3S, CpuConfig(group_by=GroupBy.UNCORE_CACHE), has_cache=True),
 )

@@ -1,9 +1,11 @@
 """The kubelet's side of registration, prepare and unprepare."""
 
 import asyncio
+import json
 
 from pinfold.kubelet import api_pb2 as api
-from tests.simulation.api_server import SLICES
+from tests.simulation.api_server import NODE, SLICES, merged
+from tests.simulation.hardware import spell_cpus
 from tests.simulation.process import CURRENT, GoneError
 
 _SERVICE = "/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
@@ -59,6 +61,18 @@ class Kubelet:
     def __init__(self, world):
         self._world, self._story = world, world.story
         self._sockets = {}  # By the end of their path.
+        self.reserve(world.setup.kubelet_reserves)
+
+    def reserve(self, cpus):
+        self.reserved = cpus
+        api, count = self._world.api, len(self._world.setup.machine.online)
+        status = {"capacity": {"cpu": str(count)}, "allocatable": {"cpu": str(count - len(cpus))}}
+        status["daemonEndpoints"] = {"kubeletEndpoint": {"Port": 10250}}
+        api.put("/api/v1/nodes", merged(api.items("/api/v1/nodes")[NODE], {"status": status}))
+
+    async def configz(self, _):
+        await asyncio.sleep(self._story.latency())
+        return json.dumps({"kubeletconfig": {"reservedSystemCPUs": spell_cpus(self.reserved)}}).encode()
 
     def notice(self, socket):
         self._sockets[socket.path.parts[-2:]] = socket

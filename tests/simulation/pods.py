@@ -61,6 +61,9 @@ class Pod:
         self._generations = itertools.count()
         self._app_quota = (claim and sum(pick.cpus for pick in claim.picks) * _PERIOD) or _PERIOD // 2
         self.quota = self._app_quota + has_sidecar * _PERIOD // 2
+        # In millicores. Every other claimant has slipped past admission, and so has a claim's second pod.
+        is_covered = claim and not claim.pods and len(world.claims) % 2
+        self.request = 1000 * sum(pick.cpus for pick in claim.picks) if is_covered else 0 if claim else 20
         world.pods.append(self)
         if claim:
             claim.pods.append(self)

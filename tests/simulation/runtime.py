@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from pinfold.nri import api_pb2 as api
 from pinfold.nri.errors import NriError, StatusError
+from testing.fake_runtime import cpu_shares
 from tests.simulation.hardware import CGROUPS, parse_cpus, spell_cpus
 from tests.simulation.process import CURRENT, GoneError
 
@@ -40,6 +41,7 @@ class Container:
         message.linux.cgroups_path = f"/kubepods/{self.pod.name}/{self.id}"
         cpu = message.linux.resources.cpu
         cpu.cpus, cpu.mems, cpu.quota.value = self.cpus, self.mems, self.quota
+        cpu.shares.value = cpu_shares(self.pod.request if self.name == "app" else 0)
         for size, limit in self.hugetlb.items():
             message.linux.resources.hugepage_limits.add(page_size=size, limit=limit)
         return message
@@ -48,6 +50,7 @@ class Container:
 def _pod_message(pod):
     message = api.PodSandbox(id=pod.name, name=pod.name, uid=pod.uid, namespace="default")
     message.linux.cgroup_parent = f"/kubepods/{pod.name}"
+    message.linux.pod_resources.cpu.shares.value = cpu_shares(pod.request)
     return message
 
 

@@ -1,15 +1,17 @@
 """The promises that hold once the faults have ended, and the agent has had time."""
 
+import json
+
 from testing.memory import GIB, HUGE
 from tests.simulation.admin import PRIORITY, is_under
-from tests.simulation.api_server import CLAIMS, PATCHES
+from tests.simulation.api_server import CLAIMS, PATCHES, SLICES
 from tests.simulation.hardware import PAGES, parse_cpus, spell_cpus
 from tests.simulation.scheduler import CACHE, CPU, CPU_CAPACITY, MEMORY, Stock, attribute, published, quantity
 
 
 def unsettled(world):
     """The first promise that is not kept yet, with the reason; or None."""
-    for find in (_agent, _pods, _leaks, _cgroups, _cpu_offer, _memory_offer, _patches, _statuses):
+    for find in (_agent, _pods, _leaks, _cgroups, _cpu_offer, _accounts, _memory_offer, _patches, _statuses):
         if found := next(find(world), None):
             return found
     return None
@@ -51,7 +53,7 @@ def _leaks(world):
 def _cgroups(world):
     claimed = frozenset().union(*(claim.cpus for claim in world.oracle.owed()))
     usable = world.cpus.all - claimed - world.cpus.unplugged - world.admin.offline_cpus("NoExecute")
-    pool = usable - frozenset(world.setup.cpu.reserved) or usable
+    pool = usable - world.setup.reserved or usable
     doubtful = world.cpus.unseen | _with_siblings(world, world.admin.offline_cpus("NoExecute"))
     for container in world.runtime.containers.values():
         claim, cpus = container.claim, world.runtime.cpuset(container)
@@ -108,6 +110,27 @@ def _cpu_offer(world):
     offered = sum(pick.cpus for pick in Stock(world.api, CPU).take_all(CPU_CAPACITY))
     if not least <= offered <= len(free):
         yield 2, f"the scheduler can allocate {offered} CPUs, and {spell_cpus(free) or 'none'} are free"
+
+
+def _accounts(world):
+    """What the scheduler may sell is no more than pods can have, and no less."""
+    claims = [claim for claim in world.oracle.owed() if claim.cpus]
+    claimed = frozenset().union(*(claim.cpus for claim in claims))
+    drained = world.admin.offline_cpus("NoExecute")
+    sound = world.cpus.all - world.setup.reserved - world.cpus.unplugged - drained
+    allocatable = len(world.cpus.all - world.kubelet.reserved)
+    least = max(allocatable - len(sound | claimed), 0)
+    most = max(allocatable - len(sound - world.cpus.unseen - _with_siblings(world, drained) | claimed), 0)
+    least += sum(len(claim.cpus) for claim in claims if not claim.pods[0].request)
+    most += sum(len(claim.cpus) for claim in claims if not claim.pods[-1].request)
+    if not least <= (withheld := withheld_cpus(world)) <= most:
+        yield 2, f"{withheld:g} CPUs are withheld from the scheduler, not {least} to {most}"
+
+
+def withheld_cpus(world):
+    notes = (item["metadata"].get("annotations") or {} for item in world.api.items(SLICES).values())
+    accounts = (one for note in notes for one in json.loads(note.get("pinfold.dev/accounts", "[]")))
+    return sum(one["withheld"] for one in accounts if one["resource"] == "cpu") / 1000
 
 
 def _memory_offer(world):

@@ -21,6 +21,7 @@ from pinfold.agent.retirement import left_to_retire, retire
 from pinfold.agent.runner import ResourceRunner, ServedDriver
 from pinfold.agent.startup_taint import remove_startup_taint
 from pinfold.agent.users import UsersRecord, record_users
+from pinfold.books.bookkeeper import Bookkeeper
 from pinfold.books.kubelet_record import KubeletRecord
 from pinfold.books.kubelet_watch import KubeletWatch
 from pinfold.config.programs import AgentConfig
@@ -173,6 +174,17 @@ class _Wiring:
         record = KubeletRecord(self._ledger.directory, env.boot_id, env.files)
         watch = KubeletWatch(env, store, record, lambda: driver.plugin.registered)
         self._supervisor.start("kubelet-books", watch.run)
+        if self._config.retire:
+            driver.publisher.publish_accounts("")
+            return
+        bookkeeper = Bookkeeper(store, env.clock, driver.publisher, self._metrics.show_account)
+
+        async def draw_up() -> None:
+            with self._supervisor.guard("accounts"):
+                await bookkeeper.draw_up()
+
+        driver.publisher.draw_up_accounts = draw_up
+        self._supervisor.start("accounts", bookkeeper.run)
 
 
 def _other_agent(ledger: Ledger) -> str | None:

@@ -14,6 +14,7 @@ from prometheus_client import (
 
 from pinfold.core.state import NodeState
 from pinfold.daemon.store import Store
+from pinfold.model.books import CPU, Account
 from pinfold.resources.metrics import ResourceMetrics
 
 _HOOK_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2)
@@ -22,6 +23,13 @@ _CHECK_GAUGES = {
     "nri": ("pinfold_nri_connected", "1 while the container runtime calls the agent's hooks."),
     "registration": ("pinfold_kubelet_registered", "1 while the kubelet has the driver registered."),
     "slices": ("pinfold_slices_published", "1 while the ResourceSlices are known to be current."),
+}
+
+_POOL_GAUGES = {
+    "pinfold_pool_size": "What is left for containers without a claim, in cores or bytes.",
+    "pinfold_pool_requested": "What containers without a claim request, in cores or bytes.",
+    "pinfold_pool_withheld": "What the scheduler would sell though no pod can have it, in cores or bytes.",
+    "pinfold_pool_shortfall": "By how much the pool is lastingly below those requests, in cores or bytes.",
 }
 
 
@@ -36,6 +44,7 @@ class Metrics:
             "pinfold_hardware_faults", "Faults of the hardware that count now.", registry=registry
         )
         self._checks = {check: Gauge(*spec, registry=registry) for check, spec in _CHECK_GAUGES.items()}
+        self._pool = [Gauge(*spec, ["resource"], registry=registry) for spec in _POOL_GAUGES.items()]
         self.calls = {
             call: Counter(
                 f"pinfold_{call}_claims", f"Claims {call}d.", ["driver", "result"], registry=registry
@@ -86,6 +95,11 @@ class Metrics:
         for check, gauge in self._checks.items():
             gauge.set(check in problems and problems[check] is None)
         return generate_latest(self.registry)
+
+    def show_account(self, account: Account, shortfall: int) -> None:
+        amounts = account.pool, account.requested, account.withheld, shortfall
+        for gauge, amount in zip(self._pool, amounts, strict=True):
+            gauge.labels(account.resource).set(amount / 1000 if account.resource == CPU else amount)
 
     def observe_hook(self, hook: str, seconds: float) -> None:
         self._hook_seconds.labels(hook).observe(seconds)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import structlog
@@ -17,6 +17,7 @@ from pinfold.model.errors import Problem, StopError
 from pinfold.model.notice import Notice
 from pinfold.patches.patched import Patched
 from pinfold.patches.rules.report import Order, Report, dated, encode_report, read_report
+from pinfold.slices.accounts import ACCOUNTS
 from pinfold.slices.counters import refusal
 from pinfold.slices.features import (
     ServerFeatures,
@@ -41,7 +42,7 @@ _REMEDIES = {
     404: "the cluster needs Kubernetes 1.34 or later, and --hostname-override must be this node's name",
 }
 
-_Content = tuple[tuple[Device, ...], Report]
+_Content = tuple[tuple[Device, ...], Report, str | None]
 
 
 class Publisher:
@@ -60,10 +61,12 @@ class Publisher:
         self._node_uid = ""
         self._unechoed: set[str] = set()  # Slices that we wrote, and the watch has not shown since.
         self._informer.listen(self._unechoed.discard)
-        self._planned: _Content = ((), Report())
+        self._planned: _Content = ((), Report(), None)
         # Kept here too, since the kubelet can wipe the slices.
         self._dates: Dates = {}
         self._orders: tuple[Order, ...] = ()
+        self._accounts: str | None = None  # None until they are drawn up. Those of the last agent stay.
+        self.draw_up_accounts: Callable[[], Awaitable[None]] | None = None
         self._refusal: str | None = None  # Why the agent must stop, once its devices are withdrawn.
         self._problem: str | None = "not published yet"
 
@@ -83,6 +86,15 @@ class Publisher:
             list(self._informer.objects.values()), self._content()
         )
 
+    @property
+    def accounts(self) -> str:
+        return _accounts_in(self._informer.objects.values()) if self._accounts is None else self._accounts
+
+    def publish_accounts(self, accounts: str) -> None:
+        if accounts != self._accounts:
+            self._accounts = accounts
+            self._informer.changed.set()
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._informer.run())
@@ -101,7 +113,7 @@ class Publisher:
     def _content(self) -> _Content:
         assert self._features is not None
         devices = () if self._refusal else self._patched.devices(self._features)
-        return devices, self._patched.report(devices, self._features)
+        return devices, self._patched.report(devices, self._features), self._accounts
 
     async def _follow(self) -> None:
         clock, backoff = self._env.clock, Backoff(_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
@@ -189,6 +201,8 @@ class Publisher:
     async def _publish_afresh(self) -> list[Write]:
         if not self._refusal:
             await self._learn_server()
+        if self._accounts is None and self.draw_up_accounts:  # Slices without any say that all is for sale.
+            await self.draw_up_accounts()
         # The watch may lag behind our own writes, so what is written follows from a fresh list.
         while True:
             existing = (await self._client.get(SLICES, self._selector))["items"]
@@ -240,14 +254,16 @@ class Publisher:
 
     def _plan(self, existing: list[dict[str, Any]], content: _Content) -> list[Write]:
         assert self._features is not None
-        devices, report = content
+        devices, report, accounts = content
+        if accounts is None:
+            accounts = _accounts_in(existing)
         specs = slice_specs(self._patched.driver, self._node_name, devices, self._features)
         now = self._env.clock.timestamp()
         add_dates(specs, dates_in(item["spec"] for item in existing) | self._dates, now)
         stored = [order for item in existing for order in read_report(item).orders]
         report = dated(report, [*stored, *self._orders], now)
         self._dates, self._orders = dates_in(specs), report.orders
-        return plan_writes(existing, specs, self._node_name, self._node_uid, encode_report(report))
+        return plan_writes(existing, specs, self._node_name, self._node_uid, encode_report(report), accounts)
 
     def _adopt(self, features: ServerFeatures) -> None:
         if features != self._features:
@@ -260,3 +276,8 @@ class Publisher:
                 log.error("withdrawing all devices", reason=reason)
                 self._refusal = reason
         self._features = features
+
+
+def _accounts_in(slices: Iterable[dict[str, Any]]) -> str:
+    found = ((item["metadata"].get("annotations") or {}).get(ACCOUNTS) for item in slices)
+    return next(filter(None, found), "")

@@ -3,10 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from pinfold.model.container import Sandbox
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.memory import Pool
+from pinfold.model.quantity import format_bytes
 
 CPU = "cpu"
+
+
+def spell(resource: str, amount: int) -> str:
+    """As a pod would request it."""
+    if resource != CPU:
+        return format_bytes(amount)
+    return f"{amount}m" if amount % 1000 else str(amount // 1000)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +34,15 @@ class KubeletBooks:
 
 
 @dataclass(frozen=True, slots=True)
+class Uncovered:
+    """A pod whose requests do not cover its claims."""
+
+    pod: Sandbox
+    claimed: int
+    lacking: int
+
+
+@dataclass(frozen=True, slots=True)
 class Account:
     """Of one resource that pods request, in the same names and units."""
 
@@ -32,6 +50,7 @@ class Account:
     pool: int  # What is left for containers without a claim.
     requested: int  # What those request.
     withheld: int  # What the scheduler takes for free, though no pod can have it.
+    uncovered: tuple[Uncovered, ...] = field(default=(), compare=False)  # Part of that. Not published.
 
     @property
     def shortfall(self) -> int:

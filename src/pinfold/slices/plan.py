@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pinfold.model.device import REPORT_ANNOTATION
 from pinfold.model.errors import InputError
 from pinfold.model.quantity import parse_quantity
+from pinfold.slices.accounts import ACCOUNTS
 from pinfold.slices.features import API_VERSION, KIND
 
 Json = dict[str, Any]
@@ -35,7 +36,12 @@ def slice_name(index: int, driver: str, node_name: str) -> str:
 
 
 def plan_writes(
-    existing: Sequence[Json], specs: Sequence[Json], node_name: str, node_uid: str, report: str = ""
+    existing: Sequence[Json],
+    specs: Sequence[Json],
+    node_name: str,
+    node_uid: str,
+    report: str = "",
+    accounts: str = "",
 ) -> list[Write]:
     """Carry the writes out in order, and plan again after any failure. `specs` comes from `slice_specs`."""
     driver, pool_name = specs[0]["driver"], specs[0]["pool"]["name"]
@@ -59,7 +65,9 @@ def plan_writes(
     updates, creates = [], []
     for name, spec in wanted.items():
         stored = pool[name]["metadata"] if name in kept else {"name": name}
-        metadata = _reporting(stored, report if name == names[0] else "")
+        metadata = stored
+        for key, text in ((REPORT_ANNOTATION, report), (ACCOUNTS, accounts)):
+            metadata = _annotated(metadata, key, text if name == names[0] else "")
         if name not in kept:
             creates.append(Write("create", _body(metadata, owner, spec, generation)))
         elif metadata != stored or not _is_current(pool[name], spec, generation, node_uid):
@@ -67,11 +75,11 @@ def plan_writes(
     return deletes + updates + creates
 
 
-def _reporting(metadata: Json, report: str) -> Json:
+def _annotated(metadata: Json, key: str, text: str) -> Json:
     annotations = dict(metadata.get("annotations") or {})
-    if annotations.pop(REPORT_ANNOTATION, "") == report:
+    if annotations.pop(key, "") == text:
         return metadata
-    return {**metadata, "annotations": annotations | ({REPORT_ANNOTATION: report} if report else {})}
+    return {**metadata, "annotations": annotations | ({key: text} if text else {})}
 
 
 def _choose_names(reusable: set[str], blocked: set[str], size: int, driver: str, node_name: str) -> list[str]:

@@ -36,7 +36,7 @@ from tests.simulation.loop import VirtualLoop
 from tests.simulation.pods import Pod
 from tests.simulation.process import Process
 from tests.simulation.scheduler import CACHE, CPU, CPU_CAPACITY, MEMORY, Pick, Stock, attribute, quantity
-from tests.simulation.settled import unsettled
+from tests.simulation.settled import unsettled, withheld_cpus
 from tests.simulation.storm import new_claim
 from tests.simulation.story import Story
 from tests.simulation.world import World
@@ -409,8 +409,27 @@ async def withdraw_faulty_memory(node):
     await node.until(lambda: node.devices(MEMORY)["memory-numa000"].get("taints"), 25)
 
 
+async def follow_the_kubelets_reservation(node):
+    everything, last = node.world.cpus.all, frozenset([max(node.world.cpus.all)])
+    node.world.kubelet.reserve(last)
+    await node.until(lambda: node.cpus_of(node.other) == everything - last)
+    await asyncio.sleep(2 * PAUSE)
+    node.world.kubelet.reserve(frozenset())
+    await node.until(lambda: node.cpus_of(node.other) == everything)
+    await node.settle()
+
+
+async def withhold_a_drained_cpu(node):
+    node.world.admin.take_offline(1, "NoExecute")
+    await node.until(lambda: withheld_cpus(node.world) == 1)
+    node.api.remove(PATCHES, "offline-0")
+    await node.settle()
+
+
 DUTIES = (
     offer_a_new_cpu,
+    follow_the_kubelets_reservation,
+    withhold_a_drained_cpu,
     serve_a_claim,
     apply_a_patch,
     follow_a_config_map,

@@ -18,6 +18,7 @@ from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY, GONE, can_write_cpusets, is_unified
 from pinfold.host.ledger import CDI_DIRECTORY
+from pinfold.model.books import Account
 from pinfold.model.claim import Claim
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import StopError
@@ -26,7 +27,10 @@ from pinfold.resources.cpu.carving import CpuCarver
 from pinfold.resources.cpu.cgroups import Cgroups
 from pinfold.resources.cpu.dra_checkpoint import Checkpoint
 from pinfold.resources.cpu.metrics import CpuMetrics
+from pinfold.resources.cpu.pod_requests import PodRequests
 from pinfold.resources.cpu.records import CpuRecords
+from pinfold.resources.cpu.rules import booking
+from pinfold.resources.cpu.rules.account import cpu_accounts
 from pinfold.resources.cpu.rules.answers import CpuRules
 from pinfold.resources.cpu.rules.grant import CpuGrant
 from pinfold.resources.cpu.rules.repair import CgroupWrite, LiftQuota, Observed, SetPodQuota, WriteCpuset
@@ -36,6 +40,7 @@ from pinfold.resources.cpu.shape import Shape
 from pinfold.resources.cpu.shape_records import remember
 from pinfold.resources.cpu.takeover import Takeover
 from pinfold.resources.cpu.unplugging import Unplugging
+from pinfold.slices.features import ServerFeatures
 
 log = structlog.get_logger()
 
@@ -59,10 +64,13 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         checkpoint: Checkpoint,
     ) -> None:
         self._store = store
+        self._services = services
+        self._wants_mapping = config.cpu.node_allocatable
         self._metrics = metrics
         self._kubelet_root = config.host_path(config.kubelet_root)
         cgroup_root = config.host_path(CGROUP_DIRECTORY)
         self._cgroups = Cgroups(cgroup_root, env.files)
+        self._requests = PodRequests(cgroup_root)
         self._is_enabled = can_write_cpusets(cgroup_root)
         if not self._is_enabled:
             log.warning(
@@ -99,6 +107,19 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         # After a reboot the kubelet asks at once, and the claim could get the CPUs that it reserves.
         await self._store.until(lambda _: self._shape.books is not None, _BOOKS_SECONDS)
         return claim
+
+    def allocate(self, node: NodeState, claim: Claim, secret: str) -> CpuGrant:
+        return booking.allocate(node, claim, secret, self._requests.reader(), is_mapped=self._is_mapped())
+
+    def accounts(self, node: NodeState) -> Sequence[Account]:
+        """It reads a file for each pod, on the caller's thread."""
+        return cpu_accounts(node, self._requests.reader(), is_mapped=self._is_mapped())
+
+    def _is_mapped(self) -> bool:
+        features = self._services.features or ServerFeatures()
+        return self._wants_mapping and (
+            features.node_allocatable_mappings or features.node_allocatable_resources
+        )
 
     async def confirm(self, grant: CpuGrant, *, is_new: bool) -> None:
         if is_new:

@@ -9,6 +9,7 @@ from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import ISOLATED_TAINT
 from pinfold.model.errors import ClaimError
 from pinfold.model.notice import Notice
+from pinfold.resources.cpu.rules.account import RequestOf, no_cgroups, require_room
 from pinfold.resources.cpu.rules.allocate import grant_claim, named, still_allocated
 from pinfold.resources.cpu.rules.delivery import CPUSET_PREFIX
 from pinfold.resources.cpu.rules.grant import CpuGrant
@@ -16,11 +17,15 @@ from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold, s
 from pinfold.resources.cpu.rules.takeover import adopt
 
 
-def allocate(node: NodeState, claim: Claim, secret: str) -> CpuGrant:
+def allocate(
+    node: NodeState, claim: Claim, secret: str, request_of: RequestOf = no_cgroups, *, is_mapped: bool = False
+) -> CpuGrant:
     state = CpuState.of(node)
     grant = grant_claim(node.machine, state.offer, node.name, state.grants.values(), claim, secret)
     if gone := grant.cpus & node.unplugged:
         raise ClaimError(f"CPUs {gone} were unplugged; plug them in again, or recreate the pod and its claim")
+    if not is_mapped:
+        require_room(node, grant, request_of)
     return grant
 
 
