@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import asdict
 from unittest.mock import patch
 
-from pinfold.admission.rules.quota import Books
+from pinfold.admission.rules.quota import Quota
 from pinfold.agent.users import UsersRecord
 from pinfold.host.files import Files
 from pinfold.host.grant_files import GrantFiles
@@ -315,11 +315,4 @@ def open_patch(item):
 
 
 def open_quota(item):
-    books = Books.of(item)
-    reserved = {uid: (one.name, dict(one.amounts)) for uid, one in books.reserved.items()}
-    return {
-        "hard": dict(books.hard),
-        "used": dict(books.used),
-        "reserved": reserved,
-        "current": books.is_counted,
-    }
+    return {"hard": dict(Quota.of(item).hard)}

@@ -221,10 +221,12 @@ async def test_the_controller_keeps_its_rules_books_and_templates():
             lambda: unexplained("cluster", statuses, {path: api.objects[path]["status"] for path in blank})
         )
 
-        # Of 10 CPUs, one claim holds 3, and another that was admitted has 2 in reserve.
-        refused = await running.review("quota", cluster.wanting("large", 6, "1Mi"))
-        assert "requested 6, used 5, limited to 10" in refused["status"]["message"]
-        assert (await running.review("quota", cluster.wanting("fits", 5, "1Mi")))["allowed"]
+        # Of 10 CPUs, one claim holds 3. The 2 in reserve are for a claim that was never stored.
+        refused = await running.review("quota", cluster.wanting("large", 8, "1Mi"))
+        assert "requested 8, used 3, limited to 10" in refused["status"]["message"]
+        assert (await running.review("quota", cluster.wanting("fits", 7, "1Mi")))["allowed"]
+        quota = f"{cluster.QUOTAS}/team"
+        await until(lambda: api.objects[quota]["status"] == left[quota]["status"] | {"reserved": []}, 30)
         assert (await running.review("pin", cluster.PINNED_POD))["patch"]
 
         kept = {

@@ -188,9 +188,7 @@ def test_a_patch():
 
 
 def test_a_quota():
+    """Its status is never read back: the claims are counted anew."""
     assert adapter.open_quota(OBJECTS[f"{cluster.QUOTAS}/team"]) == {
         "hard": {"cpu": 10, "memory": 32 * GIB, "hugepages-2Mi": GIB, "cache-ways": 4},
-        "used": {"cpu": 3, "memory": GIB, "hugepages-2Mi": 0, "cache-ways": 0},
-        "reserved": {"uid-admitted": ("admitted", {"cpu": 2, "memory": 512 * MIB})},
-        "current": True,
     }

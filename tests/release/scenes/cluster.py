@@ -37,6 +37,7 @@ _SURROUNDINGS = node.CLUSTER | {
     f"/api/v1/namespaces/{NAMESPACE}": {"metadata": {"labels": {"pinfold.dev/quota": "enforced"}}},
     # Empty, since a recorded key would be a secret in the repository, and its certificate would expire.
     "/api/v1/namespaces/kube-system/secrets/pinfold-admission": {},
+    "/api/v1/namespaces/kube-system/configmaps/pinfold-admission": {},
 }
 PINNED_POD = {
     "kind": "Pod",

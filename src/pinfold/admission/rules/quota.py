@@ -42,9 +42,6 @@ class Quota:
         return f"exceeds ClaimQuota {self.name} ({'; '.join(over)}); ask for less, delete claims, or raise it"
 
 
-Books = Quota  # The name by which tests/release/adapter.py imports it.
-
-
 def counted_status(quota: Object, used: Amounts, *, is_enforced: bool) -> Object:
     return {
         "state": "Enforced" if is_enforced else "NamespaceNotLabelled",
