@@ -16,17 +16,21 @@ from pinfold.diagnose.cluster import (
     read_node,
     read_report,
 )
+from pinfold.diagnose.rules.accounts import accounts_by_node, covering_webhook, raising_problem
 from pinfold.diagnose.rules.checks import GATES, Evidence, NodeEvidence, pod_evidence, strayed
 from pinfold.diagnose.rules.matching import Object, dig, name_of
 from pinfold.kube.client import ApiError, Client
 from pinfold.kube.paths import CLAIMS, SLICES
 from pinfold.kube.reviews import is_allowed
 from pinfold.model.errors import InputError, PinfoldError, problem_of
+from pinfold.model.placeholder import read_placeholder
 from pinfold.model.report import SYSFS_PATH, NodeReport
 
 _GATE = re.compile(rb'^kubernetes_feature_enabled\{name="(\w+)"[^}]*\} ([01])$', re.MULTILINE)
 _POLICIES = ("cpuManagerPolicy", "memoryManagerPolicy", "reservedSystemCPUs")
 _DRA = "resource.k8s.io"
+_ADMISSION = "/apis/admissionregistration.k8s.io/v1"
+_OURS = "app.kubernetes.io/name=pinfold"
 _RIGHTS = (
     *((verb, _DRA, "resourceslices") for verb in ("list", "watch", "create", "update", "delete")),
     ("get", _DRA, "resourceclaims"),
@@ -44,6 +48,7 @@ _NEEDS = {
     "cdi": "list resourceclaims",
     "rbac": "create subjectaccessreviews",
     "kubelet": "get nodes/proxy",
+    "requests": "list mutatingwebhookconfigurations and validatingwebhookconfigurations",
 }
 _NODES_AT_ONCE = 24
 _SETTLING_SECONDS = 1.5  # Longer than an agent keeps its report.
@@ -90,12 +95,17 @@ async def gather(client: Client, only: str, *, with_sysfs: bool) -> tuple[Eviden
         if (entry := found.get(spec.get("nodeName"))) and spec["driver"] not in entry.drivers:
             entry.drivers.append(spec["driver"])
     agents = {name: agent for name, own in hosted.items() if (agent := agent_among(own))}
+    published = accounts_by_node(slices)
+    if published:
+        evidence.not_raising = await _noting(gaps, "requests", _not_raising(client))
     turns = asyncio.Semaphore(_NODES_AT_ONCE)
 
     async def examine(node: Object) -> None:
         entry = found[node["metadata"]["name"]]
         entry.runtime = dig(node, "status", "nodeInfo", "containerRuntimeVersion") or ""
         entry.pods = [pod_evidence(pod, claims) for pod in hosted[entry.name]]
+        entry.accounts = published.get(entry.name)
+        entry.placeholders = list(filter(None, map(read_placeholder, hosted[entry.name])))
         async with turns:
             await _examine(client, entry, agents.get(entry.name))
 
@@ -115,6 +125,20 @@ async def gather(client: Client, only: str, *, with_sysfs: bool) -> tuple[Eviden
             "run `pinfold doctor --host-root / --bundle DIR`"
         )
     return evidence, await ask_agent(client, agents[evidence.nodes[0].name], SYSFS_PATH)
+
+
+async def _not_raising(client: Client) -> list[str]:
+    configurations: list[Object] = []
+    for kind in ("mutating", "validating"):
+        configurations += await listed(
+            client, f"{_ADMISSION}/{kind}webhookconfigurations", labelSelector=_OURS
+        )
+    webhook, controllers = covering_webhook(configurations), []
+    if namespace := dig(webhook, "clientConfig", "service", "namespace"):
+        selector = f"{_OURS},app.kubernetes.io/component=controller"
+        controllers = await listed(client, f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
+    problem = raising_problem(webhook, controllers)
+    return [problem.cause, problem.remedy] if problem else []
 
 
 async def _examine(client: Client, node: NodeEvidence, agent: Object | None) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pinfold.diagnose.cluster import NODES, Warn, answer, listed, read_classes, read_devices, segment, unless
 from pinfold.diagnose.rules.cluster_devices import ClusterDevices
 from pinfold.diagnose.rules.matching import Object, dig, name_of
+from pinfold.diagnose.rules.reasons import Reason
 from pinfold.diagnose.rules.story import (
     Story,
     case_of_claim,
@@ -19,6 +20,7 @@ from pinfold.diagnose.rules.wants import expressions_of
 from pinfold.kube.client import Client
 from pinfold.kube.paths import DRA
 from pinfold.model.errors import InputError
+from pinfold.model.placeholder import read_placeholder, spelled
 
 _EVENTS_SHOWN = 3
 
@@ -61,6 +63,12 @@ async def gather_stories(client: Client, warn: Warn, kind: str, name: str, names
     stories = []
     for case in cases:
         story = tell(case, nodes, devices, answers)
+        if pods and (ours := read_placeholder(case.subject)):
+            message = (
+                "it is Pinfold's own, and keeps the scheduler from selling "
+                f"{spelled(ours.resource, ours.held)} of {ours.resource}; see `pinfold top {ours.node}`"
+            )
+            story = replace(story, reasons=(Reason("placeholder", message),))
         if name or (story.state != "unclaimed" and wants_devices(case)):
             stuck = story.node and dig(case.subject, "status", "phase") == "Pending"
             stories.append(replace(story, events=await _warnings(client, case.subject)) if stuck else story)

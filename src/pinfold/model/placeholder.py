@@ -25,6 +25,7 @@ class Placeholder:
     is_admitted: bool = True
     has_ended: bool = False
     trouble: str = ""  # The kubelet's words for why it has ended, or cannot be resized.
+    image: str = ""
 
 
 def amount_in(amounts: Mapping[str, str] | None, resource: str) -> int:
@@ -50,14 +51,15 @@ def read_placeholder(pod: Mapping[str, Any]) -> Placeholder | None:
     owners = [owner["kind"] for owner in metadata.get("ownerReferences") or ()]
     if resource not in RESOURCES or "PodTemplate" not in owners or not spec.get("nodeName"):
         return None
-    held = requested = amount_in(spec["containers"][0]["resources"].get("requests"), resource)
+    container = spec["containers"][0]
+    held = requested = amount_in(container["resources"].get("requests"), resource)
     trouble = ""
     for condition in status.get("conditions") or ():
         if (condition["type"], condition.get("reason")) == ("PodResizePending", "Infeasible"):
-            (container, *_) = status.get("containerStatuses") or [{}]
-            held = amount_in(container.get("allocatedResources"), resource)
+            (running, *_) = status.get("containerStatuses") or [{}]
+            held = amount_in(running.get("allocatedResources"), resource)
             trouble = condition.get("message") or "its resize is infeasible"
     if has_ended := status.get("phase") in ("Failed", "Succeeded") or "deletionTimestamp" in metadata:
         held, trouble = 0, status.get("message") or status.get("reason") or "it has ended"
     names = metadata["name"], metadata["uid"], spec["nodeName"], resource
-    return Placeholder(*names, requested, held, "startTime" in status, has_ended, trouble)
+    return Placeholder(*names, requested, held, "startTime" in status, has_ended, trouble, container["image"])

@@ -23,6 +23,9 @@ from testing.sysfs import sysfs_files, write_files
 from testing.values import EIGHT_CPUS
 
 REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+MUTATING = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+VALIDATING = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+CONTROLLERS = "/api/v1/namespaces/pinfold/pods"
 HOSTILE = "<script>\x1b[2J&"
 
 
@@ -93,6 +96,11 @@ def healthy(paper, **changes):
     paper.pages["/metrics"] = b'kubernetes_feature_enabled{name="DRADeviceTaints",stage="BETA"} 1\n'
     paper.pages["/api/v1/nodes/a/proxy/configz"] = {"kubeletconfig": {"cpuManagerPolicy": "none"}}
     paper.pages[REVIEWS] = {"status": {"allowed": True}}
+    client = {"service": {"namespace": "pinfold"}, "caBundle": "Cg=="}
+    paper.pages[MUTATING] = {"items": [{"webhooks": [{"name": "raise.pinfold.dev", "clientConfig": client}]}]}
+    paper.pages[VALIDATING] = {"items": []}
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    paper.pages[CONTROLLERS] = {"items": [{"spec": {"containers": [{"args": []}]}, "status": ready}]}
     return paper.agent("a", msgspec.to_builtins(replace(NodeReport(EIGHT_CPUS.cpus), **changes)))
 
 
@@ -205,6 +213,20 @@ def test_the_static_memory_policy_pins_every_guaranteed_container(paper, pinfold
     (lost,) = (one for one in pinfold("doctor -o json")["items"] if one["check"] == "migration")
     assert "default/bound would lose its pinned memory" in lost["message"]
     assert "--memory 2Gi" in lost["remedy"]
+
+
+@pytest.mark.parametrize(("offers_memory", "level"), [(True, "error"), (False, "warning")])
+def test_the_static_memory_policy_is_an_error_only_beside_the_memory_driver(
+    paper, pinfold, offers_memory, level
+):
+    healthy(paper)
+    paper.pages["/api/v1/nodes/a/proxy/configz"] = {"kubeletconfig": {"memoryManagerPolicy": "Static"}}
+    slices = paper.items["resourceslices"]
+    slices[:] = [one for one in slices if offers_memory or one["spec"]["driver"] != "dra.memory"]
+    (found,) = (one for one in pinfold("doctor -o json", offers_memory)["items"] if one["check"] == "kubelet")
+    assert found["level"] == level
+    assert ("the same memory" if offers_memory else "serves no memory claims") in found["message"]
+    assert "memoryManagerPolicy: None" in found["remedy"]
 
 
 def test_a_copy_of_a_bundle_keeps_its_overlay(paper, pinfold, tmp_path):

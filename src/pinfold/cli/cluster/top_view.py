@@ -8,14 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pinfold.cli.output import print_columns, print_document, warn
+from pinfold.cli.output import print_columns, print_document, print_wrapped, warn
 from pinfold.diagnose.cluster import read_devices, read_node
+from pinfold.diagnose.rules.accounts import accounts_by_node, shortfall_problem
 from pinfold.diagnose.rules.amounts import rough
 from pinfold.diagnose.rules.cluster_devices import ClusterDevices, node_of
 from pinfold.diagnose.rules.matching import Object, name_of
 from pinfold.diagnose.rules.usage import Tallies, held_by, in_order, summed, usage
 from pinfold.kube.client import ApiError, Client
+from pinfold.model.books import Account
 from pinfold.model.errors import PinfoldError
+from pinfold.model.placeholder import spelled
 
 _FIGURES = ("total", "allocated", "available", "unavailable", "largest")
 _CLEAR = "\x1b[H\x1b[2J"
@@ -64,14 +67,14 @@ async def _fetch(client: Client, view: View) -> Object:
     gc.disable()  # Or it walks the growing lists again and again, which doubles the time.
     try:
         slices, claims, rules = await read_devices(client, warn, view.node)
-        return _document(ClusterDevices(slices, claims, rules), claims, view)
+        return _document(ClusterDevices(slices, claims, rules), claims, _accounts(slices), view)
     finally:
         gc.enable()
 
 
-def _document(devices: ClusterDevices, claims: list[Object], view: View) -> Object:
+def _document(devices: ClusterDevices, claims: list[Object], accounts: list[Object], view: View) -> Object:
     nodes = {name: one for name, one in usage(devices).items() if view.node in ("", name)}
-    if not nodes:
+    if not nodes and not accounts:  # A node that is drained whole may have no devices left.
         where = f"node {view.node} publishes no" if view.node else "no node publishes"
         raise PinfoldError(f"{where} devices of Pinfold; install the agent, or run `pinfold doctor`")
     document: dict[str, Any] = {"cluster": _figures(summed(nodes.values())), "nodes": []}
@@ -79,6 +82,7 @@ def _document(devices: ClusterDevices, claims: list[Object], view: View) -> Obje
         numbers = sorted(node.numa, key=lambda number: (number is None, number))
         numa = [{"id": number, "resources": _figures(node.numa[number])} for number in numbers]
         document["nodes"].append({"name": name, "resources": _figures(node.whole), "numaNodes": numa})
+    document["accounts"] = accounts
     if view.namespace is not None:
         document["claims"] = [
             {"name": name_of(claim), "node": node_of(claim), "resources": held}
@@ -88,6 +92,23 @@ def _document(devices: ClusterDevices, claims: list[Object], view: View) -> Obje
             and (held := held_by(claim, devices))
         ]
     return document
+
+
+def _accounts(slices: list[Object]) -> list[Object]:
+    return [
+        {"node": node, "resource": account.resource, "withheld": account.withheld, **_shortfall(account)}
+        for node, accounts in accounts_by_node(slices).items()
+        for account in accounts
+    ]
+
+
+def _shortfall(account: Account) -> Object:
+    """An agent tells its pods' requests only while they exceed the pool."""
+    if not account.shortfall:
+        return {"shortfall": 0}
+    problem = shortfall_problem(account)
+    figures = {"shortfall": account.shortfall, "pool": account.pool, "requested": account.requested}
+    return figures | {"cause": problem.cause, "remedy": problem.remedy}
 
 
 def _figures(tallies: Tallies) -> Object:
@@ -115,6 +136,7 @@ def _print(document: Object, view: View) -> None:
         for numa in node["numaNodes"] if by_numa else ():
             rows += _rows(numa["resources"], node["name"], "-" if numa["id"] is None else numa["id"])
     print_columns(["NODE", *["NUMA"] * by_numa, "RESOURCE", *map(str.upper, _FIGURES)], rows)
+    _print_accounts(document["accounts"])
     if "claims" in document:
         names = list(document["cluster"])
         print()
@@ -125,3 +147,19 @@ def _print(document: Object, view: View) -> None:
                 for one in document["claims"]
             ),
         )
+
+
+def _print_accounts(accounts: list[Object]) -> None:
+    if not accounts:
+        return
+    print()
+    keys = ("withheld", "shortfall")
+    print_columns(
+        ["NODE", "RESOURCE", *map(str.upper, keys)],
+        (
+            (one["node"], one["resource"], *(spelled(one["resource"], one[k]) for k in keys))
+            for one in accounts
+        ),
+    )
+    for one in (one for one in accounts if one["shortfall"]):
+        print_wrapped(f"On {one['node']}, {one['cause']}. To do: {one['remedy']}.", hang=2)

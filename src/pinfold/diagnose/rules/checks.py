@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pinfold.diagnose.rules.accounts import shortfall_problem
 from pinfold.diagnose.rules.amounts import amount, exact
 from pinfold.diagnose.rules.cluster_devices import results_of
 from pinfold.diagnose.rules.matching import Object, dig, name_of
 from pinfold.diagnose.rules.story import claim_names, containers_of
+from pinfold.model.books import Account
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER, MEMORY_DRIVER
+from pinfold.model.placeholder import Placeholder, spelled
 from pinfold.model.report import ID_LENGTH, NodeReport
 
 OK, UNKNOWN, WARNING, ERROR = "ok", "unknown", "warning", "error"
@@ -55,6 +58,8 @@ class NodeEvidence:
     pods: list[dict[str, Any]] = field(default_factory=list)  # As `pod_evidence` gives them.
     gaps: dict[str, str] = field(default_factory=dict)  # Why a check lacks its evidence.
     silence_remedy: str = ""
+    accounts: list[Account] | None = None  # None: its agent has published none.
+    placeholders: list[Placeholder] = field(default_factory=list)
 
 
 @dataclass
@@ -65,6 +70,7 @@ class Evidence:
     denied: dict[str, list[str]] = field(default_factory=dict)  # What each agent account may not do.
     nodes: list[NodeEvidence] = field(default_factory=list)
     gaps: dict[str, str] = field(default_factory=dict)
+    not_raising: list[str] | None = None  # The cause and the remedy, or empty. None: not looked into.
 
 
 def pod_evidence(pod: Object, claims: Object) -> dict[str, Any]:
@@ -104,9 +110,10 @@ def pod_evidence(pod: Object, claims: Object) -> dict[str, Any]:
 
 
 def findings(evidence: Evidence) -> list[Finding]:
-    found = [*_version(evidence), *_classes(evidence), *_rights(evidence), *_gaps(CLUSTER, evidence.gaps)]
+    found = [*_version(evidence), *_classes(evidence), *_rights(evidence), *_raising(evidence)]
+    found += _gaps(CLUSTER, evidence.gaps)
     for node in evidence.nodes:
-        found += [*kubelet_findings(node), *_agent(node), *_gaps(node.name, node.gaps)]
+        found += [*kubelet_findings(node), *_agent(node), *_accounts(node), *_gaps(node.name, node.gaps)]
     return found
 
 
@@ -174,6 +181,37 @@ def _rights(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(OK, CLUSTER, "rbac", f"{account} has its rights")
 
 
+def _raising(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.not_raising:
+        cause, remedy = evidence.not_raising
+        message = f"pods' requests are not raised to cover their claims: {cause}"
+        yield Finding(WARNING, CLUSTER, "requests", message, remedy)
+    elif evidence.not_raising is not None:
+        yield Finding(OK, CLUSTER, "requests", "admission has them cover their pods' claims")
+
+
+def _accounts(node: NodeEvidence) -> Iterator[Finding]:
+    if node.accounts is None:
+        return
+    problems = [shortfall_problem(account) for account in node.accounts if account.shortfall]
+    for problem in problems:
+        yield Finding(ERROR, node.name, "pool", problem.cause, problem.remedy)
+    if not problems:
+        yield Finding(OK, node.name, "pool", "it covers the requests of the pods without a claim")
+    for account in (account for account in node.accounts if account.withheld):
+        resource = account.resource
+        pods = [pod for pod in node.placeholders if pod.resource == resource]
+        held, what = sum(pod.held for pod in pods), f"{spelled(resource, account.withheld)} of {resource}"
+        if held >= account.withheld:
+            yield Finding(OK, node.name, "withheld", f"{what}, held by a placeholder")
+            continue
+        message = f"{what} is withheld, but placeholders hold {spelled(resource, held)}"
+        message += ", so the scheduler can sell the rest"
+        message += "".join(f"; {pod.name}: {pod.trouble}" for pod in pods if pod.trouble)
+        remedy = "check that the controller runs, and see the node's event PlaceholderFailed"
+        yield Finding(WARNING, node.name, "withheld", message, remedy)
+
+
 def kubelet_findings(node: NodeEvidence) -> Iterator[Finding]:
     if node.kubelet is None:
         return
@@ -190,10 +228,16 @@ def kubelet_findings(node: NodeEvidence) -> Iterator[Finding]:
     ]
     for policy, file, off in clashes:
         remedy = f"drain the node, set {policy}: {off}, delete the kubelet's {file} and restart it"
-        if (reserved := node.kubelet.get("reservedSystemCPUs")) and file.startswith("cpu"):
-            remedy += f"; give Pinfold reservedCPUs: {reserved}"
-        message = f"{policy} is static, which would overwrite Pinfold's cpusets"
-        yield Finding(ERROR if node.agent else WARNING, node.name, "kubelet", message, remedy)
+        if policy == "cpuManagerPolicy":
+            is_harm, effect = bool(node.agent), "which would overwrite Pinfold's cpusets"
+            if reserved := node.kubelet.get("reservedSystemCPUs"):
+                remedy += f"; keep reservedSystemCPUs: {reserved}, which Pinfold then reserves too"
+        elif is_harm := bool(node.agent) and MEMORY_DRIVER in node.drivers:
+            effect = "so the kubelet and Pinfold's memory driver give out the same memory"
+        else:
+            effect = "so Pinfold serves no memory claims here, and a claim's CPUs may be far from its memory"
+        level = ERROR if is_harm else WARNING
+        yield Finding(level, node.name, "kubelet", f"{policy} is static, {effect}", remedy)
     if not clashes:
         yield Finding(OK, node.name, "kubelet", "its CPU and memory managers are off")
     elif clashes[0][0] == "cpuManagerPolicy":
