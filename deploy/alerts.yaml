@@ -23,6 +23,20 @@ groups:
         annotations:
           summary: Pods with CPU claims cannot start on {{ $labels.instance }}.
           description: The agent's /readyz says why.
+      - alert: PinfoldPoolBelowRequests
+        expr: pinfold_pool_shortfall > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods without a claim on {{ $labels.instance }} have less {{ $labels.resource }} than they request.
+          description: Move some of them, or give back what is drained. `pinfold doctor` has the figures.
+      - alert: PinfoldWithheldNotHeld
+        expr: pinfold_controller_unheld > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The scheduler can sell {{ $labels.resource }} on {{ $labels.node_name }} that no pod can have.
+          description: No placeholder pod holds it. The node's event PlaceholderFailed says why.
       - alert: PinfoldPrepareFailing
         expr: increase(pinfold_prepare_claims_total{result="error"}[10m]) > 0
         for: 15m

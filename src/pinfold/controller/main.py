@@ -8,6 +8,7 @@ from functools import partial
 
 from prometheus_client import generate_latest
 
+from pinfold.books.placeholders import Placeholding
 from pinfold.config.programs import ControllerConfig
 from pinfold.controller.lease import Lease
 from pinfold.controller.metrics import ControllerMetrics
@@ -47,11 +48,14 @@ async def serve(config: ControllerConfig) -> None:
             admission_duties = admitting.duties
             health.checks["webhook"] = lambda: admitting.problem
             tasks.create_task(admitting.run())
-        tasks.create_task(lease.lead(partial(_lead, client, health, metrics, admission_duties)))
+        tasks.create_task(
+            lease.lead(partial(_lead, client, config.namespace, health, metrics, admission_duties))
+        )
 
 
 async def _lead(
     client: Client,
+    namespace: str,
     health: HealthServer,
     metrics: ControllerMetrics,
     more_duties: Callable[[Informer], dict[str, Loop]],
@@ -69,6 +73,7 @@ async def _lead(
             duties.start("evictions", Evicting(client, view, claims, results).run)
             duties.start("handback", HandingBack(client, claims, results).run)
             duties.start("pointing", Pointing(client, claims, results).run)
+            duties.start("placeholders", Placeholding(client, namespace, view, results, metrics.unheld).run)
             for name, duty in more_duties(claims).items():
                 duties.start(name, duty)
     finally:

@@ -16,6 +16,12 @@ class ControllerMetrics:
         self.reconciles = Counter(
             "pinfold_controller_reconciles", "Objects looked at.", ["duty", "result"], registry=self.registry
         )
+        self.unheld = Gauge(
+            "pinfold_controller_unheld",
+            "What a node withholds and no placeholder holds, in CPUs or bytes.",
+            ["node_name", "resource"],  # Scrapers put the controller's own node into `node`.
+            registry=self.registry,
+        )
         self._loop_failures = Counter(
             "pinfold_loop_failures", "Times that one of the duties failed.", ["loop"], registry=self.registry
         )

@@ -75,7 +75,7 @@ spec:
             - --v={{ .Values.logLevel }}
             {{- if $admits }}
             - --webhook-name={{ include "pinfold.admissionName" . }}
-            - --webhook-port={{ .Values.admission.port }}
+            - --webhook-port={{ include "pinfold.admissionPort" . }}
             - --uncovered-claims={{ .Values.admission.uncoveredClaims }}
             {{- end }}
             {{- if .Values.admission.pinPods }}
@@ -97,12 +97,18 @@ spec:
           ports:
             - {name: http, containerPort: {{ $own.port }}}
           {{- if $admits }}
-            - {name: webhook, containerPort: {{ .Values.admission.port }}}
+            - {name: webhook, containerPort: {{ include "pinfold.admissionPort" . }}}
           # It goes on answering until the API servers have dropped its address.
           lifecycle:
             preStop:
               sleep: {seconds: 3}
           {{- end }}
+          # On a busy or emulated CPU, its start takes longer than the liveness probe would wait.
+          startupProbe:
+            httpGet: {path: /livez, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 600
           livenessProbe:
             httpGet: {path: /livez, port: http}
             periodSeconds: 10

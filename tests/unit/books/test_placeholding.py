@@ -1,0 +1,212 @@
+"""The controller's duty, against a stub API server. The tests play the agent and the kubelet."""
+
+import asyncio
+import copy
+
+import pytest
+
+from pinfold.books import placeholders
+from pinfold.controller.metrics import ControllerMetrics
+from pinfold.kube.client import Client
+from pinfold.kube.credentials import Credentials
+from pinfold.model.books import Account
+from pinfold.patches.view import View
+from pinfold.slices.accounts import ACCOUNTS, encode_accounts
+from testing import stub_api
+from testing.stub_api import SLICES, StubApi
+from testing.waiting import running, until
+
+PODS, TEMPLATE = "/api/v1/namespaces/own/pods", "/api/v1/namespaces/own/podtemplates/pinfold-placeholder"
+ALLOCATABLE = {"cpu": "8", "memory": "4Gi", "hugepages-2Mi": "64Mi", "example.com/gpu": "2"}
+
+
+class PodApi(StubApi):
+    def __init__(self):
+        super().__init__()
+        self.pod_uids = set()
+
+    def _create(self, collection, body, *, dry_run):
+        answer = super()._create(collection, body, dry_run=dry_run)
+        self.pod_uids |= {pod["metadata"]["uid"] for pod in self.items(PODS)}
+        return answer
+
+    async def _handle(self, request):
+        if request.path.endswith("/resize"):
+            request = request.clone(rel_url=request.path.removesuffix("/resize"))
+        return await super()._handle(request)
+
+    def put(self, path, item):
+        if "/namespaces/own/" in path:
+            item = item | {"metadata": item.get("metadata", {}) | {"namespace": "own"}}
+        return super().put(path, item)
+
+
+class Rig:
+    def __init__(self, api, metrics):
+        self.api, self._registry = api, metrics.registry
+
+    def node(self, **spec):
+        self.api.put("/api/v1/nodes/n", {"spec": spec, "status": {"allocatable": ALLOCATABLE}})
+
+    def template(self, image):
+        self.api.put(TEMPLATE, {"template": {"metadata": {}, "spec": {"containers": [{"image": image}]}}})
+
+    def publish(self, withheld, *, name="s", count=1, pool="n"):
+        text = encode_accounts(Account(resource, 0, 0, amount) for resource, amount in withheld.items())
+        spec = {"driver": "dra.cpu", "nodeName": "n"}
+        spec["pool"] = {"name": pool, "generation": 1, "resourceSliceCount": count}
+        self.api.put(f"{SLICES}/{name}", {"metadata": {"annotations": {ACCOUNTS: text}}, "spec": spec})
+
+    @property
+    def pods(self):
+        return self.api.items(PODS)
+
+    def requests(self, resource="cpu"):
+        return [pod["spec"]["containers"][0]["resources"]["requests"].get(resource) for pod in self.pods]
+
+    def report(self, **status):
+        for pod in self.pods:
+            self.api.put(f"{PODS}/{pod['metadata']['name']}", pod | {"status": {"startTime": "t"} | status})
+
+    async def holding(self, withheld, resource="cpu", spelled="2"):
+        self.publish({resource: withheld})
+        await until(lambda: self.pods)
+        self.report(phase="Running")
+        await until(lambda: self.requests(resource) == [spelled] and self.unheld(resource) == 0)
+        return copy.deepcopy(self.pods[0])
+
+    def unheld(self, resource="cpu"):
+        labels = {"node_name": "n", "resource": resource}
+        return self._registry.get_sample_value("pinfold_controller_unheld", labels)
+
+    def warnings(self):
+        return [event["message"] for event in self.api.items("/api/v1/namespaces/default/events")]
+
+    def creations(self):
+        return len(self.api.pod_uids)
+
+
+@pytest.fixture
+async def rig(monkeypatch):
+    monkeypatch.setattr(stub_api, "_COLLECTIONS", (*stub_api._COLLECTIONS, "podtemplates"))
+    monkeypatch.setattr(placeholders, "FIRST_PAUSE_SECONDS", 0.01)
+    async with PodApi() as api, Client(Credentials(api.url)) as client:
+        view, metrics = View(client), ControllerMetrics()
+        duty = placeholders.Placeholding(client, "own", view, metrics.reconciles, metrics.unheld)
+        rig = Rig(api, metrics)
+        rig.node()
+        rig.template("pinfold:1")
+        async with running(duty.run()), running(view.slices.run()), running(view.nodes.run()):
+            yield rig
+
+
+async def a_while():
+    """For what must not happen."""
+    await asyncio.sleep(0.15)
+
+
+async def test_one_pod_follows_the_amount_and_goes_when_nothing_is_withheld(rig):
+    rig.publish({"cpu": 2000})
+    await until(lambda: rig.pods)
+    await a_while()
+    assert (rig.requests(), rig.unheld()) == (["0"], 2)
+    first = await rig.holding(2000)
+    assert first["spec"]["nodeName"] == "n"
+    assert first["metadata"]["ownerReferences"][0]["uid"] == rig.api.objects[TEMPLATE]["metadata"]["uid"]
+    rig.publish({"cpu": 500})
+    await until(lambda: rig.requests() == ["500m"])
+    rig.template("pinfold:2")
+    await until(lambda: rig.pods[0]["spec"]["containers"][0]["image"] == "pinfold:2")
+    assert rig.creations() == 1
+    rig.publish({})
+    await until(lambda: not rig.pods and rig.unheld() is None)
+    assert rig.warnings() == []
+
+
+async def test_memory_has_a_limit_that_equals_its_request_so_that_it_does_not_swap(rig):
+    pod = await rig.holding(1 << 30, "memory", "1Gi")
+    assert pod["spec"]["containers"][0]["resources"]["limits"]["memory"] == "1Gi"
+
+
+async def test_it_stays_while_the_pool_is_wiped_and_goes_once_the_agent_is_long_away(rig, monkeypatch):
+    held = await rig.holding(2000)
+    rig.api.remove(f"{SLICES}/s")
+    await a_while()
+    rig.publish({}, name="second", count=2)
+    await a_while()
+    assert rig.pods == [held]
+    monkeypatch.setattr(placeholders, "ABANDONED_SECONDS", 0.5)
+    rig.api.remove(f"{SLICES}/second")
+    await until(lambda: not rig.pods)
+
+
+async def test_it_goes_with_its_node(rig):
+    await rig.holding(2000)
+    rig.api.remove("/api/v1/nodes/n")
+    await until(lambda: not rig.pods)
+
+
+async def test_a_failed_pod_is_replaced_ever_more_slowly_and_the_node_is_told_once(rig, monkeypatch):
+    pauses = []
+    note_loss = placeholders._Holding.note_loss
+    monkeypatch.setattr(
+        placeholders._Holding, "note_loss", lambda one, now: (note_loss(one, now), pauses.append(one.pause))
+    )
+    await rig.holding(2000)
+    for count in (2, 3, 4):
+        rig.report(phase="Failed", message="too many pods")
+        await until(lambda count=count: rig.creations() == count and rig.pods)
+        assert rig.requests() == ["0"]
+    assert pauses == [0.01, 0.02, 0.04]
+    await until(lambda: rig.unheld() == 2)
+    (warning,) = rig.warnings()
+    assert "can sell 2 of cpu" in warning
+    assert warning.endswith("too many pods")
+
+
+async def test_a_drain_of_the_node_finds_it_gone_and_the_uncordon_brings_it_back(rig):
+    held = await rig.holding(2000)
+    rig.node(unschedulable=True)
+    await a_while()
+    assert rig.pods == [held]
+    rig.api.remove(f"{PODS}/{held['metadata']['name']}")
+    await a_while()
+    assert not rig.pods
+    rig.node()
+    await until(lambda: rig.pods)
+
+
+async def test_a_rise_of_hugepages_adds_a_pod(rig):
+    held = await rig.holding(8 << 20, "hugepages-2Mi", "8Mi")
+    rig.publish({"hugepages-2Mi": 12 << 20})
+    await until(lambda: rig.requests("hugepages-2Mi") == ["8Mi", "4Mi"])
+    assert rig.pods[0] == held
+
+
+async def test_a_node_gets_no_more_than_it_has_of_known_resources_and_speaks_for_no_other(rig):
+    rig.api.put("/api/v1/nodes/other", {"status": {"allocatable": ALLOCATABLE}})
+    rig.publish({"cpu": 1000}, name="foreign", pool="other")
+    rig.publish({"example.com/gpu": 1, "pods": 9, "memory": -1, "hugepages-1Gi": 1 << 30, "cpu": 1 << 50})
+    await until(lambda: rig.pods)
+    rig.report(phase="Running")
+    await until(lambda: rig.requests() == ["8"])
+    assert (rig.creations(), rig.pods[0]["spec"]["nodeName"]) == (1, "n")
+
+
+async def test_a_refusal_is_told_and_tried_again(rig):
+    rig.publish({})
+    await a_while()
+    rig.api.refused[PODS] = 403
+    rig.publish({"cpu": 2000})
+    await until(rig.warnings)
+    assert "is refused" in rig.warnings()[0]
+    assert rig.unheld() == 2
+    rig.api.refused.clear()
+    await rig.holding(2000)
+
+
+async def test_a_missing_template_is_told(rig):
+    rig.api.remove(TEMPLATE)
+    rig.publish({"cpu": 2000})
+    await until(rig.warnings)
+    assert "run `helm upgrade`" in rig.warnings()[0]
