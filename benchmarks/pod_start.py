@@ -7,12 +7,15 @@ import statistics
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from benchmarks.drivers import Driver, drivers
+from benchmarks.drivers import PINFOLD, Driver, drivers
 from benchmarks.figures import Figure, WrongAnswerError
 from benchmarks.node_lab import prepared_cluster, serving
+from lab import chart
+from lab.cluster import Cluster
 from lab.waiting import wait_for
 from testing.workloads import Workloads, allowed_cpus, container
 
@@ -30,6 +33,7 @@ def measure(peer: Path | None) -> list[Figure]:
     samples: dict[tuple[str, Driver | None], list[float]] = defaultdict(list)
     with prepared_cluster() as cluster:
         workloads = Workloads(cluster, cluster.node)
+        chart.import_image(cluster)
         with serving(cluster.node, everyone[0]):  # An image has its bytecode compiled, too.
             _start(workloads, pinned=False)
         for number, driver in itertools.product(range(STARTS), everyone):
@@ -72,9 +76,21 @@ def _error(ours: list[float], bare: list[float]) -> float:
     return statistics.stdev(median(ours) / median(bare) for _ in range(1000))
 
 
+@contextlib.contextmanager
+def _installed(cluster: Cluster, driver: Driver | None) -> Iterator[None]:
+    """Pinfold comes by its chart, so that its controller, webhooks and policies count in its turns alone."""
+    with contextlib.ExitStack() as stack:
+        if driver == PINFOLD:
+            stack.callback(chart.uninstall, cluster)
+            chart.install(cluster, {"deviceClass": {"create": False}})  # The cluster has the same already.
+        elif driver:
+            stack.enter_context(serving(cluster.node, driver))
+        yield
+
+
 def _turn(workloads: Workloads, driver: Driver | None) -> dict[str, list[float]]:
     workloads.delete_pods()
-    with serving(workloads.node, driver) if driver else contextlib.nullcontext():
+    with _installed(workloads.cluster, driver):
         time.sleep(2)
         plain = [_start(workloads, pinned=False) for _ in range(PLAIN_PODS)]
         if driver is None:

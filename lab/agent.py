@@ -1,12 +1,16 @@
-"""Pinfold's agent on a lab node."""
+"""Pinfold on a lab node as plain processes, where the chart's pods are not wanted or cannot run."""
 
+import json
 import os
 from collections.abc import Callable, Sequence
 
+from ruamel.yaml import YAML
+
 from lab import chart, node_config
+from lab.api import Object
 from lab.cluster import Cluster
 from lab.errors import LabError
-from lab.helm import device_classes
+from lab.helm import CHART, NAMESPACE, render
 from lab.node import Node
 from lab.service import Service
 
@@ -42,12 +46,41 @@ def _require_ready(node: Node) -> bool:
 
 
 def install_driver(cluster: Cluster, *flags: str) -> Callable[[], str]:
-    """Get an agent ready, and give a function that reads its log.
-
-    It is the chart's DaemonSet. Without root no image can be built, so it is a plain process.
-    """
+    """Install the chart, and give a function that reads the agent's log. Only root can build its image."""
     if os.geteuid() == 0:
         chart.run_with(cluster, *flags)
         return lambda: chart.agent_pod(cluster).log()
-    cluster.kubectl("apply", "--filename=-", stdin=device_classes())
-    return start_agent(cluster.node, *flags).log
+    return install_without_image(cluster, *flags).log
+
+
+def install_without_image(cluster: Cluster, *flags: str) -> Service:
+    """The chart's objects, but with processes for its agent and its controller. Gives the agent."""
+    objects = [one for one in YAML(typ="safe").load_all(render()) if one]
+    items = [one for one in objects if one["kind"] not in ("DaemonSet", "Deployment")]
+    cluster.kubectl("create", "--filename", CHART / "crds")
+    cluster.kubectl("wait", "--for=condition=Established", "--all", "crd")
+    cluster.kubectl(
+        "create", "--filename=-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+    )
+    [deployment] = (one for one in objects if one["kind"] == "Deployment")
+    [service] = (one for one in objects if one["kind"] == "Service")
+    _start_controller(
+        cluster, deployment["spec"]["template"]["spec"]["containers"][0], service["metadata"]["name"]
+    )
+    return start_agent(cluster.node, *flags)
+
+
+def _start_controller(cluster: Cluster, container: Object, service: str) -> None:
+    node, ports = cluster.node, {one["name"]: one["containerPort"] for one in container["ports"]}
+    controller = node.spawn(
+        "controller", [*node.pinfold, *container["args"], f"--kubeconfig={node.kubeconfig}"]
+    )
+    controller.wait_ready(lambda: node.http_get(ports["http"], "/readyz")[0] == 200)
+    endpoints = {
+        "metadata": {"name": service, "labels": {"kubernetes.io/service-name": service}},
+        "addressType": "IPv4",
+        "endpoints": [{"addresses": [node.address], "nodeName": node.name, "conditions": {"ready": True}}],
+        "ports": [{"name": "webhook", "port": ports["webhook"]}],
+    }
+    cluster.api.create(f"/apis/discovery.k8s.io/v1/namespaces/{NAMESPACE}/endpointslices", endpoints)
+    chart.wait_webhooks(cluster)

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import ssl
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -67,8 +68,8 @@ def import_image(cluster: Cluster, source: Path = CHECKOUT) -> str:
     images = _images.setdefault(cluster, {})
     if source not in images:
         name, archive = agent_image(source)
-        for node in cluster.nodes:
-            node.import_image(archive)
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(lambda node: node.import_image(archive), cluster.nodes))
         images[source] = name
     return images[source]
 
@@ -99,9 +100,10 @@ def run_with(cluster: Cluster, *flags: str, wait: bool = True) -> None:
 
 
 def uninstall(cluster: Cluster) -> None:
-    """Remove the release, if there is one, and wait until its agents have ended."""
+    """Remove the release, if there is one, and wait until its agents and its controller have ended."""
     helm("uninstall", RELEASE, "--ignore-not-found", kubeconfig=cluster.kubeconfig)
     wait_gone(cluster)
+    _wait(cluster, "the controller to end", lambda: not _pods(cluster, "controller"))
 
 
 def stop_agents(cluster: Cluster) -> None:
@@ -162,6 +164,10 @@ def wait_ready(cluster: Cluster) -> None:
 def wait_controller(cluster: Cluster) -> None:
     """Wait until the controller, if the chart has one, is ready and the API server can call its webhooks."""
     _wait(cluster, "the controller to be ready", partial(_controller_rolled_out, cluster))
+    wait_webhooks(cluster)
+
+
+def wait_webhooks(cluster: Cluster) -> None:
     _wait(cluster, "the webhooks to answer", partial(_webhooks_answer, cluster))
 
 

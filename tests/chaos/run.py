@@ -74,8 +74,8 @@ def run(folder, count, seed, require_plugin):
 def _install(cluster, require_plugin):
     say("Installing Pinfold")
     with containerd_restarter(cluster.node) as command:
-        setup = {"enabled": require_plugin, "requirePlugin": require_plugin, "restartCommand": command}
-        chart.install(cluster, {"setupRuntime": setup, "controller": {"enabled": True}})
+        setup = {"requirePlugin": require_plugin, "restartCommand": command}
+        chart.install(cluster, {"setupRuntime": setup})
 
 
 def _setting(cluster, seed, require_plugin):

@@ -26,8 +26,7 @@ def apply_all(workloads, name, *swaps):
     objects = load(name, *swaps)
     pods = [one for one in objects if one["kind"] == "Pod"]
     for pod in pods:
-        # The lab has no registry and no pod network.
-        pod["spec"]["hostNetwork"] = True
+        # The lab has no registry.
         for container in pod["spec"]["containers"]:
             is_ours = "pinfold" in container["image"]
             container["image"] = chart.import_image(workloads.cluster) if is_ours else BUSYBOX

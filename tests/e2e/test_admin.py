@@ -45,7 +45,7 @@ class Admin:
 
 @pytest.fixture
 def admin(cluster, node, agent, workloads):
-    agent.ensure(controller={"enabled": True})
+    agent.ensure()
     before = agent.devices()
     yield Admin(cluster, node)
     cluster.api.delete(PATCHES)

@@ -20,8 +20,6 @@ STARTUP = {"key": "pinfold.dev/not-ready", "effect": "NoSchedule"}
 OTHER = {"key": "example.com/other", "effect": "PreferNoSchedule"}
 pytestmark = [pytest.mark.deployment, pytest.mark.needs(node="native")]
 
-QUICK = {"setupRuntime": {"enabled": False}}
-
 
 @pytest.fixture(scope="module", autouse=True)
 def _node_without_pinfold(agent):
@@ -118,7 +116,7 @@ def test_the_agent_lifts_a_quota_with_no_capability_and_sees_no_secrets(cluster,
 
 def test_a_node_pool_has_its_own_settings(cluster, node):
     pool = {"labelValues": [node.name], "config": {"cpuDeviceMode": "individual"}}
-    chart.install(cluster, {**QUICK, "nodePools": {"label": "kubernetes.io/hostname", "pools": {"a": pool}}})
+    chart.install(cluster, {"nodePools": {"label": "kubernetes.io/hostname", "pools": {"a": pool}}})
     assert chart.agent_pod(cluster).get()["metadata"]["labels"]["pinfold.dev/pool"] == "a"
     slices = cluster.api.get(f"{SLICES}?fieldSelector=spec.driver=dra.cpu,spec.nodeName={node.name}")["items"]
     devices = [device for one in slices for device in one["spec"]["devices"]]
@@ -136,7 +134,7 @@ def node_path(cluster, node):
 def test_the_startup_taint_goes_and_others_stay(cluster, node_path):
     chart.stop_agents(cluster)
     cluster.api.patch(node_path, {"spec": {"taints": [OTHER, STARTUP]}})
-    chart.install(cluster, {**QUICK, "startupTaint": STARTUP["key"]})
+    chart.install(cluster, {"startupTaint": STARTUP["key"]})
     wait_for("the taint to go", lambda: cluster.api.get(node_path)["spec"]["taints"] == [OTHER])
 
 
@@ -146,7 +144,7 @@ def refused(why):
 
 @pytest.fixture(scope="class")
 def as_agent(cluster, node):
-    chart.install(cluster, {**QUICK, "startupTaint": STARTUP["key"]})
+    chart.install(cluster, {"startupTaint": STARTUP["key"]})
     with agent_client(cluster) as api:
         yield api
 

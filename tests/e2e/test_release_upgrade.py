@@ -23,9 +23,6 @@ pytestmark = [
     pytest.mark.needs(gate="DRAConsumableCapacity"),
 ]
 
-# The chart's defaults, which the lab turns off for other tests.
-DEFAULTS = {"setupRuntime": {"enabled": True}, "controller": {"enabled": True}}
-
 
 @pytest.fixture
 def released():
@@ -88,7 +85,7 @@ def test_an_upgrade_from_the_release_keeps_every_grant_and_releases_it_later(
     chart.uninstall(cluster)
     node.run(["rm", "-rf", "/var/run/cdi/.pinfold", "/var/lib/kubelet/plugins/dra.cpu"])  # Of later code.
     apply_crds(cluster, released / CHART_FOLDER)
-    chart.install(cluster, DEFAULTS, source=released)
+    chart.install(cluster, source=released)
     old_image = running_image(agent)
 
     numa_node = max(device["attributes"]["dra.cpu/numaNodeID"]["int"] for device in agent.devices())
@@ -116,7 +113,7 @@ def test_an_upgrade_from_the_release_keeps_every_grant_and_releases_it_later(
 
     with sampling(node, pods) as samples:
         apply_crds(cluster, CHART)
-        agent.ensure(**DEFAULTS)
+        agent.ensure()
         # The new agent has then been through its hooks, and has read the cgroups back.
         late = workloads.pod("late").running()
         for name in ("db", "cache"):

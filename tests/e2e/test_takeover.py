@@ -34,14 +34,10 @@ THEIR_MOUNTS = [
 def their_manifests(image, node):
     """Their rights, mounts and arguments, with another image."""
     named = {"metadata": {"name": "dracpu", "namespace": "kube-system"}}
-    host, port = node.api_address
     container = {
         "name": "dracpu",
         "image": image,
         "args": ["/dracpu", "--v=4", "-expose-pcie-roots=false", "--hostname-override", node.name],
-        "env": [
-            {"name": f"KUBERNETES_SERVICE_{k}", "value": str(v)} for k, v in (("HOST", host), ("PORT", port))
-        ],
         "volumeMounts": [{"name": f"v{n}", "mountPath": path} for n, path in enumerate(THEIR_MOUNTS)],
     }
     pod = {

@@ -60,15 +60,19 @@ def test_only_the_sidecar_is_throttled(agent, workloads, node):
 
 def test_a_limit_below_the_cpus_stays(agent, workloads, node):
     agent.ensure()
-    main = workloads.pinned("app", limit="500m").running().cgroup("cpu")
+    app = workloads.pod("app", container(claims=["app"], limit="500m"))
+    workloads.claim("app")  # Only now, or admission would raise the limit.
+    main = app.running().cgroup("cpu")
     assert (quota(node, main), quota(node, PurePosixPath(main).parent)) == (50_000, 50_000)
 
 
 # Earlier API servers refuse to resize a container that has a claim.
 @pytest.mark.needs(kubernetes=(1, 37))
+@pytest.mark.deployment
 def test_a_resize_keeps_the_pin(cluster, agent, workloads, node):
-    agent.ensure()
-    pod = apply(workloads, "features/resize").running()
+    agent.ensure(admission={"uncoveredClaims": "ignore"})  # By default no limit may lie below the claim.
+    swaps = ('requests: {cpu: "1"}', "requests: {cpu: 10m}"), ('limits: {cpu: "2"}', "limits: {cpu: 500m}")
+    pod = apply(workloads, "features/resize", *swaps).running()
     own, main = pod.cpus(), pod.cgroup("cpu")
     for limit, expected in (("1", None), ("300m", 30_000)):
         patch = json.dumps(

@@ -43,14 +43,14 @@ def watch(node, pids, over):
 
 @pytest.mark.needs(node="native")
 def test_an_upgrade_while_pods_churn(node, agent, workloads, online):
-    agent.ensure(setupRuntime={"enabled": True})
+    agent.ensure()
     web, db = workloads.pod("web"), workloads.pinned("db")
     pids, first = [web.running().pid(), db.running().pid()], agent.pod.name
     over = threading.Event()
     with ThreadPoolExecutor(2) as threads:
         churning, watching = threads.submit(churn, workloads, over), threads.submit(watch, node, pids, over)
         try:
-            agent.ensure(setupRuntime={"enabled": True}, logLevel=3)
+            agent.ensure(logLevel=3)
         finally:
             over.set()
     gap, seen = watching.result()

@@ -31,8 +31,7 @@ def installed(lab):
     lab.nodes[1].restart("containerd")
     values = {
         "config": {"hugepagesOnDemand": f"hugepages-2Mi={LIMIT}"},
-        "controller": {"enabled": True, "nodeSelector": {"kubernetes.io/hostname": lab.nodes[1].name}},
-        "setupRuntime": {"enabled": False},
+        "controller": {"nodeSelector": {"kubernetes.io/hostname": lab.nodes[1].name}},
     }
     chart.install(lab, values)
     yield

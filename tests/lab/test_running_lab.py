@@ -1,6 +1,7 @@
 """What end-to-end tests rely on."""
 
 import signal
+import ssl
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from lab.cluster import start_cluster
 from lab.errors import CommandError, LabError
 from lab.images import BUSYBOX
 from lab.waiting import wait_for
+from lab.web import http_get
 
 PODS = "/api/v1/namespaces/default/pods"
 MAPS = "/api/v1/namespaces/default/configmaps"
@@ -38,6 +40,44 @@ def test_logs_and_exec_work(lab, container_id):
     assert lab.kubectl("logs", "sleeper") == "hello\n"
     assert lab.kubectl("exec", "-i", "sleeper", "--", "rev", stdin="abc\n") == "cba\n"
     assert lab.node.read(f"/proc/{lab.node.container_pid(container_id)}/comm") == "sleep\n"
+
+
+@pytest.fixture(scope="module")
+def service(lab):
+    """The address of a Service whose two pods answer with their names."""
+    script = "trap exit TERM; hostname > /tmp/index.html; httpd -f -p 8080 -h /tmp & wait"
+    for name in ("one", "two"):
+        probe = {"tcpSocket": {"port": 8080}, "periodSeconds": 1}
+        container = {
+            "name": "main",
+            "image": BUSYBOX,
+            "command": ["sh", "-c", script],
+            "readinessProbe": probe,
+        }
+        metadata = {"name": name, "labels": {"app": "web"}}
+        lab.api.create(PODS, {"metadata": metadata, "spec": {"containers": [container]}})
+    lab.restart("kube-apiserver")  # The lab must hear of a Service that is made afterwards, too.
+    spec = {"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]}
+    made = lab.api.create("/api/v1/namespaces/default/services", {"metadata": {"name": "web"}, "spec": spec})
+    return made["spec"]["clusterIP"]
+
+
+def test_a_service_leads_to_its_ready_pods_in_turn(lab, service):
+    def answers():
+        return {lab.node.http_get(80, "/", service)[1] for _ in range(2)}
+
+    wait_for("both pods to answer", lambda: answers() == {"one\n", "two\n"})
+    lab.api.delete(f"{PODS}/two")
+    wait_for("one pod to get all", lambda: answers() == {"one\n"})
+    assert lab.kubectl("exec", "one", "--", "wget", "-qO-", f"http://{service}") == "one\n"
+
+
+def test_the_kubelet_asks_the_api_server_about_its_callers(lab):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE  # It signs its own certificate.
+    assert http_get(lambda: tls.wrap_socket(lab.node.connect(10250)), "/configz")[0] == 401
+    config = lab.api.get(f"/api/v1/nodes/{lab.node.name}/proxy/configz")["kubeletconfig"]
+    assert config["authorization"]["mode"] == "Webhook"
 
 
 def test_the_dra_gates_are_on(lab):
