@@ -8,6 +8,7 @@ import socket
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from weakref import WeakSet
 
 from lab.errors import LabError
 from lab.service import Service
@@ -27,6 +28,7 @@ class Channel:
         self._dial = dial
         self._idle: queue.SimpleQueue[socket.socket] = queue.SimpleQueue()
         self._services: list[_GuestService] = []
+        self._streams: WeakSet[socket.socket] = WeakSet()
 
     def call(self, verb: str, patience: float = _PATIENCE, **arguments: object) -> Message:
         connection, answer = self._ask(verb, patience, arguments)
@@ -34,7 +36,9 @@ class Channel:
         return answer
 
     def connect(self, port: int, address: str) -> socket.socket:
-        return self._ask("connect", _PATIENCE, {"address": address, "port": port})[0]
+        connection = self._ask("connect", _PATIENCE, {"address": address, "port": port})[0]
+        self._streams.add(connection)
+        return connection
 
     def spawn(self, name: str, log_file: Path, **arguments: object) -> Service:
         connection, answer = self._ask("spawn", _PATIENCE, arguments)
@@ -47,6 +51,10 @@ class Channel:
             self._idle.get().close()
         while self._services:
             self._services.pop().abandon()
+        # Or the API server would lose its next webhook call on a connection that it has kept.
+        for stream in self._streams.copy():
+            with contextlib.suppress(OSError):
+                stream.shutdown(socket.SHUT_RDWR)
 
     def _ask(self, verb: str, patience: float, arguments: Message) -> tuple[socket.socket, Message]:
         try:
