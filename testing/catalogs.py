@@ -22,7 +22,7 @@ def node(machine="intel-2s", version=(1, 36), **config):
     sample, features = SAMPLES[machine](), ServerFeatures(version)
     memory = MemoryConfig(node_allocatable=config.get("node_allocatable", False))
     specs = slice_specs("dra.cpu", "n", offer(sample, CpuConfig(**config)).devices, features)
-    devices = memory_devices(sample, supplies(NODES, memory), memory, {})
+    devices = memory_devices(sample, supplies(NODES, memory), memory)
     return json.loads(json.dumps(specs + slice_specs("dra.memory", "n", devices, features)))
 
 

@@ -6,6 +6,7 @@ from pinfold.agent.metrics import Metrics
 from pinfold.agent.runner import ResourceRunner
 from pinfold.config.programs import AgentConfig
 from pinfold.daemon.store import Store
+from pinfold.model.books import KubeletBooks
 from pinfold.resources.builtin import Builtin
 
 
@@ -13,5 +14,5 @@ def cpu_runner(host_root, env):
     """The CPUs of node `n`, with a runtime that counts as connected. Also gives the store."""
     config, metrics = AgentConfig("n", host_root=host_root), Metrics()
     builtin = Builtin(config, env, metrics.resources)
-    store = Store(replace(builtin.node, runtime_problem=None), print)
+    store = Store(replace(builtin.node, runtime_problem=None, kubelet=KubeletBooks()), print)
     return ResourceRunner(next(builtin.makers()), config, env, store, metrics), store

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import PurePosixPath
 
 from lab import chart
-from lab.waiting import wait_for
+from lab.waiting import HopelessError, wait_for
 from pinfold.slices.stoppers import real_devices
 from testing.workloads import DRA, container
 
@@ -44,6 +44,23 @@ signal.pause()
 """
 REFUSED = "Cannot allocate memory"
 
+# It gives up its memory on either signal, and on the first touches so many MiB anew, from its lowest CPU.
+_ON_CUE = """
+import itertools, mmap, os, signal, sys
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+signal.pthread_sigmask(signal.SIG_BLOCK, cues := [signal.SIGUSR1, signal.SIGUSR2])
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+size, flags = int(sys.argv[1]) << 20, mmap.MAP_PRIVATE | int(sys.argv[2])
+for turn in itertools.count():
+    print(f"touched {turn} times", flush=True)
+    while signal.sigwait(cues) == signal.SIGUSR2:
+        area = None
+    area = None
+    area = mmap.mmap(-1, size, flags)
+    for offset in range(0, size, 4096):
+        area[offset] = 1
+"""
+
 
 def memory(size, name="memory", device_class="dra.memory", where=None):
     selectors = [{"cel": {"expression": where}}] if where else []
@@ -70,6 +87,37 @@ def aligned_claim(workloads, name, *requests, mount=None):
 def toucher(cluster, *, anonymous=0, in_file=0, **fields):
     command = ["python", "-IS", "-c", _TOUCH, str(anonymous), str(in_file)]
     return container(**fields) | {"image": chart.import_image(cluster), "command": command}
+
+
+def late_toucher(cluster, mebibytes, *, huge=False, claims=(), **resources):
+    made = container(claims=claims)
+    command = ["python", "-IS", "-c", _ON_CUE, str(mebibytes), str(0x40000 * huge)]
+    return made | {
+        "image": chart.import_image(cluster),
+        "command": command,
+        "resources": made["resources"] | resources,
+    }
+
+
+def touch(node, pod):
+    """Has a late toucher touch its memory, and fails if that or anything else has killed it."""
+
+    def has_touched():
+        if (status := pod.status())["restartCount"] or "running" not in status["state"]:
+            raise HopelessError(f"{pod.name} has died: {status}")
+        return pod.log().count("touched")
+
+    pod.running()
+    before = wait_for("the toucher to listen", has_touched, 120)
+    node.run(["kill", "-USR1", str(pod.pid())])
+    wait_for("the memory to be touched", lambda: has_touched() > before, 180)
+
+
+def is_ready(workloads, name):
+    devices = workloads.cluster.api.get(f"{workloads.claims}/{name}")["status"].get("devices", [])
+    return {
+        one["status"] for device in devices for one in device["conditions"] if one["type"] == "Ready"
+    } == {"True"}
 
 
 def one_more_page(pod, name="main"):

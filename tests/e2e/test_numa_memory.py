@@ -6,7 +6,6 @@ import pytest
 
 from lab.waiting import wait_for
 from pinfold.model.cpuset import CpuSet
-from pinfold.model.quantity import parse_quantity
 from testing.workloads import container, request
 from tests.e2e.examples import apply
 from tests.e2e.memory import (
@@ -19,10 +18,13 @@ from tests.e2e.memory import (
     capacity,
     hugepages,
     hugetlb_limits,
+    is_ready,
+    late_toucher,
     memory,
     on_node,
     one_more_page,
     pages_by_node,
+    touch,
     toucher,
 )
 from tests.e2e.needs import unmet
@@ -32,16 +34,18 @@ pytestmark = [pytest.mark.emulated, pytest.mark.needs(node="vm", cpus=8, gate="D
 
 @pytest.fixture(scope="module")
 def pools(cluster, node, agent):
-    """32 MiB on each NUMA node, which the agent finds as it runs and the kubelet as it starts."""
+    """64 MiB on each NUMA node, which the agent finds as it runs and the kubelet as it starts."""
     if lack := unmet(cluster, node="vm", cpus=8, gate="DRAConsumableCapacity"):
         pytest.skip(f"needs {lack}")
     agent.ensure()
-    before = parse_quantity(capacity(cluster, node, "memory-numa001"))
     for number in (0, 1):
-        node.set_hugepages(number, 16)
+        node.set_hugepages(number, 32)
     node.restart("kubelet")
-    wait_for("the new pages", lambda: capacity(cluster, node, "hugepages-2m-numa001") == "32Mi", timeout=90)
-    assert parse_quantity(capacity(cluster, node, "memory-numa001")) == before - 32 * MIB
+    wait_for("the new pages", lambda: capacity(cluster, node, "hugepages-2m-numa001") == "64Mi", timeout=90)
+    pages = f"/api/v1/nodes/{node.name}"
+    wait_for(
+        "the kubelet's", lambda: cluster.api.get(pages)["status"]["allocatable"]["hugepages-2Mi"] == "128Mi"
+    )
     agent.wait_until_serving()
     yield
     for number in (0, 1):
@@ -79,10 +83,48 @@ def test_pages_lie_beside_the_cpus_and_one_too_many_is_refused(cluster, node, po
     # A kubelet that starts limits all pods together to the pages that it sees, until its next round.
     above = all_pods(cgroup)
     for kind in ("", "rsvd."):
-        node.write(f"{above}/hugetlb.2MB.{kind}max", str(64 * MIB))
-    wait_for("room above the pods", lambda: min(hugetlb_limits(node, above)) >= 74 * MIB)
+        node.write(f"{above}/hugetlb.2MB.{kind}max", str(128 * MIB))
+    wait_for("room above the pods", lambda: min(hugetlb_limits(node, above)) >= 138 * MIB)
     db.delete()
-    wait_for("the limit to go down", lambda: 74 * MIB not in hugetlb_limits(node, above))
+    wait_for("the limit to go down", lambda: 138 * MIB not in hugetlb_limits(node, above))
+
+
+def test_a_claimant_has_its_pages_whatever_native_pods_take_and_they_have_theirs(
+    cluster, node, pools, workloads
+):
+    def native(name, mebibytes):
+        limits = {"hugepages-2Mi": f"{mebibytes}Mi", "memory": "64Mi"}
+        return workloads.pod(name, late_toucher(cluster, mebibytes, huge=True, limits=limits))
+
+    def pages_of(pod):
+        return pages_by_node(node, pod.pid())["huge anonymous"]
+
+    aligned_claim(workloads, "packets", hugepages("32Mi", where=on_node(0)))
+    claimant = workloads.pod("packets", late_toucher(cluster, 32, huge=True, claims=["packets"])).running()
+    greedy = native("greedy", 128)
+    greedy.event("Insufficient hugepages-2Mi")
+    greedy.delete()
+
+    # It runs beside the claim's pages, and could take them all.
+    touch(node, fitting := native("fitting", 64))
+    touch(node, claimant)
+    assert (pages_of(fitting), pages_of(claimant)) == ({1: 32}, {0: 16})
+    wait_for("its pages to leave the offer", lambda: not capacity(cluster, node, "hugepages-2m-numa001"))
+    assert is_ready(workloads, "packets")
+    fitting.delete()
+
+    # No one NUMA node holds this one, and it takes the claim's pages while the claimant has given them up.
+    wide = native("wide", 96).running()
+    claimant.event("may take memory from NUMA nodes 0-1, and claims 0")
+    node.run(["kill", "-USR2", str(claimant.pid())])
+    wait_for("the claimant to let go", lambda: "huge anonymous" not in pages_by_node(node, claimant.pid()))
+    touch(node, wide)
+    touch(node, claimant)
+    assert (pages_of(wide), pages_of(claimant)) == ({0: 32, 1: 16}, {1: 16})
+    assert not is_ready(workloads, "packets")
+    wide.delete()
+    wait_for("the pages to come home", lambda: pages_of(claimant) == {0: 16}, timeout=60)
+    wait_for("the claim to be ready", lambda: is_ready(workloads, "packets"))
 
 
 def test_a_claim_that_fits_no_single_numa_node_waits_for_room(node, pools, workloads):

@@ -141,7 +141,7 @@ class RuntimeHooks:
             await step(starting)
 
     def _measured(self, container: Container) -> Container:
-        for reconciler in self.followers if container.env else ():
+        for reconciler in self.followers:
             container = reconciler.resource.measure(container)
         return container
 

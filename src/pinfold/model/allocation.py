@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from typing import TypeVar
 
 from pinfold.model.claim import AllocationResult, OpaqueConfig
-from pinfold.model.errors import ClaimError, InputError
+from pinfold.model.errors import ClaimError, InputError, InvalidClaimError
 from pinfold.model.quantity import parse_quantity
 
 MAX_NESTING = 32
@@ -22,7 +22,7 @@ def allocated_device(devices: Mapping[str, _Device], node_name: str, result: All
     if result.device not in devices:
         raise ClaimError(
             f"request {result.request!r} is allocated device {result.device!r}, which this node does not "
-            "offer under the agent's present flags and patches; recreate the pod and its claim"
+            "offer under the agent's present flags and patches"
         )
     return devices[result.device]
 
@@ -39,7 +39,7 @@ def consumed(result: AllocationResult, capacity: str, whole: int, *, advice: str
     except InputError:
         value = None
     if value is None or value <= 0 or value % step:
-        raise ClaimError(
+        raise InvalidClaimError(
             f"request {result.request!r} consumes {text or 'no amount'} of {capacity}; ask for {advice}"
         )
     return int(value)
@@ -60,21 +60,21 @@ def section(config: OpaqueConfig, name: str, keys: tuple[str, ...], example: str
     form = f"write {{apiVersion: v1alpha1, {name}: {{{example}}}}}"
     parameters = config.parameters
     if not isinstance(parameters, dict):
-        raise ClaimError(f"{whose} opaque parameters are not an object; {form}")
+        raise InvalidClaimError(f"{whose} opaque parameters are not an object; {form}")
     if _is_too_deep(parameters):  # Quoting such a value in a message could exhaust the stack.
-        raise ClaimError(f"{whose} opaque parameters nest beyond {MAX_NESTING} levels; {form}")
+        raise InvalidClaimError(f"{whose} opaque parameters nest beyond {MAX_NESTING} levels; {form}")
     if (version := parameters.get("apiVersion")) != "v1alpha1":
-        raise ClaimError(f"{whose} opaque parameters have apiVersion {version!r:.80}; {form}")
+        raise InvalidClaimError(f"{whose} opaque parameters have apiVersion {version!r:.80}; {form}")
     values = {} if parameters.get(name) is None else parameters[name]
     if not isinstance(values, dict):
-        raise ClaimError(f"{whose} {name} is not an object; {form}")
+        raise InvalidClaimError(f"{whose} {name} is not an object; {form}")
     inner = {key: f"{name}.{key}" for key in keys}
     for key in parameters.keys() - {"apiVersion", name}:
         known = {"apiVersion": "apiVersion", name: name, **inner}
-        raise ClaimError(f"{whose} parameters have the unknown key {key!r:.80}; {hint(key, known)}")
+        raise InvalidClaimError(f"{whose} parameters have the unknown key {key!r:.80}; {hint(key, known)}")
     for key in values.keys() - set(keys):
         known = {key: key for key in keys}
-        raise ClaimError(f"{whose} {name} has the unknown key {key!r:.80}; {hint(key, known)}")
+        raise InvalidClaimError(f"{whose} {name} has the unknown key {key!r:.80}; {hint(key, known)}")
     return {key: value for key, value in values.items() if value is not None}
 
 

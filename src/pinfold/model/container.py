@@ -21,6 +21,7 @@ class Sandbox:
     cgroup_parent: str = ""
     rc_group: str = field(default="", compare=False)  # The label as it was when the sandbox was made.
     memory_overhead: int = field(default=0, compare=False)  # Its RuntimeClass's, in bytes.
+    memory_limit: int = field(default=0, compare=False)  # Of the whole pod, when it was made.
     cpu_request: int = field(default=0, compare=False)  # In millicores, with its overhead, when it was made.
     # It has a placeholder's label. So may any pod: see `is_placeholder`.
     is_labelled: bool = field(default=False, compare=False)
@@ -64,6 +65,8 @@ class Container:
     memory: MemoryResources = NO_MEMORY
     pid: int = field(default=0, compare=False)  # Of its first process, on the host. Zero: none yet.
     oom_score_adj: int = field(default=0, compare=False)  # The kubelet makes it of the memory request.
+    # The hugepages that its whole pod requests: bytes, by page size.
+    native_pages: Mapping[int, int] = field(default_factory=dict, compare=False)
 
     def adjusted(self, adjustment: "Adjustment") -> "Container":
         """With the memory settings that its spec has after the adjustment."""

@@ -39,8 +39,9 @@ def read_sandbox(pod: api.PodSandbox) -> Sandbox:
     rc_group = pod.labels.get(POD_LABEL, "")
     overhead = pod.linux.pod_overhead.memory.limit.value
     request = sum(_millicores(part.cpu) for part in (pod.linux.pod_resources, pod.linux.pod_overhead))
+    limit = pod.linux.pod_resources.memory.limit.value
     names = pod.id, pod.uid, pod.namespace, pod.name, pod.linux.cgroup_parent
-    return Sandbox(*names, rc_group, overhead, request, PLACEHOLDER_LABEL in pod.labels)
+    return Sandbox(*names, rc_group, overhead, limit, request, PLACEHOLDER_LABEL in pod.labels)
 
 
 def _millicores(cpu: api.LinuxCpu) -> int:

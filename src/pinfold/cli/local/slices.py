@@ -100,7 +100,7 @@ def slices(
         nodes := source.read_memory(machine, chosen.overlay)
     ):
         check_config(nodes, wanted)
-        devices[MEMORY_DRIVER] = memory_devices(machine, supplies(nodes, wanted), wanted, {})
+        devices[MEMORY_DRIVER] = memory_devices(machine, supplies(nodes, wanted), wanted)
     devices |= cache_preview(source, machine, offered.devices, chosen.settings)
     labels, unpatched = _labels(node, node_label), devices
     if patch:

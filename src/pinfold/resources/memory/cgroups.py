@@ -1,6 +1,9 @@
 """The NUMA nodes and memory limits of containers, on cgroup v1 and v2. Reads and writes raise OSError."""
 
 import contextlib
+import mmap
+import re
+from collections import Counter
 from pathlib import Path
 
 from pinfold.host.cgroupfs import is_unified, read, under
@@ -8,6 +11,8 @@ from pinfold.host.files import Files
 from pinfold.model.cpuset import CpuSet
 
 _NO_MEMORY_LIMIT = 1 << 62  # Version 1 shows none as a little under twice this.
+_KEPT_V1 = re.compile(r"^hierarchical_(?:anon|unevictable)=\d+ (.+)", re.MULTILINE)
+_KEPT_V2 = re.compile(r"^(?:inactive_anon|active_anon|unevictable) (.+)", re.MULTILINE)
 
 
 class MemoryCgroups:
@@ -59,6 +64,15 @@ class MemoryCgroups:
         kinds = ("anon", "shmem") if self._unified else ("total_rss", "total_shmem")
         rows = map(str.split, read(f"{under(self._memory_root, name)}/memory.stat").splitlines())
         return sum(int(row[1]) for row in rows if row[0] in kinds)
+
+    def by_numa_node(self, name: str) -> Counter[int]:
+        """The bytes that the kernel can move but not reclaim."""
+        pattern, unit = (_KEPT_V2, 1) if self._unified else (_KEPT_V1, mmap.PAGESIZE)
+        sizes: Counter[int] = Counter()
+        for row in pattern.findall(read(f"{under(self._memory_root, name)}/memory.numa_stat")):
+            for number, _, amount in (word.partition("=") for word in row.split()):
+                sizes[int(number[1:])] += int(amount) * unit
+        return sizes
 
     def _limit_file(self, name: str) -> str:
         return f"{under(self._memory_root, name)}/memory.{'max' if self._unified else 'limit_in_bytes'}"

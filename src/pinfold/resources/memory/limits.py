@@ -1,7 +1,7 @@
 """Reads and writes the NUMA nodes, memory and hugepage limits of containers, pods and the cgroups above."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from pinfold.resources.memory.cgroups import MemoryCgroups
 from pinfold.resources.memory.hugetlb import Hugetlb, ancestors
 from pinfold.resources.memory.rules.delivery import PROOF_PREFIX
 from pinfold.resources.memory.rules.limits import (
+    UNLIMITED,
     Claimant,
     Desired,
     Failure,
@@ -42,8 +43,21 @@ class MemoryLimits:
         self._has_searched = False  # For those of an earlier agent.
         self._latest = Desired()
 
+    def with_native_pages(self, container: Container, page_sizes: Iterable[int]) -> Container:
+        """For hooks, as it only reads. Most runtimes drop a container's hugepage limits; its pod's stay."""
+        pages = {}
+        for size in page_sizes:
+            with contextlib.suppress(OSError):
+                if (
+                    0
+                    < (limit := self._hugetlb.native_limit(container.sandbox.cgroup_parent, size))
+                    < UNLIMITED
+                ):
+                    pages[size] = limit
+        return replace(container, native_pages=pages) if pages else container
+
     def measured(self, container: Container) -> Container:
-        """For hooks, as it only reads: the runtime does not tell whose limit a claimant has."""
+        """For hooks too: the runtime does not tell whose limit a claimant has."""
         if container.memory.limit and any(name.startswith(PROOF_PREFIX) for name in container.env):
             with contextlib.suppress(OSError):
                 if self._has_pods_limit(container):
@@ -91,6 +105,10 @@ class MemoryLimits:
         observed = Observed()
         for claimant in desired.claimants:
             self._read_claimant(claimant, observed)
+        for container, mems in desired.steered:
+            name = container.cgroups_path
+            with _trying(Target(Setting.MEMS, name), observed.failures):
+                observed.has_mems[name] = self._cgroups.has_mems(name, mems, has_strayed=False)
         for pod in desired.pods:
             self._read_pod(pod, observed)
             for name in ancestors(pod.sandbox.cgroup_parent):

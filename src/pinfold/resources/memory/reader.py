@@ -1,22 +1,24 @@
 """Reads a machine's memory from sysfs."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
 from pinfold.host.cpufiles import NODE_DIR
 from pinfold.host.pod_cpuset import Kubepods
 from pinfold.host.sysfs import NO_OVERLAY, Sysfs
-from pinfold.model.cpuset import CpuSet
+from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.machine import Machine
 from pinfold.model.memory import MemoryKind, MemoryNode, Pool
 from pinfold.resources.memory.rules.free_pages import FreePages
+from pinfold.resources.memory.rules.steering import NumaReading
 
 _MACHINE_POOLS = "/sys/kernel/mm/hugepages"
 _NVIDIA = "/proc/driver/nvidia/gpus"
 _DAX = "/sys/bus/dax/devices"
 _TOTAL = re.compile(r"MemTotal:\s*([0-9]{1,18}) kB")
+_MEMINFO = re.compile(r" (MemTotal|MemFree|Active\(file\)|Inactive\(file\)|SReclaimable):\s*([0-9]{1,18}) kB")
 _POOL = re.compile(r"hugepages-([1-9][0-9]{0,11})kB")
 
 
@@ -55,6 +57,21 @@ class MemoryReader:
             pools = self._pools(number)
             nodes.append(MemoryNode(number, totals[number], pools, kind, nearest, movable_only, for_pods))
         return tuple(nodes)
+
+    def pods_mems(self) -> CpuSet:
+        """Also those that are not offered, such as a GPU's. Empty where that is not known."""
+        return of_pods.mems if (of_pods := self._kubepods.cpuset()) else NO_CPUS
+
+    def availability(self, numbers: Iterable[int]) -> dict[int, NumaReading]:
+        found = {}
+        for number in sorted(numbers):
+            sizes = dict(_MEMINFO.findall(self._sysfs.text(f"{NODE_DIR}/node{number}/meminfo") or ""))
+            if "MemFree" in sizes and (total := int(sizes.pop("MemTotal", 0))):
+                found[number] = NumaReading(total << 10, sum(map(int, sizes.values())) << 10)
+        return found
+
+    def in_hugepages(self, node: int) -> int:
+        return sum(size * pages for size, pages in self._pools(node).items())
 
     def pool_directory(self, pool: Pool) -> str:
         return f"{self._pools_directory(pool.node)}/{_pool_name(pool.page_size)}"

@@ -1,13 +1,16 @@
 """Memory and hugepages as a resource: NUMA nodes and limits in the cgroups, and the kernel's pools."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import structlog
 
 from pinfold.config.programs import AgentConfig
 from pinfold.core.claims import recovered
 from pinfold.core.resource import Check, Loop, Resource, Services
+from pinfold.core.rules import Review
 from pinfold.core.state import NodeState, Tracked
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
@@ -28,6 +31,7 @@ from pinfold.resources.memory.limits import MemoryLimits
 from pinfold.resources.memory.metrics import MemoryMetrics
 from pinfold.resources.memory.reader import MemoryReader
 from pinfold.resources.memory.records import MemoryFormat
+from pinfold.resources.memory.rules.account import native_page_sizes
 from pinfold.resources.memory.rules.allocate import pages_of, pages_to_grow
 from pinfold.resources.memory.rules.answers import MemoryRules, Reading
 from pinfold.resources.memory.rules.desired import desired_limits
@@ -35,9 +39,16 @@ from pinfold.resources.memory.rules.free_pages import Promise
 from pinfold.resources.memory.rules.grant import MemoryGrant
 from pinfold.resources.memory.rules.limits import LimitWrite
 from pinfold.resources.memory.rules.state import MemoryState, promises
+from pinfold.resources.memory.steering import Steering
 from pinfold.resources.memory.supply import MemorySupply
 
 log = structlog.get_logger()
+
+_STATIC_POLICY = (
+    "the kubelet runs the static memory policy, which books the same memory, so Pinfold offers none; drain "
+    "the node, set memoryManagerPolicy: None, delete the kubelet's memory_manager_state and restart the "
+    "kubelet and the agent"
+)
 
 
 class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWrite]):
@@ -60,23 +71,29 @@ class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWri
         reader = MemoryReader(config.host_root, store.state.machine, config.sysfs_overlay)
         numa_nodes = reader.nodes()
         page_sizes = {size for numa_node in numa_nodes for size in numa_node.hugepages}
-        self._limits = MemoryLimits(MemoryCgroups(cgroup_root, env.files), hugetlb, page_sizes)
+        cgroups = MemoryCgroups(cgroup_root, env.files)
+        self._limits = MemoryLimits(cgroups, hugetlb, page_sizes)
 
         records = self.records = GrantFiles(cdi_directory, env.boot_id, MemoryFormat(), env.files)
         pools = HugepagePools(config.host_root, reader, cdi_directory / LEDGER_FOLDER, env.boot_id, env.files)
         grants, problems = records.recover()
-        memory = replace(config.memory, offered=config.memory.offered and not config.retire)
+        kubelet_root = config.host_path(config.kubelet_root)
+        is_barred = config.memory.offered and _has_static_policy(kubelet_root)
+        is_wanted = config.memory.offered and not is_barred
+        memory = replace(config.memory, offered=is_wanted and not config.retire)
         state = MemoryState(config=memory, hugetlb_is_memory=env.hugetlb_is_memory)
         store.commit(*recovered(store.state, state, grants, filter(None, (*problems, pools.recover()))))
 
         self._loops: dict[str, Loop] = {}
         self._checks: list[tuple[str, Check]] = []
         has_grown = bool(pools.grown())
+        if is_barred:
+            store.notify(Notice("FeatureOff", _STATIC_POLICY))
         # Switched off, it still serves what it has granted: those pods could not end otherwise.
-        if not (grants or has_grown or (config.memory.offered and numa_nodes)):
-            log.info("memory and hugepages are not offered: --offer-memory is off, or sysfs shows no memory")
+        if not (grants or has_grown or (is_wanted and numa_nodes)):
+            log.info("memory and hugepages are not offered: they are off, or sysfs shows no memory")
             return
-        if is_driver_running(MEMORY_DRIVER, config.host_path(config.kubelet_root), env.sockets.is_served):
+        if is_driver_running(MEMORY_DRIVER, kubelet_root, env.sockets.is_served):
             message = (
                 "another dra.memory driver serves this node, so Pinfold offers no memory; remove one of them"
             )
@@ -86,6 +103,8 @@ class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWri
         self._supply = MemorySupply(env, store, pools, hugetlb)
         self._growth = Growth(self._supply, metrics)
         self._loops["supply"] = self._supply.run
+        if not is_barred:
+            self._loops["steering"] = Steering(env, store, reader, cgroups, cdi_directory / LEDGER_FOLDER).run
         if memory.on_demand or has_grown:
             binder = Binder(
                 store, env.client, self._supply, self._growth, services, watches=bool(memory.on_demand)
@@ -100,7 +119,15 @@ class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWri
         return self._checks
 
     def measure(self, container: Container) -> Container:
-        return self._limits.measured(container)
+        if sizes := native_page_sizes(self._store.state):
+            container = self._limits.with_native_pages(container, sizes)
+        return self._limits.measured(container) if container.env else container
+
+    def review(self, node: NodeState, began: NodeState, observed: Reading | None) -> Review:
+        state, features = MemoryState.of(node), self._services.features
+        is_kept = not features or features.node_allocatable_mappings or features.node_allocatable_resources
+        is_mapped = state.config.node_allocatable and is_kept
+        return super().review(node.having(replace(state, is_mapped=is_mapped)), began, observed)
 
     def observe(self, node: NodeState, starting: Tracked | None) -> Reading | None:
         if not (self._is_enabled and node.in_sync):
@@ -131,3 +158,11 @@ class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWri
         await self._supply.require_free(
             Promise(grant.claim, pages_of(grant.shares), on_demand=to_grow), others
         )
+
+
+def _has_static_policy(kubelet_root: Path) -> bool:
+    try:
+        state = json.loads((kubelet_root / "memory_manager_state").read_bytes())
+    except (OSError, ValueError):
+        return False  # Not mounted, or the kubelet has yet to write it.
+    return isinstance(state, dict) and state.get("policyName") == "Static"

@@ -12,7 +12,8 @@ import structlog
 from pinfold.core.state import NodeState
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
-from pinfold.model.errors import ClaimError, InputError
+from pinfold.model.cpuset import CpuSet
+from pinfold.model.errors import ClaimError, InputError, TransientError
 from pinfold.model.memory import MemoryNode, Pool
 from pinfold.model.notice import Notice
 from pinfold.resources.memory.hugepages import HugepagePools
@@ -47,7 +48,8 @@ class MemorySupply:
         self._thread = env.thread("hugepages")
         self._nodes = pools.nodes()
         check_config(self._nodes, self.state.config)
-        self._commit(replace(self.state, supplies=self._supplies(self._nodes)))
+        found = self._supplies(self._nodes)
+        self._commit(replace(self.state, supplies=found, everywhere=pools.reader.pods_mems()))
 
     @property
     def state(self) -> MemoryState:
@@ -71,14 +73,18 @@ class MemorySupply:
             await asyncio.sleep(_READ_SECONDS)
             self._pools.reader.machine = self._store.state.machine
             try:
-                now = await self._in_thread(self._pools.nodes)
+                now, everywhere = await self._in_thread(self._read)
             except ClaimError as error:
                 log.warning("cannot read the machine's memory; the offer stays", error=str(error))
                 continue
             if (settled := settle(self._nodes, before, now)) != self._nodes:
                 self._commit(replace(self.state, supplies=self._supplies(settled)))
                 self._nodes = settled
+            self._commit(replace(self.state, everywhere=everywhere))
             before = now
+
+    def _read(self) -> tuple[tuple[MemoryNode, ...], CpuSet]:
+        return self._pools.nodes(), self._pools.reader.pods_mems()
 
     async def require_free(self, needed: Promise, others: Collection[Promise]) -> None:
         """Raises ClaimError unless the kernel has these pages beyond those promised to other claims."""
@@ -108,7 +114,7 @@ class MemorySupply:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, call)
         except (OSError, InputError) as error:
-            raise ClaimError(f"cannot use the kernel's hugepage pools: {error}") from error
+            raise TransientError(f"cannot use the kernel's hugepage pools: {error}") from error
 
     def _supplies(self, nodes: Sequence[MemoryNode]) -> dict[str, Supply]:
         found = supplies(nodes, self.state.config)

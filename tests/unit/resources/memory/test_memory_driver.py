@@ -85,6 +85,15 @@ async def test_no_memory_is_offered_while_the_kubelet_could_not_call_its_driver(
         await until(lambda: drivers() == {"dra.cpu", "dra.memory"}, timeout=30)
 
 
+async def test_no_memory_is_offered_beside_the_kubelets_static_policy():
+    files = memory_files() | {"var/lib/kubelet/memory_manager_state": '{"policyName":"Static","checksum":1}'}
+    async with agent_rig(EIGHT_CPUS, before=lambda root, _: write_files(root, files)) as rig:
+        await until(lambda: "the kubelet runs the static memory policy" in rig.log())
+        await until(lambda: rig.api.items(SLICES))
+        assert {item["spec"]["driver"] for item in rig.api.items(SLICES)} == {"dra.cpu"}
+        assert not (rig.root / "var/lib/kubelet/plugins/dra.memory/dra.sock").exists()
+
+
 async def test_the_agent_gives_way_to_another_memory_driver():
     async with memory_rig() as rig:
         path = rig.root / "var/lib/kubelet/plugins/dra.memory/dra.sock"

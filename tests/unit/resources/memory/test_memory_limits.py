@@ -63,6 +63,18 @@ def test_a_sidecars_native_pages_do_not_come_out_of_the_claim_and_limits_fall_on
     assert limits()[:2] == [100, 4]
 
 
+def test_a_request_that_repeats_the_claim_gives_a_sidecar_none_of_its_pages(tmp_path):
+    names = ("kubepods/db", "kubepods/db/main", "kubepods/db/side")
+    write_files(tmp_path, {f"hugetlb/{name}/hugetlb.2MB.limit_in_bytes": str(12 * MIB) for name in names})
+    grant = granted("a", pages("8Mi"))
+    state = book(node_state(), MEMORY_RULES, grant).node
+    for name, env in (("main", proofs(grant)), ("side", {})):
+        state = create(state, container(name, "db", env)).node
+    reconcile(limits_of(tmp_path), state)
+    limits = [(tmp_path / "hugetlb" / name / "hugetlb.2MB.limit_in_bytes").read_text() for name in names]
+    assert [int(limit) // MIB for limit in limits] == [12, 12, 4]
+
+
 MAIN = "kubepods/db/main"
 ON_NODE_1 = {"cgroup.controllers": "", f"{MAIN}/cpuset.mems": "1", f"{MAIN}/cpuset.mems.effective": "1"}
 

@@ -10,15 +10,16 @@ from pinfold.model.errors import InputError
 from pinfold.model.memory import MemoryKind, MemoryNode, Pool
 from pinfold.resources.memory.reader import MemoryReader
 from pinfold.resources.memory.rules.offer import check_config, memory_devices, settle, supplies
-from testing.memory import GIB, HUGE, MIB, NODES, config, memory_files, pool_directory
+from pinfold.resources.memory.rules.state import MemoryState
+from testing.memory import GIB, HUGE, MIB, NODES, config, memory_files, memory_node, offer_of, pool_directory
 from testing.snapshots import SNAPSHOTS, read_snapshot
 from testing.sysfs import NODE, sysfs_files, write_files
 from testing.values import EIGHT_CPUS
 
 
-def sizes(nodes=NODES, ceilings=None, **flags):
+def sizes(nodes=NODES, **flags):
     chosen = config(**flags)
-    devices = memory_devices(EIGHT_CPUS, supplies(nodes, chosen), chosen, ceilings or {})
+    devices = memory_devices(EIGHT_CPUS, supplies(nodes, chosen), chosen)
     return {device.name: device.capacity["size"] for device in devices}
 
 
@@ -33,7 +34,9 @@ def test_hugepages_reserves_and_room_to_grow_are_each_counted_once():
 
 
 def test_a_failed_growth_caps_only_the_device_that_grows():
-    found = sizes(on_demand="hugepages-2Mi=2Gi", ceilings={Pool(0, HUGE): 10 * MIB, Pool(1, HUGE): 0})
+    node = replace(memory_node(chosen=config(on_demand="hugepages-2Mi=2Gi")), kubelet=None)
+    ceilings = {Pool(0, HUGE): 10 * MIB, Pool(1, HUGE): 0}
+    found = offer_of(node.having(replace(MemoryState.of(node), ceilings=ceilings)))
     assert (found["hugepages-2m-numa000-ondemand"], found["hugepages-2m-numa000"]) == (10 * MIB, GIB)
     assert "hugepages-2m-numa001-ondemand" not in found
 

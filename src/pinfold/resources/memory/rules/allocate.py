@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from pinfold.model.allocation import allocated_device, consumed, narrowness, section
 from pinfold.model.claim import Claim
-from pinfold.model.errors import ClaimError, HeldError
+from pinfold.model.errors import ClaimError, HeldError, InvalidClaimError
 from pinfold.model.memory import Pool
 from pinfold.model.quantity import format_bytes
 from pinfold.model.tokens import token
@@ -29,14 +29,16 @@ def mount_path(claim: Claim, request: str, *, huge: bool) -> str:
         if "mountPath" in values:
             by_rank.setdefault((not config.from_class, rank), set()).add(_path(values["mountPath"]))
             if not huge and not config.from_class and request in config.requests:
-                raise ClaimError(
+                raise InvalidClaimError(
                     f"request {request!r} has a mountPath but no hugepages; move it to a request for some"
                 )
     if not huge or not by_rank:
         return ""
     first, *others = sorted(by_rank[max(by_rank)])
     if others:
-        raise ClaimError(f"two configs of equal rank mount request {request!r}, at {first} and {others[0]}")
+        raise InvalidClaimError(
+            f"two configs of equal rank mount request {request!r}, at {first} and {others[0]}"
+        )
     return first
 
 
@@ -44,29 +46,33 @@ def _path(value: object) -> str:
     is_text = isinstance(value, str) and value.isprintable() and len(value) <= _MAX_PATH
     path = PurePosixPath(str(value))
     if not is_text or path.root != "/" or ".." in path.parts:
-        raise ClaimError(f"memoryConfig.mountPath {value!r:.80} is no absolute path; write {_EXAMPLE}")
+        raise InvalidClaimError(f"memoryConfig.mountPath {value!r:.80} is no absolute path; write {_EXAMPLE}")
     if str(path) in ("/", "/dev") or any(map(path.is_relative_to, _KEPT)):
-        raise ClaimError(f"no container can start with hugetlbfs at {path}; write {_EXAMPLE}")
+        raise InvalidClaimError(f"no container can start with hugetlbfs at {path}; write {_EXAMPLE}")
     return str(path)
 
 
 def read_shares(
-    offered: Mapping[str, Supply], node_name: str, claim: Claim, secret: str = ""
+    offered: Mapping[str, Supply],
+    node_name: str,
+    claim: Claim,
+    secret: str = "",
+    wholes: Mapping[str, int] | None = None,
 ) -> tuple[MemoryShare, ...]:
-    """What the claim asks of this node, whether or not there is room. Raises ClaimError."""
+    """What the claim asks of this node, whether or not there is room. Raises ClaimError.
+
+    `wholes` has what a request for a whole device gets, where that is less than the supply.
+    """
     if not claim.allocated or not claim.results:
         raise ClaimError("the claim has no dra.memory device allocated; recreate the pod")
     shares = []
     for index, result in enumerate(claim.results):
         supply = allocated_device(offered, node_name, result)
         advice = f"a multiple of {format_bytes(supply.step)}"
-        size = (
-            0 if result.admin_access else consumed(result, SIZE, supply.size, advice=advice, step=supply.step)
-        )
+        whole = (wholes or {}).get(result.device, supply.size)
+        size = 0 if result.admin_access else consumed(result, SIZE, whole, advice=advice, step=supply.step)
         if not size and not result.admin_access:
-            raise ClaimError(
-                f"request {result.request!r} has {supply.pool}, of which none is left; recreate the pod"
-            )
+            raise ClaimError(f"request {result.request!r} has {supply.pool}, of which none is left")
         path = mount_path(claim, result.request, huge=bool(supply.pool.page_size))
         shares.append(
             MemoryShare(
@@ -83,7 +89,7 @@ def read_shares(
         )
     _check_mounts(shares)
     if claim.shared and pages_of(shares):
-        raise ClaimError(
+        raise InvalidClaimError(
             "the claim is shared between pods, and no cgroup could hold them together to its hugepages; "
             "give each pod a claim of its own for those"
         )
@@ -95,12 +101,12 @@ def _check_mounts(shares: Sequence[MemoryShare]) -> None:
     for share in (share for share in shares if share.mount_path):
         other = first.setdefault(share.mount_path, share)
         if other.request != share.request:
-            raise ClaimError(
+            raise InvalidClaimError(
                 f"requests {other.request!r} and {share.request!r} are both mounted at {share.mount_path}; "
                 "give each a config of its own, with `requests`"
             )
         if other.pool.page_size != share.pool.page_size:
-            raise ClaimError(f"request {share.request!r} mounts two page sizes at once; select one")
+            raise InvalidClaimError(f"request {share.request!r} mounts two page sizes at once; select one")
 
 
 def grant_memory(
@@ -109,10 +115,10 @@ def grant_memory(
     others: Collection[MemoryGrant],
     claim: Claim,
     secret: str,
-    *,
     additive: bool = False,
+    wholes: Mapping[str, int] | None = None,
 ) -> MemoryGrant:
-    shares = read_shares(offered, node_name, claim, secret)
+    shares = read_shares(offered, node_name, claim, secret, wholes)
     for name, size in _by_device(shares).items():
         supply = offered[name]
         held = {grant: taken for grant in others if (taken := _by_device(grant.shares)[name])}
@@ -127,9 +133,7 @@ def grant_memory(
         if held and size <= supply.size:
             holders = {g.claim.uid: f"{g.claim} ({format_bytes(amount)})" for g, amount in held.items()}
             raise HeldError(problem, holders)
-        raise ClaimError(
-            f"{problem}: the supply has shrunk since it was allocated; restore it, or recreate the pod"
-        )
+        raise ClaimError(f"{problem}: the supply has shrunk since it was allocated")
     return MemoryGrant(
         claim.ref, node_name, shares, claim.pod_uids, claim.pod_claim_name, additive, claim.shared
     )

@@ -1,27 +1,43 @@
 """Memory's answers to the core's questions."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pinfold.core.rules import Plan, Review, Rights, Rules
 from pinfold.core.state import NodeState, Tracked
+from pinfold.model.books import Account
 from pinfold.model.claim import Claim, PreparedDevice
-from pinfold.model.container import Adjustment, Container, CpuResources, Sandbox, Update
+from pinfold.model.container import Adjustment, Container, CpuResources, MemoryResources, Sandbox, Update
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.device import Device, DeviceHealth
 from pinfold.model.granted import Granted
 from pinfold.model.health import device_health
-from pinfold.model.memory import Pool
 from pinfold.model.notice import Notice
 from pinfold.model.quantity import format_bytes
+from pinfold.resources.memory.rules.account import (
+    memory_accounts,
+    oversold_pages,
+    require_room,
+    with_uncovered,
+)
 from pinfold.resources.memory.rules.allocate import grant_memory, is_current
 from pinfold.resources.memory.rules.confine import adjusted
+from pinfold.resources.memory.rules.deliverable import deliverable_supplies
 from pinfold.resources.memory.rules.delivery import PROOF_PREFIX, granted_memory, prepared_memory
 from pinfold.resources.memory.rules.entitlement import memory_resized, memory_rights, memory_update
 from pinfold.resources.memory.rules.grant import MemoryGrant
-from pinfold.resources.memory.rules.limits import Desired, LimitWrite, Observed, limit_problems, plan_limits
+from pinfold.resources.memory.rules.limits import (
+    Desired,
+    LimitWrite,
+    Observed,
+    SetMems,
+    limit_problems,
+    plan_limits,
+)
 from pinfold.resources.memory.rules.offer import memory_devices
 from pinfold.resources.memory.rules.state import MemoryState, memory_hold
+from pinfold.resources.memory.rules.steering import first_mems
 from pinfold.slices.features import ServerFeatures
 
 
@@ -37,17 +53,23 @@ class MemoryRules(Rules[MemoryGrant, Reading | None, LimitWrite]):
     noun = "memory"
     env_prefixes = (PROOF_PREFIX,)
 
+    def inputs(self, node: NodeState) -> tuple[object, ...]:
+        return *super().inputs(node), node.kubelet
+
     def devices(self, node: NodeState) -> Sequence[Device]:
-        return _devices(node, {})
+        state = MemoryState.of(node)
+        return memory_devices(node.machine, state.supplies, state.config) if state.config.offered else ()
 
     def deliverable(self, node: NodeState, features: ServerFeatures) -> Sequence[Device]:
+        config = MemoryState.of(node).config
+        return memory_devices(node.machine, deliverable_supplies(node), config) if config.offered else ()
+
+    def is_ready(self, node: NodeState) -> bool:
         state = MemoryState.of(node)
-        ceilings = dict(state.ceilings)
-        for supply in state.supplies.values():
-            if supply.on_demand and (pages := state.stranded.get(supply.pool)):
-                reach = min(supply.size, ceilings.get(supply.pool, supply.size))
-                ceilings[supply.pool] = max(reach - pages * supply.step, 0)
-        return _devices(node, ceilings)
+        return not state.config.offered or (node.kubelet is not None and state.is_measured)
+
+    def accounts(self, node: NodeState) -> Sequence[Account]:
+        return list(memory_accounts(node)) if self.grants(node) or MemoryState.of(node).config.offered else ()
 
     def health(self, node: NodeState) -> Sequence[DeviceHealth]:
         return [
@@ -58,7 +80,10 @@ class MemoryRules(Rules[MemoryGrant, Reading | None, LimitWrite]):
     def allocate(self, node: NodeState, claim: Claim, secret: str) -> MemoryGrant:
         state = MemoryState.of(node)
         others = state.grants.values()
-        return grant_memory(state.supplies, node.name, others, claim, secret, additive=state.is_additive)
+        wholes = {name: supply.size for name, supply in deliverable_supplies(node).items()}
+        grant = grant_memory(state.supplies, node.name, others, claim, secret, state.is_additive, wholes)
+        require_room(node, grant)
+        return grant
 
     def renew(self, node: NodeState, held: MemoryGrant, claim: Claim, secret: str) -> MemoryGrant | None:
         return held if is_current(held, claim) else None
@@ -75,11 +100,15 @@ class MemoryRules(Rules[MemoryGrant, Reading | None, LimitWrite]):
     def admit(
         self, node: NodeState, container: Container, users: Mapping[str, Sandbox], *, is_new: bool
     ) -> Rights:
-        return memory_rights(MemoryState.of(node), container, users)
+        rights = memory_rights(MemoryState.of(node), container, users)
+        if is_new and not rights.conflict and (conflict := oversold_pages(node, container)):
+            return replace(rights, conflict=conflict)
+        return rights
 
     def adjust(self, node: NodeState, tracked: Tracked) -> Adjustment | None:
         if (hold := memory_hold(tracked)) is None:
-            return None
+            mems = first_mems(node, tracked)
+            return Adjustment(NO_CPUS, memory=MemoryResources(mems)) if mems else None
         own, charged = tracked.container.memory, MemoryState.of(node).hugetlb_is_memory
         return Adjustment(NO_CPUS, memory=adjusted(own, hold, hugetlb_is_memory=charged))
 
@@ -88,22 +117,29 @@ class MemoryRules(Rules[MemoryGrant, Reading | None, LimitWrite]):
 
     def updates(self, node: NodeState, due: Sequence[Tracked]) -> Iterable[Update]:
         state = MemoryState.of(node)
-        return [
-            Update(tracked.container.id, NO_CPUS, memory=memory_update(state, tracked.container, hold))
-            for tracked in due
-            if tracked.holds and (hold := memory_hold(tracked))
-        ]
+        for tracked in due:
+            id_ = tracked.container.id
+            if tracked.holds and (hold := memory_hold(tracked)):
+                yield Update(id_, NO_CPUS, memory=memory_update(state, tracked.container, hold))
+            elif mems := state.steered.get(id_):
+                yield Update(id_, NO_CPUS, memory=MemoryResources(mems))
 
     def checks_start(self, node: NodeState, starting: Tracked) -> bool:
+        if starting.container.id in MemoryState.of(node).steered:
+            return True
         return any(node.users.get(uid) == starting.container.sandbox for uid in self.grants(node))
 
     def plan(self, node: NodeState, observed: Reading | None) -> Plan[LimitWrite]:
-        return Plan(plan_limits(*observed) if observed else ())
+        writes = plan_limits(*observed) if observed else ()
+        moved = {write.target.cgroup for write in writes if isinstance(write, SetMems)}
+        known = node.containers.items() if moved else ()
+        return Plan(writes, [id_ for id_, tracked in known if tracked.container.cgroups_path in moved])
 
     def failures(self, observed: Reading | None) -> Sequence[Notice]:
         return limit_problems(*observed) if observed else ()
 
     def review(self, node: NodeState, began: NodeState, observed: Reading | None) -> Review:
+        node = node.having(with_uncovered(node))
         by_pod: dict[str, str] = {}
         for notice in self.failures(observed):
             if isinstance(notice.about, Sandbox):
@@ -115,10 +151,3 @@ class MemoryRules(Rules[MemoryGrant, Reading | None, LimitWrite]):
             if hold := memory_hold(tracked):
                 users += ((uid, tracked.container.sandbox) for uid in hold.claim_uids)
         return Review(node, {uid: by_pod[pod.id] for uid, pod in users if pod.id in by_pod})
-
-
-def _devices(node: NodeState, ceilings: Mapping[Pool, int]) -> Sequence[Device]:
-    state = MemoryState.of(node)
-    return memory_devices(
-        node.machine, state.supplies if state.config.offered else {}, state.config, ceilings
-    )

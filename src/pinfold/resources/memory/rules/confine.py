@@ -46,12 +46,12 @@ def pod_hugetlb(native: int, claimed: int, *, apart: int, additive: bool) -> int
     return native + claimed if additive else max(native, claimed + min(apart, native))
 
 
-def container_hugetlb(in_spec: int | None, held: int, *, native: int, unclaimed: int) -> int:
-    """`native` is the pod's limit without us, and `unclaimed` the part of its limit that is no claim's.
+def container_hugetlb(in_spec: int | None, held: int, *, native: int, claimed: int, limit: int) -> int:
+    """The last three are the pod's: its limit without us, its claims, and its limit with us.
 
     A runtime that ignores hugetlb puts no limit in the spec. All of a pod's containers then draw on the
-    pod's own limit, and none without a claim may gain by our raising it.
+    pod's own limit, and none without a claim may gain by a request that repeats one, or by our raising it.
     """
     if in_spec is not None:
         return max(in_spec, held)
-    return held + unclaimed if held else native
+    return held + limit - claimed if held or native >= claimed else native

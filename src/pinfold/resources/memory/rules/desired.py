@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pinfold.core.state import NodeState, Phase, Tracked
 from pinfold.model.container import Sandbox
+from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.memory import ORDINARY
 from pinfold.resources.memory.rules.confine import claimed_limit, may_lower
 from pinfold.resources.memory.rules.grant import bytes_by_page_size
@@ -17,15 +18,21 @@ def desired_limits(node: NodeState) -> Desired:
         Claimant(
             tracked.container,
             tracked.phase is Phase.RUNNING,
-            hold.mems,
+            state.steered.get(tracked.container.id, hold.mems),
             claimed_limit(hold, hugetlb_is_memory=state.hugetlb_is_memory),
             may_lower(tracked.container.memory, hold),
+            hold.mems if tracked.container.id in state.steered else NO_CPUS,
         )
         for tracked in (node.containers.values() if state.grants else ())
         if (hold := memory_hold(tracked))
     )
     pod_cgroups = frozenset(tracked.container.sandbox.cgroup_parent for tracked in node.containers.values())
-    return Desired(claimants, tuple(_pods_with_hugepages(node)), pod_cgroups)
+    steered = tuple(
+        (tracked.container, mems)
+        for id_, mems in state.steered.items()
+        if (tracked := node.containers.get(id_)) and not memory_hold(tracked)
+    )
+    return Desired(claimants, tuple(_pods_with_hugepages(node)), pod_cgroups, steered)
 
 
 def _pods_with_hugepages(node: NodeState) -> Iterator[PodHugepages]:

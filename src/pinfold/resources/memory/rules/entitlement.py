@@ -52,7 +52,8 @@ def memory_rights(state: MemoryState, container: Container, users: Mapping[str, 
     additive = any(grants[uid].additive for uid in uids)
     is_request = any((grants[uid].pod_claim_name or "").startswith(ADMISSION_PREFIX) for uid in uids)
     hold = MemoryHold(uids, mems, bytes_by_page_size(held.values()), additive, is_request)
-    is_behind = memory_update(state, container, hold).limit > 0 or mems != container.memory.mems
+    update = memory_update(state, container, hold)
+    is_behind = update.limit > 0 or update.mems != container.memory.mems
     return Rights(hold, uids, notices + _lowered_limit(container, hold), conflict, is_behind)
 
 
@@ -71,13 +72,18 @@ def _lowered_limit(container: Container, hold: MemoryHold) -> list[Notice]:
 def memory_update(state: MemoryState, container: Container, hold: MemoryHold) -> MemoryResources:
     """What a container that exists must be told. Runtimes take hugepage limits only at creation."""
     limit = missing_limit(container.memory, hold, hugetlb_is_memory=state.hugetlb_is_memory)
-    return MemoryResources(hold.mems, limit)
+    return MemoryResources(state.steered.get(container.id, hold.mems), limit)
 
 
 def memory_resized(state: MemoryState, tracked: Tracked, requested: MemoryResources) -> Tracked:
     """A limit of its own is the kubelet's to change. The pod's, which every resize repeats, is not."""
+    # Its OOM score stays, and no longer tells its request.
+    tracked = replace(tracked, container=replace(tracked.container, oom_score_adj=0))
+    if tracked.container.id in state.steered:  # The runtime writes its whole record.
+        tracked = tracked.telling(NO_CPUS)
     if (hold := memory_hold(tracked)) is None:
-        return tracked
+        memory = replace(tracked.container.memory, limit=requested.limit)
+        return replace(tracked, container=replace(tracked.container, memory=memory))
     old, claimed = tracked.container.memory, claimed_limit(hold, hugetlb_is_memory=state.hugetlb_is_memory)
     raised = may_lower(old, hold) or old.limit <= claimed
     # In a shrinking pod the containers go first, so their new limit is not yet the pod's.

@@ -8,10 +8,7 @@ from pinfold.model.claim import ClaimRef
 from pinfold.model.errors import ClaimError, HeldError
 from pinfold.model.memory import Pool, resource_name
 
-_REMEDY = (
-    "The pod starts when they are free; recreate it to try another node, and keep pages for pods without a "
-    "claim with --reserved-memory"
-)
+_REMEDY = "Keep pages for the host's own processes with --reserved-memory"
 
 
 @dataclass(frozen=True, slots=True)

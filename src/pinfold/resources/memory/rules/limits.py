@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pinfold.model.container import Container, Sandbox
-from pinfold.model.cpuset import CpuSet
+from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.notice import Notice
 from pinfold.model.quantity import format_bytes
 from pinfold.resources.memory.rules.confine import container_hugetlb, pod_hugetlb
@@ -40,11 +40,12 @@ class Claimant:
     mems: CpuSet
     claimed: int  # The memory limit that its claims amount to. Zero: it claims only hugepages.
     may_lower: bool
+    home: CpuSet = NO_CPUS  # The NUMA nodes that it claims, if it has spilled beyond them.
 
     @property
     def has_strayed(self) -> bool:
         """Whether it once had other NUMA nodes."""
-        return self.container.memory.mems != self.mems
+        return not self.home and self.container.memory.mems != self.mems
 
     @property
     def may_fall_to_claim(self) -> bool:
@@ -77,6 +78,7 @@ class Desired:
     claimants: tuple[Claimant, ...] = ()
     pods: tuple[PodHugepages, ...] = ()
     pod_cgroups: frozenset[str] = frozenset()  # Of all pods: an earlier agent may have raised their limits.
+    steered: tuple[tuple[Container, CpuSet], ...] = ()  # Containers without a claim, and their NUMA nodes.
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +169,12 @@ def plan_limits(desired: Desired, observed: Observed) -> Sequence[LimitWrite]:
         # Where the native limit stands, that on reservations is not ours to set.
         if not (_is_at(now, limit) or now.on_touch == observed.native[target] == limit):
             writes.append(RaiseHugepageLimit(target, limit))
-    return writes
+    # Last, and the widest first: a write that moves pages lasts until they have moved.
+    return writes + [
+        SetMems(Target(Setting.MEMS, container.cgroups_path), mems, has_strayed=False)
+        for container, mems in sorted(desired.steered, key=lambda pair: -len(pair[1]))
+        if not observed.has_mems.get(container.cgroups_path, True)
+    ]
 
 
 def limit_due(claimant: Claimant, now: MemoryReading) -> int | None:
@@ -211,7 +218,8 @@ def _pod_limits(pod: PodHugepages, native: int) -> tuple[int, Mapping[Target, in
             member.container.memory.hugepages.get(size),
             member.held,
             native=own,
-            unclaimed=limit - pod.claimed,
+            claimed=pod.claimed,
+            limit=limit,
         )
         for member in pod.members
     }
@@ -232,6 +240,9 @@ def limit_problems(desired: Desired, observed: Observed) -> list[Notice]:
     for target, pods in observed.above.items():
         what = f"{target.setting} of cgroup {target.cgroup}"
         notices += _failed(what, observed.failures.get(target), [pod.sandbox for pod in pods])
+    for container, _ in desired.steered:
+        failure = observed.failures.get(Target(Setting.MEMS, container.cgroups_path))
+        notices += _failed(f"{Setting.MEMS} of container {container.name}", failure, [container.sandbox])
     return notices
 
 
@@ -240,6 +251,13 @@ def _claimant_problems(claimant: Claimant, observed: Observed) -> Iterator[Notic
     name = container.cgroups_path
     if (target := Target(Setting.MEMS, name)) in observed.failures:
         yield from _failed_on(claimant, target, observed)
+    elif claimant.home:
+        message = (
+            f"container {container.name} may take memory from NUMA nodes {claimant.mems}, and claims "
+            f"{claimant.home}: others leave too little there, or could take its hugepages. It returns when "
+            "they have left; recreate the pod to have it placed again"
+        )
+        yield Notice("MemorySpilled", message, container.sandbox)
     elif (effective := observed.effective_mems.get(name, claimant.mems)) != claimant.mems:
         message = (
             f"container {container.name} gets its memory from NUMA nodes {effective}, and claims "

@@ -23,6 +23,7 @@ class Supply:
     size: int
     on_demand: bool
     node: MemoryNode
+    is_allocatable: bool = True  # Otherwise its pool has pages that the kubelet does not know.
 
     @property
     def name(self) -> str:
@@ -70,16 +71,9 @@ def _of_node(node: MemoryNode, config: MemoryConfig) -> Iterator[Supply]:
 
 
 def memory_devices(
-    machine: Machine, offered: Mapping[str, Supply], config: MemoryConfig, ceilings: Mapping[Pool, int]
+    machine: Machine, offered: Mapping[str, Supply], config: MemoryConfig
 ) -> tuple[Device, ...]:
-    """`ceilings` has the bytes at which growth has lately failed."""
-    capped = (
-        replace(supply, size=min(supply.size, ceilings.get(supply.pool, supply.size)))
-        if supply.on_demand
-        else supply
-        for supply in offered.values()
-    )
-    return tuple(_device(machine, supply, config) for supply in capped if supply.size)
+    return tuple(_device(machine, supply, config) for supply in offered.values() if supply.size)
 
 
 def _device(machine: Machine, supply: Supply, config: MemoryConfig) -> Device:
@@ -108,6 +102,8 @@ def memory_attributes(machine: Machine, supply: Supply) -> dict[str, AttributeVa
         "dra.memory/kind": node.kind.value,
         "dra.memory/onDemand": supply.on_demand,
     }
+    if not supply.is_allocatable:
+        attributes["dra.memory/allocatable"] = False
     if page_size:
         attributes["resource.kubernetes.io/pageSize"] = format_bytes(page_size)
     sockets = {machine.by_id[cpu].socket for cpu in machine.numa_nodes.get(node.nearest, ())}

@@ -1,0 +1,54 @@
+"""What containers request of memory. The runtime is not told, so it follows from what the kubelet sets."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from pinfold.core.state import NodeState, Tracked
+from pinfold.model.container import Container, Sandbox
+
+# A Burstable container's OOM score is 1000 less its request in thousandths of the node, held within these.
+_LOWEST_SCORE, _HIGHEST_SCORE = 3, 999
+
+
+class Request(NamedTuple):
+    """In bytes."""
+
+    least: int
+    most: int
+
+
+def pods_of(node: NodeState) -> dict[Sandbox, list[Tracked]]:
+    """Those that have a container, oldest first. Placeholders use nothing of what they request."""
+    pods: dict[Sandbox, list[Tracked]] = {}
+    for tracked in node.containers.values():
+        pods.setdefault(tracked.container.sandbox, []).append(tracked)
+    return {pod: members for pod, members in pods.items() if not pod.is_placeholder(node.namespace)}
+
+
+def requests_of(members: Sequence[Tracked], capacity: int) -> Iterator[Request]:
+    """One for each container of a pod. `capacity` is the node's memory."""
+    cgroup = PurePosixPath(members[0].container.sandbox.cgroup_parent)
+    seen = set()
+    for container in (tracked.container for tracked in members):
+        if "besteffort" in cgroup.name or "besteffort" in cgroup.parent.name:
+            yield Request(0, 0)
+        elif "burstable" in cgroup.name or "burstable" in cgroup.parent.name:
+            least, most = _by_score(container, capacity)
+            # A sidecar borrows the score of another container.
+            yield Request(0 if container.oom_score_adj in seen else least, most)
+            seen.add(container.oom_score_adj)
+        elif (limit := container.memory.limit) == container.sandbox.memory_limit and limit in seen:
+            yield Request(0, 0)  # Each container is given a pod-level limit.
+        else:
+            yield Request(limit, limit)
+            seen.add(limit)
+
+
+def _by_score(container: Container, capacity: int) -> Request:
+    score, limit = container.oom_score_adj, container.memory.limit or capacity
+    if score < _LOWEST_SCORE:  # A critical pod, or one that was resized.
+        return Request(0, limit)
+    least = 0 if score >= _HIGHEST_SCORE else (1000 - score) * capacity // 1000
+    most = capacity if score == _LOWEST_SCORE else (1001 - score) * capacity // 1000
+    return Request(min(least, limit), min(most, limit))

@@ -1,0 +1,198 @@
+"""Who is kept from claimed memory and hugepages, who spills, and what is left to offer."""
+
+from dataclasses import replace
+
+import pytest
+
+from pinfold.core.claims import book, erase
+from pinfold.core.containers import catch_up, create, stop, synchronize, untold
+from pinfold.model.errors import ContainerRefusedError
+from pinfold.resources.memory.rules.state import MemoryState
+from pinfold.resources.memory.rules.steering import NumaReading, Usage, headroom, steered
+from testing.memory import (
+    GIB,
+    HUGE,
+    MIB,
+    NODES,
+    granted,
+    memory_node,
+    offer_of,
+    pages,
+    proofs,
+    result,
+    tenant,
+)
+from testing.values import MEMORY_RULES, cpus
+
+HOST = 512 * MIB  # In use on each NUMA node, beside 1Gi of hugepages.
+FREE = 7 * GIB - HOST
+
+
+def usage(**used):
+    """`used` has each container's bytes on the two NUMA nodes."""
+    taken = [sum(pair[number] for pair in used.values()) for number in (0, 1)]
+    nodes = {number: NumaReading(8 * GIB, FREE - taken[number]) for number in (0, 1)}
+    return Usage(nodes, {0: GIB, 1: GIB}, {name: dict(enumerate(pair)) for name, pair in used.items()})
+
+
+def decided(node, **used):
+    node = node.having(steered(node, usage(**used)))
+    assert steered(node, usage(**used)).steered == MemoryState.of(node).steered, "it must not swing"
+    return node
+
+
+def places(node):
+    return {name: str(mems) for name, mems in MemoryState.of(node).steered.items()}
+
+
+def claiming(node, name, *results, **fields):
+    grant = granted(name, *results, others=MemoryState.of(node).grants.values())
+    return create(book(node, MEMORY_RULES, grant).node, tenant(name, env=proofs(grant), **fields)).node
+
+
+def joined(node, name, **fields):
+    return create(node, tenant(name, **fields)).node
+
+
+@pytest.fixture
+def database():
+    return claiming(memory_node(), "db", result("3Gi", "memory-numa000"), guaranteed=3 * GIB)
+
+
+def test_nobody_is_steered_without_a_claim_or_while_all_fit(database):
+    assert places(decided(joined(memory_node(), "big", guaranteed=12 * GIB))) == {}
+    assert places(decided(joined(database, "small", guaranteed=3 * GIB), small=(2 * GIB, 0))) == {}
+
+
+def test_a_large_pod_fills_the_unclaimed_numa_node_before_it_is_let_back(database):
+    node = decided(joined(joined(database, "big", guaranteed=8 * GIB), "small", guaranteed=GIB))
+    assert places(node) == {"big": "1"}
+    node = decided(node, big=(0, 5 * GIB))
+    assert places(node) == {"big": "1"}
+    node = decided(node, big=(0, 6 * GIB))
+    assert places(node) == {"big": "0-1"}
+    assert places(decided(node, big=(2 * GIB, 6 * GIB), db=(3 * GIB, 0))) == {"big": "0-1"}
+
+
+def test_a_pod_that_requests_nothing_is_moved_once_it_comes_close_and_stays_away(database):
+    node = joined(database, "hog")
+    node = decided(node, hog=(2 * GIB, 0))
+    assert places(node) == {}
+    node = decided(node, hog=(3200 * MIB, 0))
+    assert places(node) == {"hog": "1"}
+    node = decided(node, hog=(0, 3200 * MIB))
+    assert places(node) == {"hog": "1"}
+    node = erase(stop(node, "db").node, MEMORY_RULES, "uid-db")
+    assert places(decided(node, hog=(0, 3200 * MIB))) == {"hog": "0-1"}
+
+
+def test_a_mere_request_moves_no_pages(database):
+    node = joined(database, "settled", guaranteed=5 * GIB)
+    assert places(decided(node, settled=(GIB, 0))) == {}
+
+
+def test_the_agents_own_pods_are_never_steered(database):
+    node = replace(database, namespace="kube-system")
+    assert places(decided(joined(node, "agent", guaranteed=8 * GIB, namespace="kube-system"))) == {}
+
+
+def test_a_claimant_spills_when_nobody_can_leave_and_returns_with_room_to_spare(database):
+    node = joined(database, "hog")
+    node = decided(node, hog=(3500 * MIB, 4 * GIB))
+    assert places(node) == {"db": "0-1"}
+    node = decided(node, hog=(3450 * MIB, 4 * GIB), db=(GIB, GIB))
+    assert places(node) == {"db": "0-1"}
+    assert places(decided(node, hog=(3 * GIB, 4 * GIB), db=(GIB, GIB))) == {}
+
+
+def test_a_claimant_that_has_touched_all_of_a_whole_offer_does_not_spill():
+    node = decided(memory_node())
+    whole = offer_of(node)["memory-numa000"]
+    node = claiming(node, "db", result(str(whole), "memory-numa000"))
+    assert places(decided(node)) == places(decided(node, db=(whole, 0))) == {}
+    assert offer_of(decided(node, db=(whole, 0)))["memory-numa000"] == whole > 6 * GIB
+
+
+def test_the_runtime_is_told_and_a_restarted_agent_does_not_send_a_claimant_back(database):
+    node = decided(joined(database, "hog"), hog=(3500 * MIB, 4 * GIB))
+    node = node.having(replace(MemoryState.of(node), steered={"db": cpus("0-1"), "hog": cpus("1")}))
+    told = {one.container_id: str(one.memory.mems) for one in catch_up(untold(node, ["db", "hog"])).updates}
+    assert told == {"db": "0-1", "hog": "1"}
+    again = synchronize(node, [tracked.container for tracked in node.containers.values()])
+    assert {one.container_id: str(one.memory.mems) for one in again.updates} == told
+
+
+def test_the_offer_leaves_out_what_others_use_or_request_and_does_not_follow_small_changes():
+    idle = offer_of(node := decided(memory_node()))
+    assert FREE - GIB // 2 <= idle["memory-numa000"] == idle["memory-numa001"] < FREE
+    node = decided(joined(node, "big", guaranteed=4 * GIB), big=(GIB, 0))
+    offered = offer_of(node)
+    assert [idle[name] - offered[name] for name in ("memory-numa000", "memory-numa001")] == [GIB, 3 * GIB]
+    assert offer_of(decided(node, big=(GIB - 100 * MIB, 100 * MIB))) != idle
+    assert offer_of(decided(node, big=(GIB, 200 * MIB))) == offered
+    assert offer_of(decided(stop(node, "big").node)) == idle
+
+
+def test_the_closer_a_limit_the_sooner_the_next_look(database):
+    node = joined(database, "hog")
+    assert headroom(joined(memory_node(), "hog"), usage()) is None
+    assert 0 < headroom(node, usage(hog=(2 * GIB, 0))) < headroom(node, usage())
+
+
+# Each NUMA node has 1Gi of hugepages.
+
+
+@pytest.fixture
+def packets():
+    return claiming(memory_node(), "dpdk", pages("512Mi", "hugepages-2m-numa000"), native=512 * MIB)
+
+
+def first_mems(node, name, size):
+    reply = create(node, tenant(name, native=size * MIB))
+    return str(reply.adjustment.memory.mems), decided(reply.node)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ([512], {}),
+        ([1024], {"0": "1"}),
+        ([1024, 512], {"0": "1", "1": "0"}),
+        ([768, 256, 256], {"0": "1", "2": "0"}),
+        ([1536], {"dpdk": "0-1"}),  # No NUMA node holds it, and on both it could take the claim's pages.
+        ([768, 768], {"0": "0-1", "dpdk": "0-1"}),
+    ],
+)
+def test_native_hugepages_are_steered_from_the_start_or_else_the_claimant_may_spill(packets, sizes, expected):
+    node = packets
+    for number, size in enumerate(sizes):
+        mems, node = first_mems(node, str(number), size)
+        assert mems == places(node).get(str(number), "")
+    assert places(node) == expected
+
+
+def test_when_the_native_pod_ends_the_claimant_returns_and_when_the_claim_ends_the_pod_is_let_go(packets):
+    assert places(decided(stop(first_mems(packets, "native", 1536)[1], "native").node)) == {}
+    node = stop(first_mems(packets, "native", 1024)[1], "dpdk").node
+    assert places(decided(erase(node, MEMORY_RULES, "uid-dpdk"))) == {"native": "0-1"}
+
+
+def test_a_native_pod_that_is_short_of_ordinary_memory_is_let_go_for_good(packets):
+    node = decided(first_mems(packets, "native", 1024)[1], native=(0, 6 * GIB))
+    assert places(node) == {"native": "0-1", "dpdk": "0-1"}
+
+
+def test_native_hugepages_leave_the_offer_of_each_numa_node_that_their_pod_may_use(packets):
+    def offered(node):
+        return [offer_of(node).get(f"hugepages-2m-numa00{number}", 0) // MIB for number in (0, 1)]
+
+    assert offered(decided(packets)) == [1024, 1024]
+    assert offered(first_mems(packets, "native", 256)[1]) == [768, 768]
+    assert offered(first_mems(packets, "native", 1024)[1]) == [1024, 0]
+    assert offered(first_mems(memory_node(NODES[:1]), "native", 256)[1]) == [768, 0]
+
+
+def test_a_native_pod_waits_if_its_pages_could_only_come_out_of_a_claim(packets):
+    with pytest.raises(ContainerRefusedError, match=r"requests 2Gi of hugepages-2Mi, and .* leave 1536Mi"):
+        first_mems(packets, "native", 2048)
+    assert first_mems(memory_node(), "native", 2048 + HUGE // MIB)[0] == ""
