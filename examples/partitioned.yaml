@@ -27,3 +27,5 @@ spec:
       resources:
         claims:
           - name: core
+        # The threads of one core.
+        requests: {cpu: "2"}

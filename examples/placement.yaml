@@ -53,6 +53,7 @@ spec:
       claims:
       - name: cpus
         request: whole
+      requests: {cpu: "2"}
   - name: spread
     image: busybox
     command: [sh, -c, "grep Cpus_allowed_list /proc/self/status; trap exit TERM; sleep 3600 & wait"]
@@ -60,3 +61,4 @@ spec:
       claims:
       - name: cpus
         request: spread
+      requests: {cpu: "2"}

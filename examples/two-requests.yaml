@@ -38,6 +38,7 @@ spec:
       claims:
       - name: cpus
         request: server
+      requests: {cpu: "3"}
   - name: proxy
     image: busybox
     command: [sh, -c, "grep Cpus_allowed_list /proc/self/status; trap exit TERM; sleep 3600 & wait"]
@@ -45,3 +46,4 @@ spec:
       claims:
       - name: cpus
         request: proxy
+      requests: {cpu: "1"}

@@ -30,3 +30,4 @@ spec:
     resources:
       claims:
       - name: cpus
+      requests: {cpu: "6"}

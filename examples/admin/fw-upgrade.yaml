@@ -40,3 +40,5 @@ spec:
       resources:
         claims:
           - name: cpu
+        # The claim takes a whole device: write as many CPUs as that has.
+        requests: {cpu: "1"}

@@ -31,3 +31,4 @@ spec:
       resources:
         claims:
           - name: part
+        requests: {cpu: "1"}

@@ -11,6 +11,7 @@ spec:
       command: [sh, -c, "grep _allowed_list /proc/self/status; trap exit TERM; sleep 3600 & wait"]
       resources:
         limits: {pinfold.dev/cpu: "1"}
+        requests: {cpu: "1"}
     - name: proxy
       image: busybox
       command: [sh, -c, "grep _allowed_list /proc/self/status; trap exit TERM; sleep 3600 & wait"]

@@ -36,6 +36,8 @@ spec:
       resources:
         claims:
           - name: cpu
+        # Together the two pods request the CPU that they share.
+        requests: {cpu: 500m}
 ---
 apiVersion: v1
 kind: Pod
@@ -52,3 +54,5 @@ spec:
       resources:
         claims:
           - name: cpu
+        # Together the two pods request the CPU that they share.
+        requests: {cpu: 500m}

@@ -37,3 +37,4 @@ spec:
       resources:
         claims:
           - name: cpu
+        requests: {cpu: "1"}

@@ -39,3 +39,4 @@ spec:
       resources:
         claims:
           - name: pages
+        # A request for either size would rule out the other, so the node itself holds what the claim gets.

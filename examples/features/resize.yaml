@@ -28,5 +28,6 @@ spec:
       resources:
         claims:
           - name: cpu
-        requests: {cpu: 10m}
-        limits: {cpu: 500m}
+        # A resize may not take the request below the claim.
+        requests: {cpu: "1"}
+        limits: {cpu: "2"}

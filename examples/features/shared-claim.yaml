@@ -27,6 +27,8 @@ spec:
       resources:
         claims:
           - name: cpu
+        # Together the two pods request the CPU that they share.
+        requests: {cpu: 500m}
 ---
 apiVersion: v1
 kind: Pod
@@ -42,3 +44,5 @@ spec:
       resources:
         claims:
           - name: cpu
+        # Together the two pods request the CPU that they share.
+        requests: {cpu: 500m}

@@ -45,3 +45,4 @@ spec:
           - name: part
         # The node's own accounting does not see claims, so repeat the amounts.
         requests: {cpu: "2", memory: 256Mi}
+        limits: {hugepages-2Mi: 16Mi}

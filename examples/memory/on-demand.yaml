@@ -29,3 +29,5 @@ spec:
       resources:
         claims:
           - name: pages
+        # The pages are made of ordinary memory, and the kubelet never learns of them.
+        requests: {memory: 8Mi}

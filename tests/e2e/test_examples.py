@@ -50,7 +50,9 @@ def test_example(agent, workloads, online, name, counts, config):
     counts = {
         key: len(CpuSet.parse(siblings)) if count == ONE_CORE else count for key, count in counts.items()
     }
-    pod = apply(workloads, name)
+    # Not every machine has two threads to a core.
+    swaps = [('{cpu: "2"}', f'{{cpu: "{counts["main"]}"}}')] if name == "partitioned" else []
+    pod = apply(workloads, name, *swaps)
     found = {container: pod.running(container).first_cpus(container) for container in counts}
     exclusive = CpuSet.union(cpus for container, cpus in found.items() if counts[container])
     assert len(exclusive) == sum(counts.values())

@@ -14,6 +14,7 @@ from pinfold.diagnose.rules.cluster_devices import ClusterDevices
 from pinfold.diagnose.rules.compose import Order, Shape
 from pinfold.diagnose.rules.wants import expressions_in
 from pinfold.model.cpuset import MAX_CPU_ID
+from pinfold.model.device import CPU_DRIVER, MEMORY_DRIVER
 from pinfold.model.errors import InputError, PinfoldError
 from pinfold.model.quantity import parse_quantity
 
@@ -45,10 +46,10 @@ def claim(
     page = int(parse_quantity(page_size))
     order = Order(cpus, _size("--memory", memory), _size("--hugepages", hugepages), page, cache_ways)
     _check(order, name, namespace)
-    shape, is_mapped = Shape(), False
+    shape, amounts = Shape(), compose.amounts_of(order, Shape())
     if not offline and cluster.is_configured:
         try:
-            shape, is_mapped = cluster.run(lambda client: _fit(client, order))
+            shape, amounts = cluster.run(lambda client: _fit(client, order))
         except InputError:
             raise
         except PinfoldError as error:
@@ -63,7 +64,7 @@ def claim(
             "spec": spec,
         }
     ]
-    fragment = compose.pod_fragment(order, name, repeat_amounts=not is_mapped)
+    fragment = compose.pod_fragment(name, amounts)
     if image:
         fragment["containers"][0]["image"] = image
         items.append({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": fragment})
@@ -95,8 +96,8 @@ def _check(order: Order, name: str, namespace: str | None) -> None:
             )
 
 
-async def _fit(client: "Client", order: Order) -> tuple[Shape, bool]:
-    """Also whether the devices count against the node's own resources."""
+async def _fit(client: "Client", order: Order) -> tuple[Shape, dict[str, int]]:
+    """Also what the pod must request."""
     from pinfold.diagnose.cluster import answer, read_classes, read_devices
 
     (slices, claims, rules), classes = await read_devices(client, warn), await read_classes(client)
@@ -106,8 +107,25 @@ async def _fit(client: "Client", order: Order) -> tuple[Shape, bool]:
     shape = compose.choose(order, idle, classes, answers)
     if not any(compose.fits_on(order, shape, parts, classes, answers) for parts in busy.local.values()):
         warn("no node has room for this claim now, so its pod will wait; see `pinfold top`")
-    ours = (part for part in idle.parts if part.pool.driver in ("dra.cpu", "dra.memory"))
-    return shape, all(any(key.startswith("nodeAllocatable") for key in part.spec) for part in ours)
+    return shape, covering(order, shape, [one["spec"] for one in slices])
+
+
+def covering(order: Order, shape: Shape, slices: list[dict[str, Any]]) -> dict[str, int]:
+    """The node's own accounting does not see claims, unless the devices map onto it."""
+    from pinfold.admission.rules.amounts import added, largest
+    from pinfold.admission.rules.catalog import ON_DEMAND, catalog_of, read_offer
+    from pinfold.admission.rules.cost import least_cost
+
+    catalog = catalog_of(filter(None, map(read_offer, slices)), {})
+    kinds = catalog.kinds(CPU_DRIVER) | catalog.kinds(MEMORY_DRIVER)
+    if all(kind.mapped for kind in kinds):
+        return {}
+    asked = compose.amounts_of(order, shape)
+    # The kubelet never learns of pages that are grown, so a request for them would fit no node.
+    if any(kind.resource == order.page_resource and ON_DEMAND in kind.traits for kind in kinds):
+        asked.pop(order.page_resource, None)
+    requests = compose.devices_for(order, shape)["requests"]
+    return largest([asked, added(least_cost(request, catalog) for request in requests)])
 
 
 def _print(items: list[dict[str, Any]], fragment: object, output: Literal["yaml", "json"]) -> None:

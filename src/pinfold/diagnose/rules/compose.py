@@ -33,6 +33,10 @@ class Order:
     def page_class(self) -> str:
         return f"dra.hugepages-{exact(self.page_size).lower().removesuffix('i')}"
 
+    @property
+    def page_resource(self) -> str:
+        return f"hugepages-{exact(self.page_size)}"
+
 
 @dataclass(frozen=True, slots=True)
 class Shape:
@@ -210,12 +214,23 @@ def _filling(order: Order, cpus: Sequence[Part], attribute: str) -> Shape:
     return Shape(pieces[-1][0] + 1, len(pieces), attribute, uneven=tuple(pieces))
 
 
-def pod_fragment(order: Order, name: str, *, repeat_amounts: bool) -> dict[str, Any]:
-    """The node's own accounting does not see claims, unless the devices map onto it."""
-    amounts = {"cpu": order.cpus, "memory": order.memory}
-    requests = {key: exact(value) for key, value in amounts.items() if value and repeat_amounts}
-    resources = {"claims": [{"name": name}], **({"requests": requests} if requests else {})}
+def amounts_of(order: Order, shape: Shape) -> dict[str, int]:
+    """What the claim asks for after rounding, by the names that pods request."""
+    steps = (
+        ("cpu", order.cpus, shape.unit or 1),
+        ("memory", order.memory, _MEBIBYTE),
+        (order.page_resource, order.hugepages, order.page_size),
+    )
+    return {resource: -(-amount // step) * step for resource, amount, step in steps if amount}
+
+
+def pod_fragment(name: str, amounts: Mapping[str, int]) -> dict[str, Any]:
+    requests = {resource: exact(amount) for resource, amount in amounts.items()}
+    limits = {resource: text for resource, text in requests.items() if resource.startswith("hugepages-")}
+    if limits and limits == requests:
+        requests["memory"] = "0"  # The API takes hugepages only beside CPU or memory.
+    resources = {"claims": [{"name": name}], "requests": requests, "limits": limits}
     return {
         "resourceClaims": [{"name": name, "resourceClaimTemplateName": name}],
-        "containers": [{"name": "main", "resources": resources}],
+        "containers": [{"name": "main", "resources": {key: one for key, one in resources.items() if one}}],
     }
