@@ -3,7 +3,8 @@
 import pytest
 
 from lab.errors import CommandError
-from tests.chart.test_chart import objects
+from lab.helm import CHART, RELEASE, helm
+from tests.chart.test_chart import POOLS, objects
 
 RAISING = {"raise": "Ignore", "resize": "Ignore"}
 
@@ -20,7 +21,13 @@ def webhooks(rendered):
         ({"uncoveredClaims": "deny"}, {"cover": "Ignore"}),
         (
             {"claimQuotas": True},
-            {"claims.quota": "Fail", "other-claims.quota": "Ignore", "pods.quota": "Ignore"} | RAISING,
+            {
+                "claims.quota": "Fail",
+                "other-claims.quota": "Ignore",
+                "pods.quota": "Ignore",
+                "allocations.quota": "Fail",
+            }
+            | RAISING,
         ),
     ],
 )
@@ -37,6 +44,23 @@ def test_each_part_has_its_webhooks_and_spares_the_exempt_namespaces(admission, 
     assert (("CustomResourceDefinition", "claimquotas.pinfold.dev") in rendered) == (
         "claimQuotas" in admission
     )
+
+
+@pytest.mark.parametrize(
+    ("values", "has_api", "policies"),
+    [
+        ({}, True, 3),
+        ({}, False, 0),
+        ({"controller": {"enabled": False}}, True, 3),
+        ({"admission": {"uncoveredClaims": "warn"}}, True, 0),
+        ({"extraArgs": ["--publish-node-allocatable-resource-mapping"]}, True, 0),
+        (POOLS, True, 0),
+    ],
+)
+def test_the_server_raises_where_it_can_unless_a_pool_may_have_the_mapping(values, has_api, policies):
+    flags = ["--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"] if has_api else []
+    text = helm("template", RELEASE, CHART, "--kube-version=1.36.2", *flags, values=values)
+    assert text.count("kind: MutatingAdmissionPolicy\n") == policies
 
 
 def test_a_network_policy_opens_the_webhooks_to_the_callers_only():
