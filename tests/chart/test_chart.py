@@ -79,7 +79,8 @@ def test_the_schema_offers_every_mode_and_grouping():
 
 def test_rights_follow_the_features():
     least = {
-        "nodes": {"get"},
+        "nodes": {"get", "list", "watch"},
+        "nodes/configz": {"get"},
         "resourceslices": {"list", "watch", "create", "update", "delete"},
         "resourceclaims": {"get"},
         "resourceclaims/status": {"patch", "update"},
@@ -89,7 +90,7 @@ def test_rights_follow_the_features():
         "subjectaccessreviews": {"create"},
     }
     assert rights() == rights(takeover=True) == least
-    assert rights(startupTaint="new") == {**least, "nodes": {"get", "patch"}}
+    assert rights(startupTaint="new") == {**least, "nodes": {"get", "list", "watch", "patch"}}
 
 
 def test_only_a_takeover_mounts_the_kubelets_pod_resources():

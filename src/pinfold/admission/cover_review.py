@@ -10,9 +10,8 @@ from pinfold.admission.rules.cover import shortfalls
 from pinfold.admission.rules.holdings import Holding, holdings
 from pinfold.admission.rules.pods import containers, keeps_its_pods, stated
 from pinfold.admission.rules.raising import patch_for, raise_requests, resize_problems
-from pinfold.config.keys import is_subdomain
 from pinfold.config.programs import Cover
-from pinfold.kube.client import ApiError, Client, Object
+from pinfold.kube.client import Object
 from pinfold.kube.paths import DRA
 from pinfold.model.claim import SHARING_ANNOTATION
 from pinfold.model.errors import InputError
@@ -22,7 +21,7 @@ _POD_GROUP_VERSIONS = ("v1beta1", "v1alpha2")
 
 def cover_reviews(cover: Cover, inventory: Inventory, pod_claims: PodClaims) -> dict[str, Review]:
     if cover is Cover.RAISE:
-        raising = _Raising(pod_claims._client, inventory, pod_claims)
+        raising = _Raising(inventory, pod_claims)
         return {"raise": raising.create, "resize": raising.resize}
     return {} if cover is Cover.OFF else {"cover": partial(_check, cover, inventory, pod_claims)}
 
@@ -47,8 +46,7 @@ def _missing(spec: Object, claims: dict[str, Object]) -> list[str]:
 
 
 class _Raising:
-    def __init__(self, client: Client, inventory: Inventory, pod_claims: PodClaims) -> None:
-        self._client = client
+    def __init__(self, inventory: Inventory, pod_claims: PodClaims) -> None:
         self._inventory = inventory
         self._pod_claims = pod_claims
 
@@ -61,7 +59,7 @@ class _Raising:
             raised = raise_requests(pod, claims, held)
             # A LimitRange's maximum or ratio admits only pods that have limits.
             if raised.pod["spec"] != spec and any(stated(one, "limits") for one in (spec, *containers(spec))):
-                ranges = await self._client.list_all(f"/api/v1/namespaces/{namespace}/limitranges")
+                ranges = await self._pod_claims.list_all(f"/api/v1/namespaces/{namespace}/limitranges")
                 limits = [entry for one in ranges for entry in one["spec"].get("limits") or ()]
                 raised = raise_requests(pod, claims, held, limits)
         except InputError as error:
@@ -95,21 +93,12 @@ class _Raising:
         if not (name := (spec.get("schedulingGroup") or {}).get("podGroupName")):
             return []
         for version in _POD_GROUP_VERSIONS:
-            if group := await self._find(f"/apis/scheduling.k8s.io/{version}", namespace, "podgroups", name):
+            if group := await self._pod_claims.find(
+                f"/apis/scheduling.k8s.io/{version}", namespace, "podgroups", name
+            ):
                 return list(group["spec"].get("resourceClaims") or ())
         return list(spec.get("resourceClaims") or ())  # A group that is yet to come may have any of them.
 
     async def _is_shared(self, namespace: str, name: str) -> bool:
-        claim = await self._find(DRA, namespace, "resourceclaims", name)
+        claim = await self._pod_claims.find(DRA, namespace, "resourceclaims", name)
         return bool(claim and (claim["metadata"].get("annotations") or {}).get(SHARING_ANNOTATION) == "true")
-
-    async def _find(self, group: str, namespace: str, collection: str, name: str) -> Object | None:
-        # Mutation comes before the API server's validation, so a name may be anything.
-        if not is_subdomain(name):
-            return None
-        try:
-            return await self._client.get(f"{group}/namespaces/{namespace}/{collection}/{name}")
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None

@@ -4,6 +4,7 @@ import pytest
 
 from pinfold.admission.rules.cost import charges, spec_cost
 from pinfold.admission.rules.cover import shortfalls
+from pinfold.model.guards import WHOLE_CORES, at_least
 from testing.catalogs import INDIVIDUAL, PARTITIONED, ask, box, catalog, claim, node
 
 ANY = [{"cel": {"expression": "true"}}]
@@ -93,6 +94,11 @@ def test_a_constraint_can_force_a_larger_partition(constraint, cpus):
     spec = claim(ask(amount=3), [ask(name="big")])
     spec["devices"]["constraints"] = [constraint]
     assert spec_cost(spec, catalog(node(**PARTITIONED))).amounts == {"cpu": cpus}
+
+
+def test_a_guard_leaves_the_cost_as_it_is():
+    guard = [{"cel": {"expression": at_least(WHOLE_CORES, 2)}}]
+    assert spec_cost(claim(ask(selectors=guard)), catalog(node(**PARTITIONED))).amounts == {"cpu": 2}
 
 
 def test_a_negative_count_gives_no_room_back():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pinfold.admission.rules.cost import least_cost
 from pinfold.admission.rules.holdings import holdings
 from pinfold.admission.rules.pinning import pin
-from pinfold.admission.rules.raising import RAISED, TALLY, patch_for, raise_requests, resize_problems
+from pinfold.admission.rules.raising import RAISED, patch_for, raise_requests, resize_problems
 from pinfold.model.quantity import parse_quantity
 from testing.catalogs import INDIVIDUAL, PARTITIONED, ask, box, catalog, claim, node, pod
 
@@ -201,6 +201,12 @@ def test_hugepages_get_a_limit_and_the_request_that_they_need_beside_them():
     assert result["metadata"]["annotations"] == {RAISED: f"app/{PAGES}"}
 
 
+def test_no_other_container_inherits_the_hugepages_through_the_pods_resources():
+    claims = {"a": claim(pages("8Mi"))}
+    item = claiming(claims, one("app", "a"), PROXY, resources={"requests": cpu(1)})
+    assert requests(raised(item, claims).pod, PAGES) == {"app": "8Mi", "proxy": "0"}
+
+
 @pytest.mark.parametrize(("medium", "expected"), [("HugePages", {}), ("HugePages-1Gi", {"app": "8Mi"})])
 def test_a_volume_without_a_page_size_keeps_the_pod_to_one(medium, expected):
     claims, volumes = {"a": claim(pages("8Mi"))}, [{"name": "v", "emptyDir": {"medium": medium}}]
@@ -238,10 +244,13 @@ def test_a_request_that_pinning_goes_by_is_not_raised():
     assert "100m cpu short" in result.warnings[0]
 
 
-def test_the_tally_of_the_policy_is_removed():
-    item = claiming({}, one("app")) | {"metadata": {"annotations": {TALLY: "a=1", "other": "x"}}}
-    [change] = patch_for(item, raised(item, {}).pod)
-    assert change == {"op": "add", "path": "/metadata/annotations", "value": {"other": "x"}}
+def test_a_second_pass_adds_to_the_list_of_what_was_raised():
+    annotations = {RAISED: "app/memory,app/cpu", "other": "x"}
+    item = claiming(FOUR, one("app", "a/r0"), one("late", "a/r1")) | {
+        "metadata": {"annotations": annotations}
+    }
+    change, *_ = patch_for(item, raised(item, FOUR).pod)
+    assert change["value"] == {RAISED: "app/memory,app/cpu,late/cpu", "other": "x"}
 
 
 def test_any_request_may_grow_in_a_resize():

@@ -13,6 +13,7 @@ from pinfold.model.device import (
     ISOLATED_TAINT,
     MEMORY_DRIVER,
 )
+from pinfold.model.guards import is_guard
 from pinfold.slices.stoppers import real_devices
 
 NUMA = "resource.kubernetes.io/numaNode"
@@ -249,6 +250,8 @@ def cores_of(threads: int) -> str:
 
 
 def narrowed(scope: Scope, expression: str) -> Scope:
+    if is_guard(expression):  # Admission adds these to a claim, which must cost what its template does.
+        return scope
     if not scope.form:
         if expression in (SINGLES, GROUPS):
             return replace(scope, form=SINGLE if expression == SINGLES else GROUP)

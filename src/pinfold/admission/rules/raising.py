@@ -12,7 +12,7 @@ from pinfold.admission.rules.amounts import CPU, MEMORY, Object, spell_request
 from pinfold.admission.rules.catalog import MEMORY_CLASSES
 from pinfold.admission.rules.holdings import Holding
 from pinfold.admission.rules.pin_request import CPUS_KEY, annotation
-from pinfold.admission.rules.pinning import generated_templates
+from pinfold.admission.rules.pinning import PINNED_LABEL, generated_templates
 from pinfold.admission.rules.pods import (
     claims_of,
     containers,
@@ -28,8 +28,6 @@ from pinfold.model.quantity import parse_quantity
 
 # Lists what was raised, as in `app/cpu,app/memory`. The pod's own resources have no container's name.
 RAISED = "pinfold.dev/raised"
-# Where the chart's policy adds up a pod's templates. It stays behind if one of them is missing.
-TALLY = "pinfold.dev/claimed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +69,7 @@ def raise_requests(
         own, trial = [one for one in held if one.resource == resource], copy.deepcopy(spec)
         changes = list(_cover(trial, own, resource, _fixed(pod, claims, resource)))
         if not (obstacle := _volume_obstacle(spec, resource) or _range_obstacle(trial, resource, limits)):
-            spec = trial
+            spec = _without_heirs(trial, resource) if changes else spec
             names += [f"{name}/{resource}" if name else resource for name, _, _ in changes]
             warnings += [_told(resource, *change) for change in changes]
         if left := lack(spec, held, resource):
@@ -79,15 +77,11 @@ def raise_requests(
                 f"the pod's requests stay {spell_request(resource, left)} {resource} short of its claims, "
                 f"which its node will hold instead; {obstacle or 'to have it counted, request more'}"
             )
-    before = (pod.get("metadata") or {}).get("annotations") or {}
-    if not names and TALLY not in before:
+    if not names:
         return Raised(pod, warnings)
-    annotations = {key: value for key, value in before.items() if key != TALLY}
-    if names:
-        annotations[RAISED] = ",".join(
-            dict.fromkeys(filter(None, [*before.get(RAISED, "").split(","), *names]))
-        )
-    metadata = (pod.get("metadata") or {}) | {"annotations": annotations}
+    metadata = pod.get("metadata") or {}
+    told = dict.fromkeys(filter(None, [*(annotation(pod, RAISED) or "").split(","), *names]))
+    metadata = metadata | {"annotations": (metadata.get("annotations") or {}) | {RAISED: ",".join(told)}}
     return Raised(pod | {"metadata": metadata, "spec": spec}, warnings)
 
 
@@ -136,6 +130,16 @@ def _cover(spec: Object, held: Sequence[Holding], resource: str, fixed: Collecti
         yield _set(spec, resource, needed)
 
 
+def _without_heirs(spec: Object, resource: str) -> Object:
+    """A pod with resources of its own gets its containers' hugepages as a limit, which all inherit."""
+    own = stated(spec, "requests") | stated(spec, "limits")
+    if own and resource not in (CPU, MEMORY, *own):
+        for one in containers(spec):
+            if resource not in stated(one, "limits"):
+                _set(one, resource, Fraction(0))
+    return spec
+
+
 def _set(holder: Object, resource: str, amount: Fraction) -> _Change:
     before, text = holder.get("resources") or {}, spell_request(resource, amount)
     requests, limits = stated(holder, "requests") | {resource: text}, stated(holder, "limits")
@@ -159,6 +163,8 @@ def _told(resource: str, name: str, before: Object, after: Object) -> str:
 
 def _fixed(pod: Object, claims: Mapping[str, Object], resource: str) -> set[str]:
     """The containers from whose request pinning makes a claim: raising it would enlarge the claim again."""
+    if PINNED_LABEL not in ((pod.get("metadata") or {}).get("labels") or {}):
+        return set()
     generated = set(generated_templates(pod["spec"]))
     if resource != CPU:
         generated = {name for name in generated if _has_memory(claims.get(name) or {})}
