@@ -27,6 +27,17 @@ def test_the_default_host_ports_are_no_common_daemons():
     assert len(set(ports)) == len(ports) == 3
 
 
+@pytest.mark.parametrize(
+    ("admission", "host_network", "port"),
+    [({}, False, 9443), ({}, True, 10474), ({"pinPods": True}, True, 9443), ({"port": 9443}, True, 9443)],
+)
+def test_the_webhooks_keep_the_port_that_a_firewall_may_know(admission, host_network, port):
+    rendered = objects(admission=admission, controller={"hostNetwork": host_network})
+    [container] = rendered["Deployment", "pinfold-controller"]["spec"]["template"]["spec"]["containers"]
+    assert f"--webhook-port={port}" in container["args"]
+    assert {"name": "webhook", "containerPort": port} in container["ports"]
+
+
 @pytest.mark.parametrize("flags", [["--bind-address=0.0.0.0:8080"], ["--bind-address", "[::]:8080"]])
 def test_a_flag_cannot_move_the_agent_away_from_its_declared_port(flags):
     assert objects(extraArgs=flags, port=8080)

@@ -30,6 +30,11 @@ CHANGES = [
         {"chart/defaults": "/admission/uncoveredClaims was 'ignore', and is 'raise'"},
     ),
     Change(
+        "the webhooks' port, which is as before wherever the release served any",
+        "10474",
+        {"chart/defaults": "/admission/port was 9443, and is 0"},
+    ),
+    Change(
         "takeover, which mounts the PodResources socket and gives no right to list pods",
         "PodResources",
         {"chart/takeover": "/effect was True, and is False"},

@@ -78,7 +78,8 @@ admission:
   claimQuotas: false
   # With pinPods, claimQuotas, warn or deny, this replaces controller.replicas.
   replicas: 2
-  port: 9443
+  # 0 means 9443. With controller.hostNetwork it means 10474, unless pinPods, claimQuotas, warn or deny is on.
+  port: 0
   # Besides kube-system and the release's own.
   exemptNamespaces: []
   # Without either of these, the webhooks answer whoever reaches their port. See docs/reference/security.md.
