@@ -34,10 +34,13 @@ def pages(size, **fields):
 
 
 def growing():
-    """A node whose hugepages are all made on demand."""
+    return with_pages("dra.memory/onDemand", value=True)
+
+
+def with_pages(attribute, value):
     slices = copy.deepcopy(node())
     for device in (one for spec in slices for one in spec["devices"] if one["name"].startswith("hugepages")):
-        device["attributes"]["dra.memory/onDemand"] = {"bool": True}
+        device["attributes"][attribute] = {"bool": value}
     return slices
 
 
@@ -80,6 +83,10 @@ def test_without_a_node_a_request_counts_for_what_it_states():
 @pytest.mark.parametrize("one", [ask(amount=4), memory("1Gi"), pages("2Mi")])
 def test_nothing_is_raised_that_a_node_could_count_itself(one, others):
     assert least(one, node(node_allocatable=True), *others) == {}
+
+
+def test_pages_that_a_kubelet_does_not_know_are_not_requested():
+    assert least(pages("8Mi"), with_pages("dra.memory/allocatable", value=False), node()) == {}
 
 
 def test_pages_that_may_be_grown_are_never_native_ones():

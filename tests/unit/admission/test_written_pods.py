@@ -15,7 +15,7 @@ from pinfold.cli.main import run
 from pinfold.diagnose.rules.compose import Order, Shape
 from pinfold.model.claim import SHARING_ANNOTATION
 from testing.catalogs import INDIVIDUAL, PARTITIONED, catalog, node
-from tests.unit.admission.test_raising import MIB, PAGES, growing
+from tests.unit.admission.test_raising import MIB, PAGES, growing, with_pages
 
 EXAMPLES = CHECKOUT / "examples"
 WITH_PODS = sorted(
@@ -101,4 +101,5 @@ def test_the_command_goes_by_the_clusters_devices():
     assert amounts(node(whole_cores_only=True)) == {"cpu": 4, "memory": MIB, PAGES: 4 * MIB}
     assert amounts(node(**PARTITIONED), Shape(cpu_class="dra.cpu-core", unit=2))["cpu"] == 4
     assert amounts(growing()) == {"cpu": 3, "memory": 5 * MIB}
+    assert amounts(with_pages("dra.memory/allocatable", value=False)) == {"cpu": 3, "memory": MIB}
     assert amounts(node(node_allocatable=True)) == {}

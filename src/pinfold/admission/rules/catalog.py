@@ -18,7 +18,8 @@ from pinfold.slices.stoppers import real_devices
 
 NUMA = "resource.kubernetes.io/numaNode"
 SINGLE, GROUP, CORE = "single", "group", "core"
-ON_DEMAND = "on-demand"
+# Hugepages that the kubelet does not know: those grown for a claim, and those added since it started.
+ON_DEMAND, UNLISTED = "on-demand", "unlisted"
 MEMORY_CLASSES = {
     MEMORY: "dra.memory",
     "hugepages-2Mi": "dra.hugepages-2m",
@@ -45,7 +46,7 @@ class Kind:
     least: int = 0
     step: int = 1
     numa: int | None = None
-    traits: frozenset[str] = frozenset()  # The core type, `isolated`, `external` and `on-demand`.
+    traits: frozenset[str] = frozenset()  # The core type, `isolated`, `external`, and those of hugepages.
     mapped: bool = False  # Whether the node's own accounting sees claims on it.
     in_slice: int = 1  # How many devices its slice has.
 
@@ -209,6 +210,8 @@ def _kind(driver: str, device: Object, in_slice: int) -> Kind:
         resource = f"hugepages-{page_size}" if page_size else MEMORY
         if values.get("dra.memory/onDemand"):
             traits.add(ON_DEMAND)
+        elif values.get("dra.memory/allocatable") is False:
+            traits.add(UNLISTED)
     else:
         resource = WAYS
     size = whole(capacity.get("value", 1))

@@ -21,6 +21,7 @@ from pinfold.admission.rules.catalog import (
     NUMA,
     ON_DEMAND,
     SINGLE,
+    UNLISTED,
     Catalog,
     Kind,
     Scope,
@@ -210,4 +211,4 @@ def _outcomes(ask: Object, catalog: Catalog) -> list[Amounts]:
 def _unseen(kind: Kind, amount: int | None, count: int) -> Amounts:
     """Pages that are grown come out of ordinary memory, and the kubelet never learns of them."""
     resource = MEMORY if ON_DEMAND in kind.traits else kind.resource
-    return {} if kind.mapped else {resource: kind.charge(amount) * count}
+    return {} if kind.mapped or UNLISTED in kind.traits else {resource: kind.charge(amount) * count}

@@ -113,7 +113,7 @@ async def _fit(client: "Client", order: Order) -> tuple[Shape, dict[str, int]]:
 def covering(order: Order, shape: Shape, slices: list[dict[str, Any]]) -> dict[str, int]:
     """The node's own accounting does not see claims, unless the devices map onto it."""
     from pinfold.admission.rules.amounts import added, largest
-    from pinfold.admission.rules.catalog import ON_DEMAND, catalog_of, read_offer
+    from pinfold.admission.rules.catalog import ON_DEMAND, UNLISTED, catalog_of, read_offer
     from pinfold.admission.rules.cost import least_cost
 
     catalog = catalog_of(filter(None, map(read_offer, slices)), {})
@@ -121,8 +121,8 @@ def covering(order: Order, shape: Shape, slices: list[dict[str, Any]]) -> dict[s
     if all(kind.mapped for kind in kinds):
         return {}
     asked = compose.amounts_of(order, shape)
-    # The kubelet never learns of pages that are grown, so a request for them would fit no node.
-    if any(kind.resource == order.page_resource and ON_DEMAND in kind.traits for kind in kinds):
+    # A request for pages that the kubelet does not know would keep the pod off their node.
+    if any(kind.resource == order.page_resource and kind.traits & {ON_DEMAND, UNLISTED} for kind in kinds):
         asked.pop(order.page_resource, None)
     requests = compose.devices_for(order, shape)["requests"]
     return largest([asked, added(least_cost(request, catalog) for request in requests)])
