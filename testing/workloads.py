@@ -141,6 +141,12 @@ class Workloads:
         self.claim(name, *requests)
         return self.pod(name, container(claims=[name], **fields))
 
+    def unraised(self, name, *requests, **fields):
+        """As `pinned`, but the pod comes before its claim, so admission raises nothing."""
+        pod = self.pod(name, container(claims=[name], **fields))
+        self.claim(name, *requests)
+        return pod
+
     def delete_pods(self):
         api = self.cluster.api
         api.delete(f"{self.core}/pods")

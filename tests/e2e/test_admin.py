@@ -106,7 +106,7 @@ def test_the_firmware_story(admin, workloads):
         "drain", *cpus, "--reason=fw-upgrade"
     )
     assert "is offline (fw-upgrade)" in production.event("evicted, since")
-    waiting = workloads.pinned("waiting")
+    waiting = workloads.unraised("waiting")
     wait_until_refused(waiting)
 
     admin.run("cordon", *cpus, "--reason=unhealthy")

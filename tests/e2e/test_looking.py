@@ -33,7 +33,7 @@ def test_one_command_each_shows_who_has_what_and_why_a_pod_waits(cluster, node, 
     uses = [{"name": "all", "resourceClaimTemplateName": "all"}]
     holder = workloads.pod("holder", container(claims=["all"]), resourceClaims=uses).running()
     claim = holder.get()["status"]["resourceClaimStatuses"][0]["resourceClaimName"]
-    workloads.pinned("late").event("cannot allocate all claims")
+    workloads.unraised("late").event("cannot allocate all claims")
 
     figures = document("top")["cluster"]["cpu"]
     assert (figures["total"], figures["allocated"], figures["largest"]) == (offered, offered, 0)

@@ -30,7 +30,7 @@ def test_a_socket_waits_for_the_core_inside_it(node, agent, workloads):
 
     socket, cpus = offered_around(first, "socket")
     selectors = [{"cel": {"expression": f'device.attributes["dra.cpu"].socketID == {socket}'}}]
-    whole = workloads.pinned("socket", request(None, deviceClassName="dra.cpu-socket", selectors=selectors))
+    whole = workloads.unraised("socket", request(None, deviceClassName="dra.cpu-socket", selectors=selectors))
     whole.event("cannot allocate all claims")
     core.delete()
     assert whole.running().cpus() == cpus

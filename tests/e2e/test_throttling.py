@@ -60,9 +60,7 @@ def test_only_the_sidecar_is_throttled(agent, workloads, node):
 
 def test_a_limit_below_the_cpus_stays(agent, workloads, node):
     agent.ensure()
-    app = workloads.pod("app", container(claims=["app"], limit="500m"))
-    workloads.claim("app")  # Only now, or admission would raise the limit.
-    main = app.running().cgroup("cpu")
+    main = workloads.unraised("app", limit="500m").running().cgroup("cpu")
     assert (quota(node, main), quota(node, PurePosixPath(main).parent)) == (50_000, 50_000)
 
 

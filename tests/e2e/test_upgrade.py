@@ -74,7 +74,7 @@ def test_a_change_of_mode_does_not_offer_a_held_cpu_again(agent, workloads):
     assert db.cpus() == own
 
     selector = {"cel": {"expression": f'device.attributes["dra.cpu"].cpuID == {own.lowest}'}}
-    waiting = workloads.pinned("waiting", request(None, selectors=[selector]))
+    waiting = workloads.unraised("waiting", request(None, selectors=[selector]))
     waiting.event("cannot allocate all claims")
     db.delete()
     assert waiting.running().cpus() == own
