@@ -2,6 +2,8 @@
 
 import pytest
 
+from lab import chart
+from pinfold.admission.rules.catalog import on_numa
 from pinfold.model.cpuset import CpuSet
 from testing.workloads import container, request
 
@@ -25,11 +27,16 @@ def test_a_claim_with_the_shared_pool_runs_on_both_and_keeps_its_cpus_to_itself(
     assert f"DRA_CPUSET_{uid}={own}\0" in workloads.node.read(f"/proc/{db.pid()}/environ")
 
 
-def test_a_misspelt_parameter_fails_the_claim_and_says_what_is_free(agent, workloads):
+@pytest.mark.deployment
+def test_a_misspelt_parameter_that_slips_past_admission_fails_the_claim_and_says_what_is_free(
+    cluster, agent, workloads
+):
     agent.ensure()
-    workloads.claim("bad", parameters=parameters(placment="packed"))
+    with chart.controller_stopped(cluster):
+        workloads.claim("bad", parameters=parameters(placment="packed"))
     message = workloads.pod("bad", container(claims=["bad"])).event("did you mean placement?")
     assert "free CPUs: " in message
+    assert "hands the pod back" not in message
     assert agent.booked() == []
 
 
@@ -47,3 +54,26 @@ def test_whole_cores_that_follow_the_pool_beside_a_spread(node, agent, workloads
 
     own = online - spread - workloads.pod("web").running().cpus()
     assert (len(own), CpuSet.union(cores(node, own))) == (2, own)
+
+
+@pytest.mark.emulated
+@pytest.mark.lengthy
+@pytest.mark.needs(cpus=8, gate="DRAConsumableCapacity")
+def test_whole_cores_wait_unscheduled_among_fragments_and_run_once_a_core_is_free(node, agent, workloads):
+    agent.ensure()
+
+    def on(numa):
+        return request(2, selectors=[{"cel": {"expression": on_numa(numa)}}])
+
+    # NUMA node 0 offers one core, and node 1 two.
+    filler = workloads.pinned("filler", on(0))
+    workloads.claim("halves", on(1), parameters=parameters(placement="spread-cores"))
+    assert len(cores(node, workloads.pod("halves", container(claims=["halves"])).running().cpus())) == 2
+    freed = filler.running().cpus()
+
+    workloads.claim("db", request(2), parameters=parameters(wholeCores=True))
+    db = workloads.pod("db", container(claims=["db"]))
+    db.event("cannot allocate all claims")
+    assert "nodeName" not in db.get()["spec"]
+    filler.delete()
+    assert cores(node, db.running().cpus()) == {freed}

@@ -13,15 +13,23 @@ from pinfold.agent.metrics import Metrics
 from pinfold.core import claims
 from pinfold.core.resource import Resource
 from pinfold.core.state import GrantT, NodeState
+from pinfold.daemon.backoff import Backoff
 from pinfold.daemon.signal import Signal
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
+from pinfold.handback.refusals import Refusals
 from pinfold.host.metadata import MetadataFiles
 from pinfold.kube.claims import fetch_claim
 from pinfold.kube.client import ApiError
 from pinfold.model.claim import Claim, ClaimRef, PreparedDevice
 from pinfold.model.device import DeviceHealth
-from pinfold.model.errors import ClaimError, HeldError, PinfoldError
+from pinfold.model.errors import (
+    ClaimError,
+    InvalidClaimError,
+    PinfoldError,
+    TransientError,
+    UndeliverableError,
+)
 from pinfold.model.granted import Granted
 from pinfold.model.notice import Notice
 from pinfold.slices.metadata import with_metadata
@@ -31,6 +39,10 @@ log = structlog.get_logger()
 # Long enough for a runtime to restart, and well inside the kubelet's 45 s.
 _RUNTIME_WAIT_SECONDS = 10.0
 _TIDY_SECONDS = 30.0
+# The kubelet's next try is a minute away, so one call tries for this long before the pod is handed back.
+_PATIENCE_SECONDS = 2.0
+_SUCCESSION_SECONDS = 10.0  # Instead, while a claim that is in the way has lost its allocation.
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 1.0
 
 
 class ClaimService(Generic[GrantT]):
@@ -44,6 +56,7 @@ class ClaimService(Generic[GrantT]):
         changed: Signal,
         metadata: MetadataFiles,
         metrics: Metrics,
+        refusals: Refusals,
     ) -> None:
         assert resource.driver
         self.driver = resource.driver
@@ -56,6 +69,7 @@ class ClaimService(Generic[GrantT]):
         self._store = store
         self._metadata = metadata
         self._metrics = metrics
+        self._refusals = refusals
         # One thread keeps writes in order, even those of calls that were cancelled.
         self._thread = env.thread("ledger")
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -83,7 +97,7 @@ class ClaimService(Generic[GrantT]):
             # Taken before the claim is read, so that a slow prepare cannot finish after its unprepare.
             async with self._lock(claim.uid):
                 try:
-                    grant = await self._prepare(claim)
+                    grant = await self._prepare_or_hand_back(claim)
                 except PinfoldError as error:
                     log.warning("claim refused", driver=self.driver, claim=str(claim), cause=str(error))
                     if claim.uid not in self.held_uids():
@@ -100,6 +114,39 @@ class ClaimService(Generic[GrantT]):
                 await self._book(claim)
             return is_wanted
 
+    async def _prepare_or_hand_back(self, ref: ClaimRef) -> GrantT:
+        clock, backoff = self._env.clock, Backoff(_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
+        try:
+            return await self._prepare(ref)
+        except UndeliverableError as error:
+            refusal = error
+        leaving = await self._leaving(refusal.holder_uids)
+        deadline = clock.monotonic() + (_SUCCESSION_SECONDS if leaving else _PATIENCE_SECONDS)
+        # By the clock, since the kernel does not announce free pages.
+        while (left := deadline - clock.monotonic()) > 0:
+            await asyncio.sleep(min(backoff.next(), max(left, _FIRST_RETRY_SECONDS)))
+            try:
+                return await self._prepare(ref)
+            except UndeliverableError as error:
+                refusal = error
+        if await self._refusals.mark(ref, refusal, leaving):
+            raise ClaimError(f"{refusal}. Pinfold's controller hands the pod back, to be placed again")
+        raise ClaimError(f"{refusal}. The kubelet will try again; recreate the pod to try another place")
+
+    async def _leaving(self, uids: Iterable[str]) -> set[str]:
+        """Those that the scheduler takes for gone, as when their pod was deleted by force."""
+
+        async def is_leaving(ref: ClaimRef) -> bool:
+            try:
+                claim = await fetch_claim(self._env.client, ref, self.driver)
+            except ApiError:
+                return False
+            return not claims.is_allocated_here(self._store.state, claim)
+
+        refs = [grant.claim for uid in uids if (grant := self._named(uid))]
+        verdicts = await asyncio.gather(*map(is_leaving, refs))
+        return {ref.uid for ref, verdict in zip(refs, verdicts, strict=True) if verdict}
+
     async def _prepare(self, ref: ClaimRef) -> GrantT:
         if not await self._runtime_is_heard():
             raise ClaimError(f"this node cannot pin containers: {self._store.state.runtime_problem}")
@@ -113,7 +160,9 @@ class ClaimService(Generic[GrantT]):
             raise ClaimError(f"claim {ref} was deleted or replaced; recreate the pod")
         try:
             return await self._book(claim)
-        except HeldError as error:
+        except UndeliverableError as error:
+            if not error.holder_uids:
+                raise
             self._making_room.add(ref.uid)
             try:
                 await self._release_abandoned(error.holder_uids)
@@ -135,15 +184,17 @@ class ClaimService(Generic[GrantT]):
                 await self._erase_grant(claim.ref)
         is_new = grant is None
         if grant is None:
-            claim = await resource.complete(claim)
-            grant = resource.allocate(store.state, claim, self._env.token())
+            with _undeliverable(claims.is_allocated_here(store.state, claim)):
+                claim = await resource.complete(claim)
+                grant = resource.allocate(store.state, claim, self._env.token())
         store.commit(*claims.book(store.state, resource, grant), quietly=True)
         return await self._fulfil(grant, is_new=is_new)
 
     async def _fulfil(self, grant: GrantT, *, is_new: bool) -> GrantT:
         """Of a grant that is booked. After a ClaimError nothing new stays."""
         try:
-            await self._resource.deliver(grant, is_new=is_new)
+            with _undeliverable(is_new):
+                await self._resource.deliver(grant, is_new=is_new)
         except BaseException:  # Also when the kubelet gives up: a repeated call must check again.
             if is_new:
                 self._store.commit(claims.erase(self._store.state, self._resource, grant.claim.uid))
@@ -331,3 +382,14 @@ class ClaimService(Generic[GrantT]):
         finally:
             self._metrics.calls[call].labels(self.driver, result).inc()
             self._resource.count_call(call, result, self._env.clock.monotonic() - began)
+
+
+@contextlib.contextmanager
+def _undeliverable(applies: bool) -> Iterator[None]:
+    """Another place may cure whatever a resource refuses, unless it says otherwise."""
+    try:
+        yield
+    except ClaimError as error:
+        if not applies or isinstance(error, InvalidClaimError | TransientError | UndeliverableError):
+            raise
+        raise UndeliverableError(str(error)) from error

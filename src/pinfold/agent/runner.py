@@ -13,11 +13,12 @@ from pinfold.core.state import NodeState
 from pinfold.daemon.store import Store
 from pinfold.daemon.supervisor import Supervisor
 from pinfold.environment import Environment
+from pinfold.handback.refusals import Refusals
 from pinfold.host.ledger import CDI_DIRECTORY
 from pinfold.host.metadata import MetadataFiles
 from pinfold.kubelet.plugin import KubeletPlugin
 from pinfold.model.claim import Claim
-from pinfold.model.errors import ClaimError
+from pinfold.model.errors import TransientError
 from pinfold.patches.patched import Patched
 from pinfold.resources.builtin import Maker
 from pinfold.slices.features import ServerFeatures
@@ -68,8 +69,10 @@ class ResourceRunner:
         if resource.driver:
             cdi, root = config.host_path(CDI_DIRECTORY), config.kubelet_root
             metadata = MetadataFiles(resource.driver, cdi, root, config.host_path(root), env.files)
-            claims = ClaimService(resource, env, store, changed, metadata, metrics)
-            self.driver = ServedDriver(claims, Patched(resource, store, changed), config, env, store)
+            refusals = Refusals(resource, env.client, store, lambda: self.is_published)
+            claims = ClaimService(resource, env, store, changed, metadata, metrics, refusals)
+            patched = Patched(resource, store, changed, refusals)
+            self.driver = ServedDriver(claims, patched, config, env, store)
 
     def start(self, supervisor: Supervisor) -> None:
         name = self.resource.name
@@ -106,7 +109,7 @@ class ResourceRunner:
         try:
             await self.reconciler.reconcile()
         except Exception as error:  # The reconciler's own next round reports it.
-            raise ClaimError(
+            raise TransientError(
                 f"the agent cannot manage this node's {self.resource.noun}: {error!r:.200}; see its log"
             ) from error
 

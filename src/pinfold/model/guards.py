@@ -15,9 +15,9 @@ SPREAD_CORES = "dra.cpu/maxSpreadCoreCPUs"
 SPREAD_L3 = "dra.cpu/maxSpreadL3CPUs"
 SPREAD_NUMA = "dra.cpu/maxSpreadNUMACPUs"
 LIMITS = (WHOLE_CORES, SPREAD_CORES, SPREAD_L3, SPREAD_NUMA)
-# The tags of the requests that the device has lately refused, with commas between them.
-REFUSED = "dra.cpu/refused"
-TAG_LENGTH = 8
+# Followed by the tag of a request that the device has lately refused.
+REFUSED = "dra.cpu/refused_"
+_TAG_LENGTH = 12
 
 
 def at_least(limit: str, amount: int) -> str:
@@ -30,21 +30,29 @@ def unlimited(limit: str) -> str:
 
 
 def not_refused(tag: str) -> str:
-    return "!" + _read(REFUSED, '""') + f'.contains("{tag}")'
+    return f"{_read(REFUSED + tag, 'false')} == false"
+
+
+def asks_of(request: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """A request's `exactly`, or its alternatives, by the name that an allocation would give each."""
+    name = request.get("name", "")
+    if request.get("exactly"):
+        return {name: request["exactly"]}
+    return {f"{name}/{one.get('name', '')}": one for one in request.get("firstAvailable") or ()}
 
 
 def tag_of(namespace: str, devices: Mapping[str, Any], ask: Mapping[str, Any]) -> str:
-    """The same for claims from one template. `ask` is a request, or an alternative, of the spec's `devices`.
+    """The same for all claims from one template. `devices` is that field of the claim's spec.
 
     The agent works it out anew, so that no tenant can have another's claims turned away.
     """
     essence = [namespace, devices.get("config"), ask.get("capacity"), ask.get("count")]
-    return hashlib.sha256(json.dumps(essence, sort_keys=True).encode()).hexdigest()[:TAG_LENGTH]
+    return hashlib.sha256(json.dumps(essence, sort_keys=True).encode()).hexdigest()[:_TAG_LENGTH]
 
 
 def is_guard(expression: str) -> bool:
     """Whether it is one of the selectors above."""
-    untagged = re.sub(r'contains\("[0-9a-f]+"\)', 'contains("")', expression)
+    untagged = re.sub("refused_[0-9a-f]+", "refused_", expression)
     return re.sub(r"\b[0-9]+\b", "1", untagged) in _SHAPES
 
 

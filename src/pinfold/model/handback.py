@@ -1,6 +1,34 @@
 """How a node marks a claim that it cannot deliver: in the `status.devices` entries of its own devices."""
 
-# Of the condition Ready, and then of the pod's status, its condition DisruptionTarget and its event.
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pinfold.model.device import OWN_DRIVERS
+
+# The reason of the condition Ready. Then that of the pod's status, its DisruptionTarget and its event.
 UNDELIVERABLE = "ClaimUndeliverable"
-# In the entry's data: the UIDs of the pods that the claim was reserved for. A later one gets its own try.
-REFUSED_PODS = "refusedPods"
+REFUSED_PODS = "refusedPods"  # The key of the entry's data.
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    driver: str
+    node: str  # The entry's pool. An agent can write only the entries of its own.
+    cause: str
+    pod_uids: tuple[str, ...]  # Those that the claim was reserved for. A later pod gets a try of its own.
+
+
+def marks_of(claim: Mapping[str, Any]) -> list[Mark]:
+    """Of a ResourceClaim. A node may have written anything as data."""
+    marks = []
+    for entry in (claim.get("status") or {}).get("devices") or ():
+        data = entry.get("data")
+        pods = data.get(REFUSED_PODS) if isinstance(data, dict) else None
+        if entry["driver"] in OWN_DRIVERS and isinstance(pods, list):
+            marks += [
+                Mark(entry["driver"], entry["pool"], one.get("message", ""), tuple(map(str, pods)))
+                for one in entry.get("conditions") or ()
+                if (one["type"], one["status"], one.get("reason")) == ("Ready", "False", UNDELIVERABLE)
+            ]
+    return list(dict.fromkeys(marks))

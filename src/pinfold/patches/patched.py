@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import structlog
 
@@ -12,6 +12,7 @@ from pinfold.core.state import NodeState
 from pinfold.daemon.signal import Signal
 from pinfold.daemon.store import Store
 from pinfold.model.device import Carving, Device
+from pinfold.patches.rules.edit import within_limit
 from pinfold.patches.rules.local import LocalRule, local_matches
 from pinfold.patches.rules.match import Match
 from pinfold.patches.rules.merge import Merged, merge
@@ -23,8 +24,18 @@ from pinfold.slices.layout import is_usable
 log = structlog.get_logger()
 
 
+class Narrowing(Protocol):
+    """Has the last word on the offer, after the patches."""
+
+    changed: Signal
+
+    def narrowed(self, devices: Sequence[Device], features: ServerFeatures) -> Sequence[Device]: ...
+
+
 class Patched:
-    def __init__(self, resource: Resource[Any, Any, Any], store: Store[NodeState], changed: Signal) -> None:
+    def __init__(
+        self, resource: Resource[Any, Any, Any], store: Store[NodeState], changed: Signal, last: Narrowing
+    ) -> None:
         """`changed` is sent whenever the resource's own devices may have changed."""
         assert resource.driver
         self.driver = resource.driver
@@ -33,6 +44,7 @@ class Patched:
         self._resource = resource
         self._store = store
         self._resource_changed = changed
+        self._last = last
         self._devices = self.unpatched()  # Those that the matches are about.
         self._matches: Sequence[Match] | None = None  # None until the patches are loaded.
         self._max_taints = max_taints(OLDEST_VERSION)
@@ -74,6 +86,9 @@ class Patched:
 
     def devices(self, features: ServerFeatures) -> tuple[Device, ...]:
         """What can be delivered now."""
+        return tuple(map(within_limit, self._last.narrowed(self._patched(features), features)))
+
+    def _patched(self, features: ServerFeatures) -> tuple[Device, ...]:
         node, carver = self._store.state, self._resource.carver
         if carver is None or not self._merged.outcomes:
             return self._merged.apply(self._resource.deliverable(node, features))
@@ -100,7 +115,7 @@ class Patched:
             self._stale.set()  # For the next run.
 
     async def _follow_resource(self) -> None:
-        async for _ in self._resource_changed.follow():
+        async for _ in self._resource_changed.follow(self._last.changed):
             if self.unpatched() != self._devices:
                 self.needs_matching.send()
             self.changed.send()

@@ -8,6 +8,7 @@ from pinfold.diagnose.rules.cluster_devices import Part
 from pinfold.diagnose.rules.matching import taint_text, untolerated
 from pinfold.diagnose.rules.search import UNKNOWN, AbortedError, fits, has_room
 from pinfold.diagnose.rules.wants import Answers, Ask, Request, Rule
+from pinfold.model.guards import is_guard
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +119,13 @@ class _Case:
                     f"count: {needed} needs that many different devices, and the class has {len(classed)}"
                 )
                 return Reason("capacity", f"{message}; `pinfold claim` splits an amount")
+            own = replace(ask, selectors=tuple(one for one in ask.selectors if not is_guard(one)))
+            if len(able := [part for part in self._selected(own) if not part.pool.flaw]) >= needed:
+                message = (
+                    "the free CPUs do not meet its parameters (whole cores, a spread or a cpuset), "
+                    "or the node has lately refused such a claim"
+                )
+                return Reason("placement", message, holders=_holders(able))
             return Reason("selector", f"its selectors match {_only(selected, needed)}, of {len(classed)}")
         if not any(part.can_follow(needed - 1) for part in selected):
             message = f"the scheduler of Kubernetes 1.34 cannot give one request {needed} of these devices"

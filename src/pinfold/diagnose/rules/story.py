@@ -7,6 +7,7 @@ from pinfold.diagnose.rules.cluster_devices import ClusterDevices, node_of, resu
 from pinfold.diagnose.rules.matching import Object, dig, keeps_off, name_of, selects
 from pinfold.diagnose.rules.reasons import NodeVerdict, Reason, judge
 from pinfold.diagnose.rules.wants import Answers, Request, requests_of
+from pinfold.model.handback import UNDELIVERABLE, marks_of
 
 _IMPLICIT = "deviceclass.resource.kubernetes.io/"
 _ALL_NODES_TRIED = 100  # In a larger cluster the scheduler stops once it has found enough.
@@ -145,6 +146,9 @@ def tell(case: Case, nodes: Sequence[Object], devices: ClusterDevices, answers: 
         shares=tuple(share for claim in case.claims for share in shares_of(claim)),
         scheduler=refusals[0].get("message", "") if refusals else "",
     )
+    if dig(subject, "status", "phase") == "Failed" and subject["status"].get("reason") == UNDELIVERABLE:
+        handed_back = Reason("handback", subject["status"].get("message", ""))
+        return replace(story, state="unclaimed", reasons=(handed_back,), shares=())
     if dig(subject, "status", "phase") in ("Succeeded", "Failed"):
         return replace(story, state="unclaimed", reasons=())
     if dig(subject, "status", "phase") == "Running" and case.obstacles:
@@ -158,6 +162,8 @@ def tell(case: Case, nodes: Sequence[Object], devices: ClusterDevices, answers: 
         return replace(story, fits=False)
     if not case.claims:
         return replace(story, state="unclaimed")
+    if refused := tuple(reason for claim in case.claims for reason in _refusals(claim)):
+        return replace(story, fits=False, reasons=refused, shares=())
     if not case.requests and (bound or not case.is_pod):
         return replace(story, state="allocated", fits=True)
     if bound:
@@ -169,6 +175,15 @@ def tell(case: Case, nodes: Sequence[Object], devices: ClusterDevices, answers: 
     if any(verdict.aborts for verdict in verdicts):
         outcome = None if outcome and len(nodes) >= _ALL_NODES_TRIED else False
     return replace(story, fits=outcome, nodes=verdicts)
+
+
+def _refusals(claim: Object) -> Iterator[Reason]:
+    for mark in marks_of(claim):
+        message = (
+            f"node {mark.node} cannot deliver it: {mark.cause}. The controller hands the pod back; "
+            "if that does not happen, run `pinfold doctor`"
+        )
+        yield Reason("handback", message, claim["metadata"]["name"])
 
 
 def _on_node(case: Case, node: Object, devices: ClusterDevices, answers: Answers) -> NodeVerdict:

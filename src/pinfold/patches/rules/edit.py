@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from pinfold.model.device import AttributeValue, Device, Taint, Version
 from pinfold.model.errors import InputError
+from pinfold.model.guards import LIMITS, REFUSED
 from pinfold.model.quantity import format_bytes
 from pinfold.patches.rules.carve import parent_name
 from pinfold.patches.rules.parse import REASON_DOMAIN
@@ -70,7 +71,7 @@ def edited(device: Device, edit: Edit) -> Device:
     merged = {**device.attributes, **edit.attributes}
     attributes = {name: value for name, value in merged.items() if value is not None}
     # A device full of attributes must still go offline, and for that its taints are enough.
-    room = max(MAX_ENTRIES - len(attributes) - len(device.capacity), 0)
+    room = max(MAX_ENTRIES - len(attributes.keys() - set(LIMITS)) - len(device.capacity), 0)
     attributes.update(list(_reasons(edit.taints).items())[:room])
     return replace(
         device,
@@ -78,6 +79,15 @@ def edited(device: Device, edit: Edit) -> Device:
         capacity={name: min(has, edit.capacity.get(name, has)) for name, has in device.capacity.items()},
         taints=(*device.taints, *sorted(edit.taints.difference(device.taints))),
     )
+
+
+def within_limit(device: Device) -> Device:
+    """The attributes that come and go with claims give way to the patches', or the slice would be refused."""
+    if (excess := len(device.attributes) + len(device.capacity) - MAX_ENTRIES) <= 0:
+        return device
+    tags = [name for name in device.attributes if name.startswith(REFUSED)]
+    dropped = [*tags, *(name for name in reversed(LIMITS) if name in device.attributes)][:excess]
+    return replace(device, attributes={k: v for k, v in device.attributes.items() if k not in dropped})
 
 
 def changes(before: Sequence[Device], after: Sequence[Device]) -> Iterator[tuple[str, str]]:

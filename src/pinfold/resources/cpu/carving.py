@@ -19,7 +19,7 @@ from pinfold.host.files import Files, read_record
 from pinfold.host.ledger import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER, Carving, Device, HeldCpus
-from pinfold.resources.cpu.rules.deliverable import deliverable
+from pinfold.resources.cpu.rules.limits import offered_now
 from pinfold.resources.cpu.rules.reshape import carved
 from pinfold.resources.cpu.rules.state import CpuState
 from pinfold.slices.features import ServerFeatures
@@ -63,7 +63,7 @@ class CpuCarver:
     ) -> Sequence[Device]:
         state = CpuState.of(node)
         left = replace(state.offer, devices=tuple(one for one in state.offer.devices if one.name in usable))
-        return deliverable(left, state.grants.values(), shareable=features.consumable_capacity)
+        return offered_now(node, left, features)
 
     def held(self, node: NodeState) -> Sequence[HeldCpus]:
         return [

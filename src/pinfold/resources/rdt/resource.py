@@ -21,7 +21,7 @@ from pinfold.kube.client import ApiError, Object
 from pinfold.model.claim import Claim, ClaimRef
 from pinfold.model.container import Container
 from pinfold.model.device import CACHE_DRIVER, CPU_DRIVER
-from pinfold.model.errors import ClaimError
+from pinfold.model.errors import ClaimError, TransientError
 from pinfold.model.notice import Notice
 from pinfold.resources.cpu.rules.state import CpuState
 from pinfold.resources.rdt.host import RdtHost
@@ -154,10 +154,10 @@ class RdtResource(RdtRules, Resource[CacheGrant, Reading | Unreadable, Write]):
         try:
             own = await self._client.get(claim_path(ref.namespace, ref.name))
             if own["metadata"]["uid"] != ref.uid:
-                raise ClaimError(f"claim {ref} was deleted or replaced; recreate the pod")
+                raise TransientError(f"claim {ref} was deleted or replaced; recreate the pod")
             claims = [own] if part(own).l3s else await claims_beside(self._client, own)
         except ApiError as error:
-            raise ClaimError(
+            raise TransientError(
                 f"cannot find the CPUs of claim {ref}: {error}; the kubelet will try again"
             ) from error
         return [part(claim) for claim in claims]

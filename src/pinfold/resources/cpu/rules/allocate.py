@@ -9,7 +9,7 @@ from pinfold.model.allocation import allocated_device, consumed
 from pinfold.model.claim import AllocationResult, Claim
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CPU_CAPACITY, CpuOffer
-from pinfold.model.errors import ClaimError, HeldError
+from pinfold.model.errors import ClaimError, HeldError, InvalidClaimError
 from pinfold.model.machine import Machine
 from pinfold.model.tokens import token
 from pinfold.resources.cpu.rules.deliverable import stand_in
@@ -56,7 +56,7 @@ def grant_claim(
             requests += cpu_requests(machine, offer, claim, name, own)
         except ClaimError as error:
             free = CpuSet.union(device.cpus for device, _ in own) - taken - kept
-            raise ClaimError(f"request {name!r}: {error} (free CPUs: {free or 'none'})") from None
+            raise type(error)(f"request {name!r}: {error} (free CPUs: {free or 'none'})") from None
 
     chosen = _choose(machine, offer, in_order(requests), others, kept)
     # Core by core, so that each share of a request has whole cores where it can.
@@ -148,5 +148,7 @@ def _shortage(
     if holders:
         return CpusTakenError(problem, holders)
     if carved:
-        return ClaimError(f"{problem}; recreate the pod and its claim to be scheduled anew")
-    return ClaimError(f"{problem}; ask for fewer, and give each request CPUs of its own")
+        return ClaimError(problem)
+    # Without a cpuset, the device has shrunk since it was allocated.
+    kind = ClaimError if request.parameters.cpuset is None else InvalidClaimError
+    return kind(f"{problem}; ask for fewer, and give each request CPUs of its own")

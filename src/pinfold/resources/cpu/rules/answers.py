@@ -15,10 +15,10 @@ from pinfold.model.health import Fault, FaultKind
 from pinfold.model.notice import Notice
 from pinfold.resources.cpu.rules import booking
 from pinfold.resources.cpu.rules.account import cpu_accounts
-from pinfold.resources.cpu.rules.deliverable import deliverable
 from pinfold.resources.cpu.rules.delivery import CPUSET_PREFIX, ENV_PREFIXES, prepared_devices
 from pinfold.resources.cpu.rules.entitlement import cpu_rights, pinned_claims
 from pinfold.resources.cpu.rules.grant import CpuGrant
+from pinfold.resources.cpu.rules.limits import offered_now
 from pinfold.resources.cpu.rules.repair import CgroupWrite, Observed, plan_repairs, review_round
 from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold, sheds_quota
 from pinfold.resources.cpu.rules.status import cpu_health, granted_cpus
@@ -36,8 +36,7 @@ class CpuRules(Rules[CpuGrant, Observed, CgroupWrite]):
         return CpuState.of(node).whole_offer.devices
 
     def deliverable(self, node: NodeState, features: ServerFeatures) -> Sequence[Device]:
-        state = CpuState.of(node)
-        return deliverable(state.offer, state.grants.values(), shareable=features.consumable_capacity)
+        return offered_now(node, CpuState.of(node).offer, features)
 
     def is_ready(self, node: NodeState) -> bool:
         # Earlier slices would count the adopted CPUs twice, and shrink for a moment.

@@ -8,7 +8,7 @@ from typing import TypeVar
 from pinfold.model.allocation import hint, narrowness, section
 from pinfold.model.claim import Claim, OpaqueConfig
 from pinfold.model.cpuset import CpuSet
-from pinfold.model.errors import ClaimError, InputError
+from pinfold.model.errors import InputError, InvalidClaimError
 from pinfold.resources.cpu.rules.placement.place import Placement
 
 _OWN_KEYS = ("placement", "wholeCores", "sharedPool")  # Those that dra-driver-cpu lacks.
@@ -34,7 +34,7 @@ class _Config:
 
 
 def parameters_for(claim: Claim, request: str) -> Parameters:
-    """What holds for a request (`parent` or `parent/sub`). Raises ClaimError."""
+    """What holds for a request (`parent` or `parent/sub`). Raises InvalidClaimError."""
     configs = [
         _Config(_values(config), not config.from_class, rank)
         for config in claim.configs
@@ -46,9 +46,11 @@ def parameters_for(claim: Claim, request: str) -> Parameters:
     placement = _setting(placing, "placement", _placement)
     whole_cores = _setting(configs, "wholeCores", _switch)
     if cpuset is not None and placement not in (None, Placement.PACKED):
-        raise ClaimError(f"cpuConfig.cpuset leaves placement {placement} nothing to choose; drop one of them")
+        raise InvalidClaimError(
+            f"cpuConfig.cpuset leaves placement {placement} nothing to choose; drop one of them"
+        )
     if whole_cores and placement is Placement.SPREAD_CORES:
-        raise ClaimError(
+        raise InvalidClaimError(
             "placement spread-cores takes single threads, which contradicts wholeCores; "
             "set wholeCores: false or choose another placement"
         )
@@ -63,7 +65,7 @@ def _values(config: OpaqueConfig) -> Mapping[str, object]:
     if isinstance(parameters, dict) and isinstance(values, dict) and values.get("cpuset") is not None:
         unknown = (values.keys() - {"cpuset"}) | parameters.keys()
         if len(unknown) > MAX_KEYS:  # Each is searched for a misspelling, which is slow.
-            raise ClaimError(
+            raise InvalidClaimError(
                 f"the opaque parameters have {len(unknown)} keys beside cpuset, and the limit is {MAX_KEYS}; "
                 "remove those that mean nothing"
             )
@@ -89,20 +91,22 @@ def _setting(configs: Iterable[_Config], key: str, read: Callable[[str, object],
     first, *others = dict.fromkeys(by_rank[max(by_rank)])
     if others:
         both = f"{first} and {others[0]}".lower()
-        raise ClaimError(f"two configs of equal rank set cpuConfig.{key}, to {both}; keep one")
+        raise InvalidClaimError(f"two configs of equal rank set cpuConfig.{key}, to {both}; keep one")
     return first
 
 
 def _placement(key: str, value: object) -> Placement:
     names = {placement.value: placement.value for placement in Placement}
     if not isinstance(value, str) or value not in names:
-        raise ClaimError(f"cpuConfig.{key} cannot be {value!r:.80}; {hint(value, names)}")
+        raise InvalidClaimError(f"cpuConfig.{key} cannot be {value!r:.80}; {hint(value, names)}")
     return Placement(value)
 
 
 def _switch(key: str, value: object) -> bool:
     if not isinstance(value, bool):
-        raise ClaimError(f"cpuConfig.{key} cannot be {value!r:.80}; write true or false, without quotes")
+        raise InvalidClaimError(
+            f"cpuConfig.{key} cannot be {value!r:.80}; write true or false, without quotes"
+        )
     return value
 
 
@@ -111,12 +115,12 @@ def _named_cpus(configs: Sequence[_Config]) -> CpuSet | None:
     if not naming:
         return None
     if not all(config.from_claim for config in naming):
-        raise ClaimError("a DeviceClass cannot name a cpuset; move cpuConfig.cpuset to the claim")
+        raise InvalidClaimError("a DeviceClass cannot name a cpuset; move cpuConfig.cpuset to the claim")
     if len(naming) > 1:
-        raise ClaimError(f"{len(naming)} configs name a cpuset; keep one")
+        raise InvalidClaimError(f"{len(naming)} configs name a cpuset; keep one")
     if not isinstance(text := naming[0].values["cpuset"], str):
-        raise ClaimError('cpuConfig.cpuset is not a string; write it in quotes, such as "2-5"')
+        raise InvalidClaimError('cpuConfig.cpuset is not a string; write it in quotes, such as "2-5"')
     try:
         return CpuSet.parse(text)
     except InputError as error:
-        raise ClaimError(f"cpuConfig.cpuset: {error}") from None
+        raise InvalidClaimError(f"cpuConfig.cpuset: {error}") from None

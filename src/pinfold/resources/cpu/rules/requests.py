@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pinfold.model.claim import Claim
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CpuOffer, Device
-from pinfold.model.errors import ClaimError
+from pinfold.model.errors import ClaimError, InvalidClaimError
 from pinfold.model.machine import Machine
 from pinfold.resources.cpu.rules.parameters import Parameters, parameters_for
 from pinfold.resources.cpu.rules.placement.layout import layout_of, parts
@@ -72,7 +72,7 @@ def cpu_requests(
 
 def _check_named(cpus: CpuSet, within: CpuSet, count: int) -> None:
     if len(cpus) != count:
-        raise ClaimError(
+        raise InvalidClaimError(
             f"cpuConfig.cpuset {str(cpus)!r} names {len(cpus)} CPUs, but the request "
             f"is allocated {count}; make the two agree"
         )

@@ -8,7 +8,7 @@ from pinfold.config.rdt import Ceiling, parse_ceiling
 from pinfold.model.allocation import allocated_device, consumed, narrowness, section
 from pinfold.model.claim import AllocationResult, Claim, PreparedDevice
 from pinfold.model.device import CACHE_DRIVER, Device
-from pinfold.model.errors import ClaimError, HeldError, InputError
+from pinfold.model.errors import ClaimError, HeldError, InputError, InvalidClaimError
 from pinfold.model.granted import Granted, GrantedDevice
 from pinfold.model.health import Fault, FaultKind
 from pinfold.model.machine import Machine
@@ -30,11 +30,11 @@ def max_bandwidth(claim: Claim, request: str) -> Ceiling | None:
             try:
                 ceiling = parse_ceiling(f"{values[_KEY]!s:.200}")
             except InputError as error:
-                raise ClaimError(f"cacheConfig.{_KEY}: {error}") from None
+                raise InvalidClaimError(f"cacheConfig.{_KEY}: {error}") from None
             by_rank.setdefault((not config.from_class, rank), set()).add(ceiling)
     first, *others = by_rank[max(by_rank)] if by_rank else {None}
     if others:
-        raise ClaimError(f"two configs of equal rank set {_KEY} of request {request!r}; keep one")
+        raise InvalidClaimError(f"two configs of equal rank set {_KEY} of request {request!r}; keep one")
     return first
 
 
@@ -114,11 +114,13 @@ def _cpu_claims(
             problem = "its pod claims no CPUs that could use it; add a request for dra.cpu to the claim"
         else:
             problem = f"its CPUs are under L3 {_listed(places)}; {_ALIGN}, in one claim"
-        raise ClaimError(f"request {request!r} of claim {claim.ref} has cache in L3 {l3}, but {problem}")
+        raise InvalidClaimError(
+            f"request {request!r} of claim {claim.ref} has cache in L3 {l3}, but {problem}"
+        )
     for part in users:
         for name, l3s in part.l3s.items():
             if l3 in l3s and (bare := l3s - set(cached)):
-                raise ClaimError(
+                raise InvalidClaimError(
                     f"request {request!r} of claim {claim.ref} has cache in L3 {l3}, but some CPUs of "
                     f"request {name!r} are under L3 {_listed(bare)}; ask for each L3 apart, and {_ALIGN}"
                 )
@@ -134,7 +136,9 @@ def _ceiling(
 ) -> Ceiling | None:
     ceiling, *others = {max_bandwidth(claim, result.request) for result in results}
     if others:
-        raise ClaimError(f"the claim's requests on L3 {l3} share one group; give them the same maxBandwidth")
+        raise InvalidClaimError(
+            f"the claim's requests on L3 {l3} share one group; give them the same maxBandwidth"
+        )
     if ceiling:
         try:
             in_machine_units(
@@ -152,7 +156,7 @@ def _free_slot(
     held = [(grant.claim, hold) for grant in others for hold in grant.holds if hold.l3 == l3]
     for claim, hold in held:
         if set(hold.cpu_claims) & set(users):
-            raise ClaimError(
+            raise InvalidClaimError(
                 f"its CPUs under L3 {l3} already use the cache of claim {claim}, and a CPU has one mask; "
                 "ask for all the ways in one claim"
             )
@@ -166,7 +170,7 @@ def _free_slot(
     )
     if held and ways <= capacity.ways:
         raise HeldError(problem, {claim.uid: f"{claim} ({hold.ways} ways)" for claim, hold in held})
-    raise ClaimError(f"{problem}: the budget has shrunk since it was allocated; recreate the pod")
+    raise ClaimError(f"{problem}: the budget has shrunk since it was allocated")
 
 
 def _bare(results: Sequence[AllocationResult]) -> tuple[AllocationResult, ...]:

@@ -1,0 +1,1 @@
+"""What follows from a refusal: for the offer, and for the pod."""
