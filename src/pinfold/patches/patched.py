@@ -115,9 +115,13 @@ class Patched:
             self._stale.set()  # For the next run.
 
     async def _follow_resource(self) -> None:
+        seen = self._devices
         async for _ in self._resource_changed.follow(self._last.changed):
-            if self.unpatched() != self._devices:
+            if (devices := self.unpatched()) != self._devices:
                 self.needs_matching.send()
+            elif devices != seen:  # They may have changed back, and the carving still be that of the change.
+                self._stale.set()
+            seen = devices
             self.changed.send()
 
     async def _merge(self) -> None:
