@@ -9,7 +9,6 @@ from lab import chart
 from lab.api import ApiError
 from lab.waiting import wait_for
 from pinfold.model import guards
-from pinfold.model.errors import PinfoldError
 from testing.workloads import DRA, container, request
 from tests.e2e.identities import client
 
@@ -73,18 +72,16 @@ def test_a_bare_pod_fails_with_the_cause_and_frees_its_claim(cluster, agent, wor
     assert re.search('result="handed_back"} [1-9]', chart.controller_get(cluster, "/metrics")[1])
 
 
-async def test_the_controller_can_neither_fail_a_running_pod_nor_relabel_a_waiting_one(
-    cluster, agent, workloads
-):
+def test_the_controller_can_neither_fail_a_running_pod_nor_relabel_a_waiting_one(cluster, agent, workloads):
     agent.ensure()
     running, waiting = workloads.pinned("db").running(), workloads.pod("waiting", container(claims=["none"]))
     token = cluster.kubectl("-n", "kube-system", "create", "token", "pinfold-controller").strip()
     failed = {"status": {"phase": "Failed"}}
-    async with client(cluster, token) as controller:
-        with pytest.raises(PinfoldError, match="has claims and no running container"):
-            await controller.patch(f"{running.path}/status", failed)
-        with pytest.raises(PinfoldError, match="may change nothing else"):
-            await controller.patch(f"{waiting.path}/status", failed | {"metadata": {"labels": {"app": "db"}}})
+    with client(cluster, token) as controller:
+        with pytest.raises(ApiError, match="has claims and no running container"):
+            controller.patch(f"{running.path}/status", failed)
+        with pytest.raises(ApiError, match="may change nothing else"):
+            controller.patch(f"{waiting.path}/status", failed | {"metadata": {"labels": {"app": "db"}}})
 
 
 @pytest.mark.parametrize("source", ["resourceClaimTemplateName", "resourceClaimName"])
