@@ -75,7 +75,8 @@ class KubeletWatch:
         if (reserved := reservations(books)) != self._asked_about:
             self._asked_about, self._ask_at = reserved, -math.inf if reserved else math.inf
             self._backoff.reset()
-        if self._env.clock.monotonic() >= self._ask_at:
+        # No retry while the kubelet is away: another program could have its port, and would get our token.
+        if self._env.clock.monotonic() >= self._ask_at and (self._ask_at == -math.inf or self._is_up()):
             books = await self._ask_kubelet(books, status["port"])
         if books != known:
             self._store.commit(replace(self._store.state, kubelet=books))

@@ -162,3 +162,18 @@ async def test_a_shortfall_is_told_once_it_has_lasted(kubelet):
         assert (await gauges(rig))["shortfall"] == 1
         await rig.runtime.notify("StopPodSandbox", make_container("web"))
         await until(lambda: accounts(rig) == [Account("cpu", 0, 0, 2000)])
+
+
+async def test_a_node_without_devices_has_accounts_and_one_that_retires_has_none(kubelet):
+    def before(_, api):
+        reserve(api, kubelet, "")
+        for one in left:
+            api.put(f"{SLICES}/{one['metadata']['name']}", one)
+
+    left, flags = [], ("--reserved-cpus=0-5", "--shared-cpus=6-7")
+    async with agent_rig(EIGHT_CPUS, *flags, before=before) as rig:
+        await until(lambda: slices(rig))
+        assert (offered(rig), accounts(rig)) == ({}, [Account("cpu", 0, 0, 6000)])
+        left = slices(rig)
+    async with agent_rig(EIGHT_CPUS, *flags, "--retire", before=before) as rig:
+        await until(lambda: slices(rig) and not accounts(rig))
