@@ -27,6 +27,8 @@ def _agent(world):
     for driver in (CPU, MEMORY, *([CACHE] if world.resctrl else ())):
         if published(world.api, driver) is None:
             yield 3, f"the slices of {driver} are incomplete"
+    if world.resctrl and not world.claims and not Stock(world.api, CACHE).devices:
+        yield 3, "no cache is offered"
     if not world.api.is_followed(PATCHES):
         yield 3, "the agent does not follow the patches"
 

@@ -55,6 +55,7 @@ class Bookkeeper:
 
     async def draw_up(self) -> None:
         """At once, for the first slices."""
+        await self._store.until(_is_complete, _GATHER_SECONDS)
         self._changed.set()
         await self._draw_up()
 
@@ -67,11 +68,12 @@ class Bookkeeper:
                 return _REVIEW_SECONDS
             accounts = await asyncio.to_thread(_accounts, node)
             self._warn_pods(accounts)
-            return self._tell(accounts)
+            return self._tell(accounts, is_complete=_is_complete(node))
 
-    def _tell(self, accounts: Sequence[Account]) -> float:
+    def _tell(self, accounts: Sequence[Account], *, is_complete: bool) -> float:
         now, since = self._clock.monotonic(), self._short_since
-        since |= {one.resource: -math.inf for one in decode_accounts(self._board.accounts) if one.shortfall}
+        published = decode_accounts(self._board.accounts)
+        since |= {one.resource: -math.inf for one in published if one.shortfall}
         since = self._short_since = {a.resource: since.get(a.resource, now) for a in accounts if a.shortfall}
         told, pause = [], _REVIEW_SECONDS
         for account in accounts:
@@ -81,6 +83,8 @@ class Bookkeeper:
             else:
                 told.append(account)
             self._show(account, told[-1].shortfall)
+        if not is_complete:
+            told += [old for old in published if all(new.resource != old.resource for new in accounts)]
         self._board.publish_accounts(encode_accounts(told))
         self._standing.update(shortfall_notice(account) for account in told if account.shortfall)
         return pause
@@ -100,5 +104,9 @@ def _inputs(node: NodeState) -> tuple[object, ...]:
     return *supply, node.containers, node.sandboxes, node.runtime_problem
 
 
+def _is_complete(node: NodeState) -> bool:
+    return all(rules.is_ready(node) for rules in node.rules)
+
+
 def _accounts(node: NodeState) -> list[Account]:
-    return [account for rules in node.rules for account in rules.accounts(node)]
+    return [account for rules in node.rules if rules.is_ready(node) for account in rules.accounts(node)]

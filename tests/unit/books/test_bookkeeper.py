@@ -19,9 +19,9 @@ FINE, LINGERING = Account("cpu", 4000, 0, 0), Account("cpu", 4000, 5000, 0)
 class Office:
     features = ServerFeatures()
 
-    def __init__(self, published=()):
+    def __init__(self, published=(), is_ready=True):
         self.accounts, self.notices = encode_accounts(published), []
-        rules = SimpleNamespace(accounts=lambda _: [self._account])
+        rules = SimpleNamespace(accounts=lambda _: [self._account], is_ready=lambda _: is_ready)
         node = NodeState("n", EIGHT_CPUS, (rules,), kubelet=KubeletBooks(), runtime_problem=None)
         self.store = Store(node, self.notices.append)
         self._keeper = Bookkeeper(
@@ -55,3 +55,9 @@ async def test_the_accounts_stand_while_the_agent_cannot_tell(doubt):
     office = Office([withheld := Account("cpu", 0, 0, 2000)])
     office.store.commit(replace(office.store.state, **doubt))
     assert await office.at(0, FINE) == [withheld]
+
+
+async def test_the_account_of_a_resource_that_is_not_ready_stands():
+    withheld = Account("cpu", 0, 0, 2000)
+    assert await Office([withheld], is_ready=False).at(0, FINE) == [withheld]
+    assert await Office([withheld]).at(0, FINE) == []
