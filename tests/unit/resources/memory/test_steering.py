@@ -196,3 +196,15 @@ def test_a_native_pod_waits_if_its_pages_could_only_come_out_of_a_claim(packets)
     with pytest.raises(ContainerRefusedError, match=r"requests 2Gi of hugepages-2Mi, and .* leave 1536Mi"):
         first_mems(packets, "native", 2048)
     assert first_mems(memory_node(), "native", 2048 + HUGE // MIB)[0] == ""
+
+
+def test_a_claimant_that_straddles_numa_nodes_is_taken_out_of_the_offer_of_both():
+    node = decided(claiming(memory_node(), "astride", result("1Gi", "memory-numa000"), pages("256Mi")))
+    assert (places(node), offer_of(node)["hugepages-2m-numa000"]) == ({}, 768 * MIB)
+
+
+def test_a_claimant_spills_if_one_that_straddles_could_take_its_hugepages():
+    node = claiming(memory_node(), "nic", pages("1Gi", "hugepages-2m-numa000"))
+    assert places(decided(node)) == {}
+    node = claiming(node, "astride", result("1Gi", "memory-numa000"), pages("2Mi"))
+    assert places(decided(node)) == {"nic": "0-1"}

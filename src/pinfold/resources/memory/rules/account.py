@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from pinfold.core.state import NodeState, Phase, Tracked
+from pinfold.core.state import Hold, NodeState, Phase, Tracked
 from pinfold.model.books import Account, KubeletBooks, Uncovered
 from pinfold.model.container import Container
 from pinfold.model.errors import ClaimError
@@ -45,7 +45,22 @@ def native_surplus(node: NodeState, members: Sequence[Tracked]) -> Counter[int]:
     if not (native := Counter(members[-1].container.native_pages)):
         return native
     grants = [grant for grant in _grants_of(node, members) if not grant.additive]
-    return native - bytes_by_page_size(share for grant in grants for share in grant.shares)
+    claimed = bytes_by_page_size(share for grant in grants for share in grant.shares)
+    return (native - claimed) | _apart(members, claimed)
+
+
+def _apart(members: Sequence[Tracked], claimed: Mapping[int, int]) -> Counter[int]:
+    """What of a pod's hugepages is for containers without a claim, where the runtime tells.
+
+    An init container may use what was requested for a claimant that has yet to start.
+    """
+    apart: Counter[int] = Counter()
+    for size, native in members[-1].container.native_pages.items():
+        held = [hold.sizes.get(size, 0) if hold else 0 for hold in map(memory_hold, members)]
+        if sum(held) >= claimed.get(size, 0):
+            others = (one.container for one, own in zip(members, held, strict=True) if not own)
+            apart[size] = min(sum(one.memory.hugepages.get(size, 0) for one in others), native)
+    return apart
 
 
 def kubelet_reservation(node: NodeState) -> dict[int, int]:
@@ -113,7 +128,7 @@ def with_uncovered(node: NodeState) -> MemoryState:
     for members in pods_of(node).values() if state.grants and not state.is_mapped else ():
         if not any(map(memory_hold, members)):
             continue
-        left = Counter(members[-1].container.native_pages)
+        left = Counter(members[-1].container.native_pages) - native_surplus(node, members)
         most = sum(one.most for one in requests_of(members, books.capacity.get(_MEMORY, 0)))
         left[ORDINARY] = -(-most // MEMORY_STEP) * MEMORY_STEP
         for grant in _grants_of(node, members):
@@ -141,16 +156,23 @@ def require_room(node: NodeState, grant: MemoryGrant) -> None:
             )
 
 
-def oversold_pages(node: NodeState, new: Container) -> str | None:
+def oversold_pages(node: NodeState, new: Container, hold: Hold | None) -> str | None:
     """Why a new container must wait, if its pod's native hugepages could only come out of claims."""
     if not new.native_pages:
         return None
     books, pod = page_books(MemoryState.of(node)), new.sandbox
-    pods = pods_of(node)
-    if pod in pods or pod.is_placeholder(node.namespace):  # It has been let in, or takes none.
+    if pod.is_placeholder(node.namespace):  # It takes none.
         return None
+    pods = pods_of(node)
+    siblings = pods.pop(pod, [])
+    let_in = native_surplus(node, siblings) if siblings else Counter[int]()
+    tracked = Tracked(new, Phase.STARTING, {MemoryState.NAME: hold} if hold else {})
+    # It takes the place of a container of its name, whose start has failed.
+    joined = [*(one for one in siblings if one.container.name != new.name), tracked]
     others = sum((native_surplus(node, members) for members in pods.values()), Counter[int]())
-    for size, amount in native_surplus(node, [Tracked(new, Phase.STARTING)]).items():
+    for size, amount in native_surplus(node, joined).items():
+        if amount <= let_in[size]:
+            continue
         left = books.unclaimed(size, {pool.node for pool in books.pools}) - others[size]
         claims = MemoryState.of(node).grants.values()
         if amount > left and any(s.size and s.pool.page_size == size for g in claims for s in g.shares):

@@ -101,7 +101,7 @@ class MemoryRules(Rules[MemoryGrant, Reading | None, LimitWrite]):
         self, node: NodeState, container: Container, users: Mapping[str, Sandbox], *, is_new: bool
     ) -> Rights:
         rights = memory_rights(MemoryState.of(node), container, users)
-        if is_new and not rights.conflict and (conflict := oversold_pages(node, container)):
+        if is_new and not rights.conflict and (conflict := oversold_pages(node, container, rights.hold)):
             return replace(rights, conflict=conflict)
         return rights
 

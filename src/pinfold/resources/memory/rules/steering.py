@@ -10,6 +10,7 @@ from pinfold.model.container import Sandbox
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.memory import ORDINARY
 from pinfold.resources.memory.rules.account import native_surplus, page_books
+from pinfold.resources.memory.rules.reach import Reach
 from pinfold.resources.memory.rules.requests import pods_of, requests_of
 from pinfold.resources.memory.rules.state import MemoryState, memory_hold
 from pinfold.resources.memory.rules.steer_memory import (
@@ -19,7 +20,7 @@ from pinfold.resources.memory.rules.steer_memory import (
     must_spill,
     steer_neighbours,
 )
-from pinfold.resources.memory.rules.steer_pages import Native, endangered, steer_natives, worst_draw
+from pinfold.resources.memory.rules.steer_pages import Native, endangered, steer_natives
 
 _STEPS = 32  # The offer of a NUMA node moves in so many steps, so that its slice is seldom written.
 
@@ -77,9 +78,9 @@ def steered(node: NodeState, usage: Usage) -> MemoryState:
             or must_spill(rooms, hold.mems, has_spilled=id_ in state.steered)
         ):
             steering[id_] = everywhere
-    drawn = {
-        pool: worst_draw(natives.values(), pool.page_size, CpuSet.of([pool.node])) for pool in books.pools
-    }
+    reach = Reach(node, steering)
+    steering |= reach.widened
+    drawn = {pool: reach.drawn(pool) for pool in books.pools}
     needed = _needed(node, usage, rooms, neighbours)
     return replace(state, steered=steering, needed=needed, drawn=drawn, is_measured=True)
 
@@ -107,9 +108,12 @@ def first_mems(node: NodeState, new: Tracked) -> CpuSet:
     state, pod = MemoryState.of(node), new.container.sandbox
     if not new.container.native_pages or len(state.everywhere) < 2:
         return NO_CPUS
-    natives = _natives(replace(node, containers={**node.containers, new.container.id: new}), {})
-    native = steer_natives(page_books(state), natives, state.everywhere).get(pod)
-    return native.mems if native and native.mems != state.everywhere else NO_CPUS
+    id_ = new.container.id
+    node = replace(node, containers={**node.containers, id_: new})
+    native = steer_natives(page_books(state), _natives(node, {}), state.everywhere).get(pod)
+    if native is None or native.mems == state.everywhere:
+        return NO_CPUS
+    return NO_CPUS if id_ in Reach(node, {**state.steered, id_: native.mems}).widened else native.mems
 
 
 def _natives(node: NodeState, rooms: Mapping[int, Room]) -> dict[Sandbox, Native]:
