@@ -92,6 +92,10 @@ class Pod:
     def event(self, text):
         return event_saying(self._cluster.api, self._core, self.name, text, timeout=90)
 
+    def ungate(self):
+        self._cluster.api.patch(self.path, {"spec": {"schedulingGates": None}})
+        return self
+
     def delete(self):
         self._cluster.api.delete(self.path)
         wait_for(f"{self.name} to go", lambda: self._cluster.api.find(self.path) is None, timeout=120)
@@ -146,6 +150,10 @@ class Workloads:
         pod = self.pod(name, container(claims=[name], **fields))
         self.claim(name, *requests)
         return pod
+
+    def gated(self, name, *containers, **spec):
+        """A pod that waits for `ungate`. Made before its claim, it can later join it with no request."""
+        return self.pod(name, *containers, schedulingGates=[{"name": "example.com/wait"}], **spec)
 
     def delete_pods(self):
         api = self.cluster.api

@@ -71,7 +71,7 @@ def test_a_held_cpu_that_becomes_reserved_stays_exclusive_and_is_reported(cluste
     assert f"CPUs {held} are reserved" in done.stdout
     assert (db.cpus(), web.running().cpus()) == (held, online - held)
 
-    later = workloads.pinned("later", request(len(online) - 1))
+    later = workloads.unraised("later", request(len(online) - 1))
     db.delete()
     assert later.running().first_cpus() == online - held
 

@@ -68,10 +68,10 @@ def test_whoami_and_the_claims_status_show_the_grant(agent, workloads):
 
 def test_a_claim_with_parameters_gets_its_status_and_serves_one_pod(agent, workloads):
     agent.ensure()
+    second = workloads.gated("second", container(claims=["cpu"]))
     workloads.claim("cpu", parameters={"cpuConfig": {"placement": "packed"}, "apiVersion": "v1alpha1"})
     first = workloads.pod("first", container(claims=["cpu"])).running()
-    second = workloads.pod("second", container(claims=["cpu"]))
-    assert SHARING_ANNOTATION in second.event("is in use by pod")
+    assert SHARING_ANNOTATION in second.ungate().event("is in use by pod")
     assert wait_for("the status", lambda: statuses(workloads, "cpu"))["dra.cpu"]["data"]["cpuset"] == str(
         first.cpus()
     )

@@ -47,8 +47,8 @@ def assert_pins(pods, online):
 def test_the_plain_manifests_pin_a_pod(cluster, node, online):
     chart.uninstall(cluster)
     image = chart.import_image(cluster)
-    text, count = re.subn(r"localhost/pinfold:[\w.]+", image, MANIFESTS.read_text())
-    assert count == 3
+    text = re.sub(r"localhost/pinfold:[\w.]+", image, MANIFESTS.read_text())
+    assert set(re.findall(r'image: "?([^"\s]+)', text)) == {image}
     cluster.kubectl("apply", "--filename=-", stdin=text)
     pods = Workloads(cluster, node)
     try:

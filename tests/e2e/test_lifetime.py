@@ -18,11 +18,11 @@ def test_a_deleted_pod_that_never_started_takes_no_claim_from_a_running_one(
     cluster, node, agent, workloads, online
 ):
     agent.ensure()
+    stuck = container(claims=["db"], volumeMounts=[{"name": "missing", "mountPath": "/missing"}])
+    second = workloads.gated("second", stuck, volumes=[{"name": "missing", "configMap": {"name": "missing"}}])
     web, db = workloads.pod("web").running(), workloads.pinned("db").running()
     own = db.cpus()
-    stuck = container(claims=["db"], volumeMounts=[{"name": "missing", "mountPath": "/missing"}])
-    second = workloads.pod("second", stuck, volumes=[{"name": "missing", "configMap": {"name": "missing"}}])
-    second.event('configmap "missing" not found')
+    second.ungate().event('configmap "missing" not found')
 
     def has_been_unprepared():
         events = cluster.api.get(f"{workloads.core}/events?fieldSelector=reason=ClaimStillUsed")["items"]

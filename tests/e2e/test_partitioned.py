@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pinfold.model.cpuset import CpuSet
-from testing.workloads import request
+from testing.workloads import container, request
 
 FLAG = "--cpu-device-mode=partitioned"
 
@@ -30,8 +30,10 @@ def test_a_socket_waits_for_the_core_inside_it(node, agent, workloads):
 
     socket, cpus = offered_around(first, "socket")
     selectors = [{"cel": {"expression": f'device.attributes["dra.cpu"].socketID == {socket}'}}]
-    whole = workloads.unraised("socket", request(None, deviceClassName="dra.cpu-socket", selectors=selectors))
-    whole.event("cannot allocate all claims")
+    early = workloads.unraised("socket", request(None, deviceClassName="dra.cpu-socket", selectors=selectors))
+    early.event("cannot allocate all claims")
+    early.delete()  # If it ran without a request, the node would have an account to publish.
+    whole = workloads.pod("whole", container(claims=["socket"]))
     core.delete()
     assert whole.running().cpus() == cpus
     assert versions() == published

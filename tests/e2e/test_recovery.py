@@ -86,6 +86,7 @@ def test_what_started_while_the_agent_was_away_is_put_right(node, agent, workloa
 
 def test_a_pod_keeps_its_claim_through_a_restart_between_its_containers(node, agent, workloads, online):
     agent.ensure()
+    second = workloads.gated("second", container(claims=["db"]))
     workloads.claim("db")
     # Its first container has ended, and the one that waits has no claim: nothing runs on the CPUs.
     early = [container("early", claims=["db"], script="true"), container("waiting")]
@@ -93,7 +94,7 @@ def test_a_pod_keeps_its_claim_through_a_restart_between_its_containers(node, ag
     own = first.first_cpus("early")
 
     agent.kill()
-    second = workloads.pod("second", container(claims=["db"])).running()
+    second.ungate().running()
     agent.ensure()
     second.event(f"in use by pod {workloads.namespace}/first")
     second.wait_for_cpus(online - own)
