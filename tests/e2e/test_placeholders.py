@@ -4,6 +4,7 @@ import copy
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -11,9 +12,11 @@ from lab import chart
 from lab.api import ApiError
 from lab.helm import NAMESPACE
 from lab.waiting import wait_for
+from pinfold.books.rules.placeholders import Plan, new_pod, plan
 from pinfold.model.container import PLACEHOLDER_LABEL
-from pinfold.model.placeholder import amount_in
+from pinfold.model.placeholder import amount_in, read_placeholder
 from pinfold.patches.rules.patch import PATCHES
+from pinfold.slices.pool_accounts import pool_accounts, slice_accounts
 from testing.events import event_saying
 from testing.workloads import container, request
 from tests.e2e.identities import client, may
@@ -111,12 +114,16 @@ def test_a_drained_cpu_is_not_sold_until_it_is_back(books, last):
     wait_for("its process to end", lambda: not books.node.run(["ls", "-d", process], check=False))
 
 
-def test_on_a_full_node_it_evicts_nobody_and_takes_the_room_as_pods_leave(books, last, online):
+def test_on_a_full_node_it_evicts_nobody_and_takes_the_room_as_pods_leave(books, last, online, agent):
     full = books.requesting("full", books.unsold() - 100).running()
     books.pinfold("drain", last)
     held = books.holding("1", is_deferred=True)
     small = books.refused("small", 100)
 
+    wait_for(
+        "the agent to tell of the shortfall",
+        lambda: pool_accounts(map(slice_accounts, agent.slices()))["cpu"].shortfall,
+    )
     (account,) = json.loads(books.pinfold("top", "-o", "json"))["accounts"]
     assert (account["withheld"], account["pool"]) == (1000, (len(online) - 1) * 1000)
     assert account["shortfall"] == pytest.approx(900, abs=10)  # The runtime is told weights, which round.
@@ -180,6 +187,27 @@ def test_a_quota_that_refuses_it_is_named_and_a_limit_ranges_defaults_do_no_harm
     finally:
         for kind in specs:
             books.api.delete(f"{CORE}/{kind}/tight")
+
+
+def test_the_kubelets_refusal_of_hugepages_is_understood(books, workloads):
+    """With no room for both, a larger pod must go before its successor comes."""
+    template, pages, amount = (
+        books.api.get(f"{CORE}/podtemplates/pinfold-placeholder"),
+        "hugepages-2Mi",
+        1 << 40,
+    )
+    pod = new_pod(template, "pages", books.node.name, pages, amount)
+    owners = {"ownerReferences": pod["metadata"].pop("ownerReferences")}  # Of no use in another namespace.
+    books.api.create(f"{workloads.core}/pods", pod)
+
+    def refused():
+        pod = books.api.get(f"{workloads.core}/pods/pages")
+        found = read_placeholder(pod | {"metadata": pod["metadata"] | owners})
+        return found.has_ended and found
+
+    failed = wait_for("the kubelet to refuse it", refused)
+    old = replace(failed, name="old", requested=amount * 2, has_ended=False, is_admitted=True, trouble="")
+    assert plan(pages, amount, [old, failed], may_create=True) == Plan((failed, old), create=amount)
 
 
 def test_the_controller_may_write_no_pod_but_a_placeholder(books, last, workloads, agent):

@@ -15,8 +15,9 @@ from pinfold.kube.client import PAGE_SIZE, ApiError, Client, Object
 from pinfold.kube.events import post_event
 from pinfold.kube.informer import Informer
 from pinfold.kube.queue import WorkQueue
+from pinfold.model.books import spell
 from pinfold.model.container import PLACEHOLDER_LABEL
-from pinfold.model.placeholder import Placeholder, read_placeholder, spelled
+from pinfold.model.placeholder import Placeholder, read_placeholder
 from pinfold.patches.view import View
 from pinfold.slices.pool_accounts import SliceAccounts, pool_accounts
 
@@ -164,7 +165,7 @@ class Placeholding:
             raise
         finally:
             if unheld and cause:
-                await self._warn(node, holding, f"{spelled(resource, unheld)} of {resource}", cause)
+                await self._warn(node, holding, f"{spell(resource, unheld)} of {resource}", cause)
 
     async def _act(
         self, node: str, resource: str, wanted: int, pods: list[Placeholder], template: Object
@@ -185,7 +186,7 @@ class Placeholding:
         elif steps.resize:
             name, current = steps.resize.name, await self._read(steps.resize)
             await client.update(f"{self._path}/{name}/resize", resized(current, resource, wanted))
-            log.info("resized a placeholder", node=node, pod=name, to=spelled(resource, wanted))
+            log.info("resized a placeholder", node=node, pod=name, to=spell(resource, wanted))
         else:
             for pod in others:
                 if not pod.has_ended and is_outdated(pod, template):

@@ -22,9 +22,11 @@ from pinfold.diagnose.rules.matching import Object, dig, name_of
 from pinfold.kube.client import ApiError, Client
 from pinfold.kube.paths import CLAIMS, SLICES
 from pinfold.kube.reviews import is_allowed
+from pinfold.model.device import MEMORY_DRIVER
 from pinfold.model.errors import InputError, PinfoldError, problem_of
 from pinfold.model.placeholder import read_placeholder
 from pinfold.model.report import SYSFS_PATH, NodeReport
+from pinfold.slices.stoppers import real_devices
 
 _GATE = re.compile(rb'^kubernetes_feature_enabled\{name="(\w+)"[^}]*\} ([01])$', re.MULTILINE)
 _POLICIES = ("cpuManagerPolicy", "memoryManagerPolicy", "reservedSystemCPUs")
@@ -94,6 +96,8 @@ async def gather(client: Client, only: str, *, with_sysfs: bool) -> tuple[Eviden
     for spec in (one["spec"] for one in slices):
         if (entry := found.get(spec.get("nodeName"))) and spec["driver"] not in entry.drivers:
             entry.drivers.append(spec["driver"])
+        if entry and spec["driver"] == MEMORY_DRIVER and real_devices(spec):
+            entry.offers_memory = True
     agents = {name: agent for name, own in hosted.items() if (agent := agent_among(own))}
     published = accounts_by_node(slices)
     if published:

@@ -19,8 +19,9 @@ from pinfold.diagnose.rules.story import (
 from pinfold.diagnose.rules.wants import expressions_of
 from pinfold.kube.client import Client
 from pinfold.kube.paths import DRA
+from pinfold.model.books import spell
 from pinfold.model.errors import InputError
-from pinfold.model.placeholder import read_placeholder, spelled
+from pinfold.model.placeholder import read_placeholder
 
 _EVENTS_SHOWN = 3
 
@@ -66,7 +67,7 @@ async def gather_stories(client: Client, warn: Warn, kind: str, name: str, names
         if pods and (ours := read_placeholder(case.subject)):
             message = (
                 "it is Pinfold's own, and keeps the scheduler from selling "
-                f"{spelled(ours.resource, ours.held)} of {ours.resource}; see `pinfold top {ours.node}`"
+                f"{spell(ours.resource, ours.held)} of {ours.resource}; see `pinfold top {ours.node}`"
             )
             story = replace(story, reasons=(Reason("placeholder", message),))
         if name or (story.state != "unclaimed" and wants_devices(case)):

@@ -7,7 +7,7 @@ from typing import Any
 
 from pinfold.model.container import PLACEHOLDER_LABEL
 from pinfold.model.errors import InputError
-from pinfold.model.quantity import format_bytes, parse_quantity
+from pinfold.model.quantity import parse_quantity
 
 RESIZABLE = ("cpu", "memory")
 # The page sizes of x86-64 and of 64-bit Arm.
@@ -35,13 +35,6 @@ def amount_in(amounts: Mapping[str, str] | None, resource: str) -> int:
     except InputError:
         return 0
     return math.ceil(value * 1000 if resource == "cpu" else value)
-
-
-def spelled(resource: str, amount: int) -> str:
-    """As a pod would request it."""
-    if resource != "cpu":
-        return format_bytes(amount)
-    return f"{amount}m" if amount % 1000 else str(amount // 1000)
 
 
 def read_placeholder(pod: Mapping[str, Any]) -> Placeholder | None:

@@ -37,13 +37,9 @@ def pool_accounts(slices: Iterable[SliceAccounts]) -> dict[str, Account] | None:
     current = [one for one in slices if one.generation == generation]
     if not current or len(current) < current[0].slice_count:
         return None
-    try:
-        accounts = decode_accounts(max(one.text for one in current))
-    except RecursionError:
-        accounts = []
     return {
         account.resource: account
-        for account in accounts
+        for account in decode_accounts(max(one.text for one in current))
         if account.resource in RESOURCES
         and all(0 <= amount < _LARGEST for amount in (account.pool, account.requested, account.withheld))
     }

@@ -221,8 +221,9 @@ def test_the_static_memory_policy_is_an_error_only_beside_the_memory_driver(
 ):
     healthy(paper)
     paper.pages["/api/v1/nodes/a/proxy/configz"] = {"kubeletconfig": {"memoryManagerPolicy": "Static"}}
-    slices = paper.items["resourceslices"]
-    slices[:] = [one for one in slices if offers_memory or one["spec"]["driver"] != "dra.memory"]
+    for one in paper.items["resourceslices"]:
+        if one["spec"]["driver"] == "dra.memory" and not offers_memory:
+            one["spec"]["devices"] = []
     (found,) = (one for one in pinfold("doctor -o json", offers_memory)["items"] if one["check"] == "kubelet")
     assert found["level"] == level
     assert ("the same memory" if offers_memory else "serves no memory claims") in found["message"]

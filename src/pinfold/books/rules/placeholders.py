@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pinfold.model.books import spell
 from pinfold.model.container import PLACEHOLDER_LABEL
-from pinfold.model.placeholder import RESIZABLE, Placeholder, amount_in, spelled
+from pinfold.model.placeholder import RESIZABLE, Placeholder, amount_in
 from pinfold.model.quantity import parse_quantity
 
 Object = dict[str, Any]
@@ -89,8 +90,8 @@ def new_pod(template: Object, name: str, node: str, resource: str, amount: int) 
     pod["spec"]["nodeName"] = node
     # A limit makes it Burstable, as it must be to get a request later. One of memory above the request
     # would let it swap, and the kubelet does not resize such a container's memory.
-    limits = {"cpu": "1"} if resource == "memory" else {"memory": spelled("memory", _LEAST_MEMORY_LIMIT)}
-    pages = {} if resource in RESIZABLE else {resource: spelled(resource, amount)}
+    limits = {"cpu": "1"} if resource == "memory" else {"memory": spell("memory", _LEAST_MEMORY_LIMIT)}
+    pages = {} if resource in RESIZABLE else {resource: spell(resource, amount)}
     pod["spec"]["containers"][0]["resources"] = {
         "requests": {"cpu": "0", "memory": "0"} | pages,
         "limits": limits | pages,
@@ -101,11 +102,11 @@ def new_pod(template: Object, name: str, node: str, resource: str, amount: int) 
 def resized(pod: Object, resource: str, amount: int) -> Object:
     pod = copy.deepcopy(pod)
     resources = pod["spec"]["containers"][0]["resources"]
-    resources["requests"][resource] = spelled(resource, amount)
+    resources["requests"][resource] = spell(resource, amount)
     if resource == "memory":
-        resources["limits"][resource] = spelled(resource, max(amount, _LEAST_MEMORY_LIMIT))
+        resources["limits"][resource] = spell(resource, max(amount, _LEAST_MEMORY_LIMIT))
     elif resource in resources["limits"]:  # A LimitRange gave it one.
-        resources["limits"][resource] = spelled(resource, amount)
+        resources["limits"][resource] = spell(resource, amount)
     return pod
 
 

@@ -16,9 +16,8 @@ from pinfold.diagnose.rules.cluster_devices import ClusterDevices, node_of
 from pinfold.diagnose.rules.matching import Object, name_of
 from pinfold.diagnose.rules.usage import Tallies, held_by, in_order, summed, usage
 from pinfold.kube.client import ApiError, Client
-from pinfold.model.books import Account
+from pinfold.model.books import Account, spell
 from pinfold.model.errors import PinfoldError
-from pinfold.model.placeholder import spelled
 
 _FIGURES = ("total", "allocated", "available", "unavailable", "largest")
 _CLEAR = "\x1b[H\x1b[2J"
@@ -156,10 +155,7 @@ def _print_accounts(accounts: list[Object]) -> None:
     keys = ("withheld", "shortfall")
     print_columns(
         ["NODE", "RESOURCE", *map(str.upper, keys)],
-        (
-            (one["node"], one["resource"], *(spelled(one["resource"], one[k]) for k in keys))
-            for one in accounts
-        ),
+        ((one["node"], one["resource"], *(spell(one["resource"], one[k]) for k in keys)) for one in accounts),
     )
     for one in (one for one in accounts if one["shortfall"]):
         print_wrapped(f"On {one['node']}, {one['cause']}. To do: {one['remedy']}.", hang=2)

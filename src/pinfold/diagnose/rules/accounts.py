@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from pinfold.diagnose.rules.matching import Object, dig
-from pinfold.model.books import Account
+from pinfold.model.books import Account, spell
 from pinfold.model.errors import Problem
-from pinfold.model.placeholder import RESOURCES, spelled
+from pinfold.model.placeholder import RESOURCES
 from pinfold.slices.pool_accounts import SliceAccounts, pool_accounts, slice_accounts
 
 _COVERING_WEBHOOKS = ("raise.pinfold.dev", "cover.pinfold.dev")
@@ -26,7 +26,7 @@ def accounts_by_node(slices: Iterable[Object]) -> dict[str, list[Account]]:
 
 def shortfall_problem(account: Account) -> Problem:
     requested, pool, shortfall, withheld = (
-        spelled(account.resource, amount)
+        spell(account.resource, amount)
         for amount in (account.requested, account.pool, account.shortfall, account.withheld)
     )
     cause = f"pods without a claim request {requested} of {account.resource}, but their pool has {pool}"

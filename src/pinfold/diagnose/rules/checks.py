@@ -10,10 +10,10 @@ from pinfold.diagnose.rules.amounts import amount, exact
 from pinfold.diagnose.rules.cluster_devices import results_of
 from pinfold.diagnose.rules.matching import Object, dig, name_of
 from pinfold.diagnose.rules.story import claim_names, containers_of
-from pinfold.model.books import Account
+from pinfold.model.books import Account, spell
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER, MEMORY_DRIVER
-from pinfold.model.placeholder import Placeholder, spelled
+from pinfold.model.placeholder import Placeholder
 from pinfold.model.report import ID_LENGTH, NodeReport
 
 OK, UNKNOWN, WARNING, ERROR = "ok", "unknown", "warning", "error"
@@ -60,6 +60,7 @@ class NodeEvidence:
     silence_remedy: str = ""
     accounts: list[Account] | None = None  # None: its agent has published none.
     placeholders: list[Placeholder] = field(default_factory=list)
+    offers_memory: bool = False
 
 
 @dataclass
@@ -201,11 +202,11 @@ def _accounts(node: NodeEvidence) -> Iterator[Finding]:
     for account in (account for account in node.accounts if account.withheld):
         resource = account.resource
         pods = [pod for pod in node.placeholders if pod.resource == resource]
-        held, what = sum(pod.held for pod in pods), f"{spelled(resource, account.withheld)} of {resource}"
+        held, what = sum(pod.held for pod in pods), f"{spell(resource, account.withheld)} of {resource}"
         if held >= account.withheld:
             yield Finding(OK, node.name, "withheld", f"{what}, held by a placeholder")
             continue
-        message = f"{what} is withheld, but placeholders hold {spelled(resource, held)}"
+        message = f"{what} is withheld, but placeholders hold {spell(resource, held)}"
         message += ", so the scheduler can sell the rest"
         message += "".join(f"; {pod.name}: {pod.trouble}" for pod in pods if pod.trouble)
         remedy = "check that the controller runs, and see the node's event PlaceholderFailed"
@@ -232,7 +233,7 @@ def kubelet_findings(node: NodeEvidence) -> Iterator[Finding]:
             is_harm, effect = bool(node.agent), "which would overwrite Pinfold's cpusets"
             if reserved := node.kubelet.get("reservedSystemCPUs"):
                 remedy += f"; keep reservedSystemCPUs: {reserved}, which Pinfold then reserves too"
-        elif is_harm := bool(node.agent) and MEMORY_DRIVER in node.drivers:
+        elif is_harm := bool(node.agent) and node.offers_memory:
             effect = "so the kubelet and Pinfold's memory driver give out the same memory"
         else:
             effect = "so Pinfold serves no memory claims here, and a claim's CPUs may be far from its memory"
