@@ -413,7 +413,6 @@ async def follow_the_kubelets_reservation(node):
     everything, last = node.world.cpus.all, frozenset([max(node.world.cpus.all)])
     node.world.kubelet.reserve(last)
     await node.until(lambda: node.cpus_of(node.other) == everything - last)
-    await asyncio.sleep(2 * PAUSE)
     node.world.kubelet.reserve(frozenset())
     await node.until(lambda: node.cpus_of(node.other) == everything)
     await node.settle()

@@ -23,7 +23,7 @@ def allocate(
     state = CpuState.of(node)
     grant = grant_claim(node.machine, state.offer, node.name, state.grants.values(), claim, secret)
     if gone := grant.cpus & node.unplugged:
-        raise ClaimError(f"CPUs {gone} were unplugged; plug them in again, or recreate the pod and its claim")
+        raise ClaimError(f"CPUs {gone} were unplugged")
     if not is_mapped:
         require_room(node, grant, request_of)
     return grant
