@@ -16,7 +16,7 @@ from pinfold.kube.credentials import load_credentials
 from pinfold.resources.cpu.rules.delivery import CDI_KIND
 from pinfold.slices.plan import slice_name
 from testing.workloads import DRA, SHOW_CPUS, STAY, Workloads, allowed_cpus, container, request
-from tests.e2e.identities import a_slice, agent_client, kubelet_client, may, owner_client
+from tests.e2e.identities import a_slice, agent_client, client, kubelet_client, may, owner_client
 
 pytestmark = [pytest.mark.deployment, pytest.mark.needs(node="native")]
 
@@ -77,16 +77,17 @@ def refusal(call, *arguments):
     return ""
 
 
-def test_a_pod_that_requests_no_cpu_takes_a_whole_device(agent, holder):
-    assert holder.get()["status"]["qosClass"] == "BestEffort"
-    assert len(holder.cpus()) == agent.devices()[0]["attributes"]["dra.cpu/numCPUs"]["int"]
+def test_a_pod_that_takes_a_whole_device_is_made_to_request_it(agent, holder):
+    cpus = agent.devices()[0]["attributes"]["dra.cpu/numCPUs"]["int"]
+    assert holder.get()["spec"]["containers"][0]["resources"]["requests"] == {"cpu": str(cpus)}
+    assert len(holder.cpus()) == cpus
 
 
 def test_neither_affinity_nor_a_cdi_annotation_reaches_claimed_cpus(cluster, tenant, owner, holder, online):
     uid = cluster.api.get(f"{tenant.claims}/whole")["metadata"]["uid"]
     script = f"taskset {online.mask:x} {SHOW_CPUS}; echo grants=$(env | grep -c {uid}); {STAY}"
     metadata = {"name": "neighbour", "annotations": {"cdi.k8s.io/cpus": f"{CDI_KIND}=claim-{uid}-0"}}
-    spec = {"containers": [container(script=script)], "hostNetwork": True, "terminationGracePeriodSeconds": 1}
+    spec = {"containers": [container(script=script)], "terminationGracePeriodSeconds": 1}
     owner.create(f"{tenant.core}/pods", {"metadata": metadata, "spec": spec})
     path = f"{tenant.core}/pods/neighbour"
     wait_for("it to run", lambda: owner.get(path)["status"]["phase"] == "Running")
@@ -98,7 +99,7 @@ def test_neither_affinity_nor_a_cdi_annotation_reaches_claimed_cpus(cluster, ten
 def test_a_pod_on_the_nodes_network_reads_the_metrics_and_not_the_nodes_pages(cluster, tenant, holder):
     pages = " ".join(f"http://127.0.0.1:{AGENT_PORT}/{page}" for page in ("node", "node/sysfs", "metrics"))
     script = f"for page in {pages}; do wget -qO- $page; done; echo fetched; {STAY}"
-    reader = tenant.pod("reader", container(script=script)).running()
+    reader = tenant.pod("reader", container(script=script), hostNetwork=True).running()
     log = wait_for("the pages", lambda: "fetched" in (text := reader.log()) and text)
     uid = cluster.api.get(f"{tenant.claims}/whole")["metadata"]["uid"]
     assert log.count("401 Unauthorized") == 2
@@ -158,14 +159,14 @@ def test_an_owner_writes_claims_and_nothing_that_governs_them(tenant, owner):
 )
 async def test_odd_parameters_that_the_server_stores_hide_no_claim(cluster, tenant, holder, value):
     odd = a_claim("odd", request(None))
-    opaque = {"driver": "dra.cpu", "parameters": {"a": msgspec.Raw(value)}}
+    opaque = {"driver": "gpu.example.com", "parameters": {"a": msgspec.Raw(value)}}
     odd["spec"]["devices"]["config"] = [{"opaque": opaque}]
-    async with Client(load_credentials(cluster.kubeconfig)) as client:
-        await client.create(tenant.claims, odd)
+    async with Client(load_credentials(cluster.kubeconfig)) as admin:
+        await admin.create(tenant.claims, odd)
         try:
-            listed = await client.list_all(f"{DRA}/resourceclaims")
+            listed = await admin.list_all(f"{DRA}/resourceclaims")
         finally:
-            await client.delete(f"{tenant.claims}/odd")
+            await admin.delete(f"{tenant.claims}/odd")
     assert {"odd", "whole"} <= {one["metadata"]["name"] for one in listed}
 
 
@@ -185,6 +186,24 @@ def test_an_agents_token_reads_no_secret_and_changes_no_pod_or_rule(tenant, as_a
     asked = [(verb, one) for one in hidden for verb in ("get", "list")]
     asked += [(verb, one) for one in fixed for verb in WRITES]
     assert [one for one in asked if may(as_agent, *one, tenant.namespace)] == []
+
+
+def test_an_agents_token_reads_kubelets_configuration_and_nothing_else_of_them(as_agent):
+    parts = ("configz", "proxy", "pods", "log", "stats", "metrics", "checkpoint")
+    assert [one for one in parts if may(as_agent, "get", f"nodes/{one}")] == ["configz"]
+
+
+def test_the_controllers_token_creates_no_tenants_pod_and_fails_none_that_runs(cluster, tenant, holder):
+    token = cluster.kubectl("create", "token", "pinfold-controller", "-n", "kube-system").strip()
+    with client(cluster, token) as controller:
+        asked = [(verb, one) for one in ("pods", "pods/resize", "configmaps") for verb in WRITES]
+        asked += [("get", one) for one in ("secrets", "configmaps", "pods/log", "pods/exec")]
+        assert [one for one in asked if may(controller, *one, tenant.namespace)] == []
+        failed = f"{holder.path}/status?dryRun=All", {"status": {"phase": "Failed"}}
+        assert "may only fail a pod that has claims and no running" in refusal(controller.patch, *failed)
+        own = {"metadata": {"name": "mine"}, "spec": {"containers": [container()]}}
+        trial = "/api/v1/namespaces/kube-system/pods?dryRun=All"
+        assert "no pods here but its placeholders" in refusal(controller.create, trial, own)
 
 
 def test_an_agents_token_changes_only_its_own_devices_in_a_claims_status(cluster, node, tenant, as_agent):
