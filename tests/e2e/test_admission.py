@@ -336,3 +336,11 @@ def test_with_the_controller_stopped_other_pods_start_as_usual(abandoned):
         with pytest.raises(ApiError, match=r"failed calling webhook .*pinfold\.dev"):
             create()
     tenant.pod("claimant", container(claims=["early"])).event('failed calling webhook "allocations.quota')
+
+
+def test_a_pinned_pod_is_raised_before_its_template_exists(agent, workloads):
+    agent.ensure(admission={"pinPods": True, "replicas": 1})
+    small = {"requests": {"cpu": "100m"}}
+    pod = plain_pod(workloads, "small", small, annotations={"pinfold.dev/cpus": "main=1"}).running()
+    assert pod.get()["spec"]["containers"][0]["resources"]["requests"] == {"cpu": "1"}
+    assert len(pod.cpus()) == 1
