@@ -12,6 +12,7 @@ from lab.service import tail
 from lab.vm.system import PYTHON
 from lab.waiting import WaitTimeoutError, wait_for
 from testing.workloads import DRA
+from tests.chaos.census import PLACEHOLDER
 from tests.chaos.record import parse_samples
 
 _SCRIPT = "/run/chaos-auditor.py"
@@ -61,6 +62,8 @@ def take_stock(workloads, audit):
     stock = [f"file {path}" for path in node.run(["sh", "-c", _FILES], check=False).split()]
     stock += [f"gauge {line}" for line in _GAUGES.findall(node.http_get(AGENT_PORT, "/metrics")[1])]
     stock += [f"claim {claim['metadata']['name']}" for claim in api.get(workloads.claims)["items"]]
+    placeholders = api.get(f"/api/v1/pods?labelSelector={PLACEHOLDER}")["items"]
+    stock += [f"placeholder {pod['metadata']['name']}" for pod in placeholders]
     stock += [f"container {one.pod} on CPUs {one.cpus}" for one in audit.latest().containers.values()]
     for one in api.get(f"{DRA}/resourceslices")["items"]:
         stock += [f"device {device['name']}" for device in one["spec"].get("devices") or ()]

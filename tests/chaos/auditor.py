@@ -16,6 +16,7 @@ BUNDLES = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
 CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 ALLOWED = re.compile(r"Cpus_allowed_list:\s*(\S+)\n")
 ANNOUNCEMENT = "DRA_CPUSET_"
+UNLIMITED = 1 << 62
 HEARTBEAT_SECONDS = 1.0
 REST_FACTOR = 4  # Under emulation a scan is dear, and must leave time for what it watches.
 
@@ -103,11 +104,16 @@ class Scanner:
         if "first" not in known and (first := ALLOWED.search(read(f"/proc/{known['pid']}/root/tmp/first"))):
             known["first"] = first[1]
         limit, cpus = self._memory_limit(cgroup), allowed_cpus(pids)
-        return (
-            {**known, "cpus": cpus, "memory": int(limit) if limit.isdigit() else 0}
-            if cpus and limit
-            else None
-        )
+        if not (cpus and limit):
+            return None
+        memory = int(limit) if limit.isdigit() else 0
+        return {**known, "cpus": cpus, "memory": memory, "hugepages": self._hugepage_limit(cgroup)}
+
+    def _hugepage_limit(self, cgroup):
+        """Its pod's, or 0 if that has none."""
+        pod = cgroup.rpartition("/")[0].replace("/cpuset/", "/hugetlb/", 1)
+        limit = read(f"{pod}/hugetlb.2MB.{'limit_in_bytes' if self._version_1 else 'max'}").strip()
+        return int(limit) if limit.isdigit() and int(limit) < UNLIMITED else 0
 
     def _memory_limit(self, cgroup):
         if self._version_1:

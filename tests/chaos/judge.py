@@ -2,11 +2,15 @@
 
 import itertools
 
-from tests.chaos.record import cpu_set
+from tests.chaos.record import CPU, cpu_set
+from tests.chaos.sales import RELEASING, UNEXPLAINED, calm_seconds, gaps, oversales
 from tests.chaos.windows import CONNECTED, ON_A_CLAIM, holds, windows
 
 DOUBLE = "No CPU in two claims"
 LOST = "No grant lost"
+SHORT = "The pool covers its pods' requests"
+TWICE = "No page promised twice"
+UNHELD = "Every slipped claim held promptly"
 LEAKED = "Nothing leaked"
 MISPLACED = "No window while connected"
 UNREPAIRED = "Every window closed promptly"
@@ -14,21 +18,31 @@ UNREQUIRED = "No window but the agent's own"
 UNPROVOKED = "No disconnection without a kill"
 STUCK = "Every pod ran and ended"
 BLIND = "The auditor saw it all"
-CURTAILED = "The run was whole, with kills"
+CURTAILED = "The run was whole, with kills and a full node"
 
 
 def judge(facts, samples):
     patience = facts.patience
     held, found = holds(samples, facts.lives), windows(samples, facts.lives, patience.handshake)
+    sold, slips = oversales(facts, samples), gaps(facts, samples[-1].time)
+    wrong = [
+        one
+        for one in sold
+        if one.cause == UNEXPLAINED
+        or (one.cause == RELEASING and calm_seconds(one, facts) > patience.holding)
+    ]
     verdicts = {
         DOUBLE: _doubly_held(held),
         LOST: _lost_grants(samples, facts.lives, held, found),
+        SHORT: [describe_spell(one, facts) for one in wrong if one.resource == CPU],
+        TWICE: [describe_spell(one, facts) for one in wrong if one.resource != CPU],
+        UNHELD: [describe_spell(one, facts) for one in slips if calm_seconds(one, facts) > patience.holding],
         LEAKED: _leaks(facts),
         MISPLACED: [describe(window) for window in found if window.cause == CONNECTED],
         UNREPAIRED: [describe(window) for window in found if window.connected > patience.repair],
         UNPROVOKED: _unprovoked(samples, facts.kills, patience.blindness),
         STUCK: [f"{life.pod}: {life.trouble}" for life in facts.lives if life.trouble],
-        BLIND: _blind_spots(samples, facts.lives, patience.blindness),
+        BLIND: _blind_spots(samples, facts.lives, patience.blindness) + _unlisted(facts),
     }
     if facts.lives_wanted:
         verdicts[CURTAILED] = _shortfalls(facts)
@@ -43,6 +57,18 @@ def describe(window):
         f"at {window.opened:.2f}, {window.cause}: {window.pod}/{window.name} was {window.fault} {length}, "
         f"{window.connected:.2f} s of it connected"
     )
+
+
+def describe_spell(spell, facts):
+    amount = spell_amount(spell.resource, spell.most)
+    return (
+        f"at {spell.opened:.2f}: {amount} of {spell.resource} was {spell.cause} "
+        f"for {spell.length:.2f} s, {calm_seconds(spell, facts):.2f} s of it with no outage"
+    )
+
+
+def spell_amount(resource, amount):
+    return f"{amount}m" if resource == CPU else f"{-(-amount >> 20)}Mi"
 
 
 def overlapping(held):
@@ -84,6 +110,8 @@ def _leaks(facts):
 
 def _shortfalls(facts):
     problems = [] if facts.kills else ["nothing was killed; ask for more lives"]
+    if not facts.kept_waiting:
+        problems.append("the scheduler never found the node full; ask for more lives")
     if len(facts.lives) < facts.lives_wanted:
         problems.append(f"only {len(facts.lives)} of {facts.lives_wanted} lives were lived")
     return problems
@@ -99,9 +127,18 @@ def _unprovoked(samples, kills, blindness):
     ]
 
 
+def _ran(lives):
+    return [life.pod for life in lives if not (life.trouble or life.handed_back)]
+
+
+def _unlisted(facts):
+    listed = {name for listing in facts.listings for name in listing.pods}
+    return [f"{pod} was never listed" for pod in _ran(facts.lives) if pod not in listed]
+
+
 def _blind_spots(samples, lives, blindness):
     seen = {container.pod for sample in samples for container in sample.containers.values()}
-    problems = [f"{life.pod} was never seen" for life in lives if life.pod not in seen and not life.trouble]
+    problems = [f"{pod} was never seen" for pod in _ran(lives) if pod not in seen]
     if not any(sample.link for sample in samples):
         problems.append("the agent was never seen connected")
     return problems + [f"no scan for {one.gap} s before {one.time}" for one in samples if one.gap > blindness]

@@ -3,35 +3,42 @@
 from lab.api import ApiError
 from lab.waiting import WaitTimeoutError, wait_for
 from testing.workloads import SHOW_CPUS, Pod, container, request
-from tests.chaos.record import Life, uptime
-from tests.e2e.memory import MIB, memory
+from tests.chaos import record
+from tests.chaos.census import claimed
+from tests.chaos.record import HUGEPAGES, RESOURCES, Life, uptime
+from tests.chaos.sales import unheld
+from tests.e2e.memory import MIB, hugepages, memory
 
 CPU, CPU_AND_MEMORY, MEMORY, PLAIN = "CPU", "CPU+memory", "memory", "plain"
-_MEMORY_MIB = 64
-_RESTARTING, _FORCED = 0.2, 0.15
+LARGE = "large"  # It has no claim, and a few of its kind fill the node.
+SLIPPING = "slipping"  # It comes before its claim, so admission raises nothing.
+_RESTARTING, _FORCED, _REQUESTING = 0.2, 0.15, 0.5
 _POLL_SECONDS = 0.4
+_PAGE = 2 * MIB
 
 
 class Lives:
     """`slowness` stretches every time, for an emulated node."""
 
-    def __init__(self, workloads, over, slowness=1, most_cpus=1):
-        self._workloads, self._api = workloads, workloads.cluster.api
+    def __init__(self, workloads, census, over, slowness=1, most_cpus=1):
+        self._workloads, self._api, self._census = workloads, workloads.cluster.api, census
         self._over, self._slowness, self._most_cpus = over, slowness, most_cpus
 
     def live(self, name, kind, random):
         life = Life(name, kind, restarts=random.random() < _RESTARTING, forced=random.random() < _FORCED)
         pod, claim = Pod(self._workloads, name), f"{self._workloads.claims}/{name}"
-        requests = [request(random.randint(1, self._most_cpus))] if kind in (CPU, CPU_AND_MEMORY) else []
-        requests += [memory(f"{_MEMORY_MIB}Mi")] if kind in (MEMORY, CPU_AND_MEMORY) else []
+        requests, stated = self._wants(kind, random)
+        steps = [lambda: self._workloads.claim(name, *requests)] if requests else []
+        steps.append(lambda: self._workloads.pod(name, self._container(life, bool(requests), stated)))
         try:
-            if requests:
-                self._create(lambda: self._workloads.claim(name, *requests))
-            self._create(lambda: self._workloads.pod(name, self._container(life, bool(requests))))
-            self._until("it to run", lambda: _has_run(pod.status(), life.restarts))
-            if requests:
-                _note_allocation(life, self._until("its claim", lambda: self._api.get(claim)))
-            self._over.wait(random.uniform(0.2, 2) * self._slowness)
+            for step in reversed(steps) if kind == SLIPPING else steps:
+                self._create(step)
+            self._until("it to run", lambda: _has_run(life, pod))
+            if not (life.handed_back or life.trouble):
+                if requests:
+                    _note_allocation(life, self._until("its claim", lambda: self._api.get(claim)))
+                self._until("the books to have it", lambda: self._is_booked(life))
+                self._over.wait(random.uniform(0.2, 2) * self._slowness)
         except WaitTimeoutError as error:
             life.trouble = f"{error}. {self._last_event(name)}"
         if life.forced:
@@ -45,12 +52,48 @@ class Lives:
             life.trouble += f"{error}. {self._last_event(name)}"
         return life
 
-    def _container(self, life, has_claim):
+    def _wants(self, kind, random):
+        """The requests of its claim, and those of its container. Admission raises what is left out."""
+
+        def share(resource, least, most, step=1):
+            whole = self._census.allocatable.get(resource, 0)
+            return int(whole * random.uniform(least, most)) // step * step
+
+        cpus = random.randint(1, self._most_cpus) * (kind in (CPU, CPU_AND_MEMORY, SLIPPING))
+        millicores, size, pages = 1000 * cpus, 0, 0
+        if kind == PLAIN:
+            millicores, size = random.choice([0, 10]), random.choice([0, 16 * MIB])
+        elif kind == LARGE:
+            millicores, size = share(record.CPU, 0.1, 0.35), share(record.MEMORY, 0.15, 0.35, MIB)
+            pages = share(HUGEPAGES, 0, 0.5, _PAGE)
+        elif kind != CPU:
+            size = share(record.MEMORY, *((0.1, 0.25) if kind == SLIPPING else (0.01, 0.04)), MIB)
+            pages = share(HUGEPAGES, 0, 0.25, _PAGE)
+        amounts = zip(
+            RESOURCES, (f"{millicores}m", str(size), str(pages)), (millicores, size, pages), strict=True
+        )
+        stated = {name: text for name, text, amount in amounts if amount}
+        if kind in (PLAIN, LARGE):
+            return [], stated
+        asks = ((request, cpus, cpus), (memory, str(size), size), (hugepages, str(pages), pages))
+        is_requesting = kind != SLIPPING and random.random() < _REQUESTING
+        return [ask(text) for ask, text, amount in asks if amount], stated if is_requesting else {}
+
+    def _is_booked(self, life):
+        """One that slips on purpose stays until it is held, or no run would see a placeholder that fails."""
+        listing = self._census.listings[-1]
+        is_held = life.kind != SLIPPING or not any(unheld(listing, name) for name in RESOURCES)
+        return life.pod in listing.pods and is_held
+
+    def _container(self, life, has_claim, requests):
         # One that is deleted by force ignores SIGTERM, and so still runs when its CPUs are allocated anew.
         trap = "" if life.forced else "trap 'exit 0' TERM; "
         seconds = 2 * self._slowness if life.restarts else 3000
         command = ["sh", "-c", f"{SHOW_CPUS} > /tmp/first; {trap}sleep {seconds} & wait"]
-        return container(claims=[life.pod] * has_claim, command=command)
+        made = container(claims=[life.pod] * has_claim, command=command)
+        limits = {name: text for name, text in requests.items() if name == HUGEPAGES}
+        made["resources"] |= {"requests": requests, "limits": limits}
+        return made
 
     def _until(self, what, condition):
         return wait_for(what, condition, 180 + 60 * self._slowness, _POLL_SECONDS)
@@ -75,13 +118,18 @@ class Lives:
         return events[-1]["message"] if events else "It has no event."
 
 
-def _has_run(status, restarts):
-    return "running" in status["state"] and status["restartCount"] >= restarts
+def _has_run(life, pod):
+    """Or never will."""
+    status = pod.get()["status"]
+    if status["phase"] == "Failed":
+        life.handed_back = status.get("reason") == "ClaimUndeliverable"
+        life.trouble = "" if life.handed_back else f"it failed: {status.get('message')}"
+        return True
+    (own,) = status["containerStatuses"]
+    return "running" in own["state"] and own["restartCount"] >= life.restarts
 
 
 def _note_allocation(life, claim):
+    amounts = claimed(claim)
     life.claim_uid = claim["metadata"]["uid"]
-    for result in claim["status"]["allocation"]["devices"]["results"]:
-        consumed = result["consumedCapacity"]
-        life.cpus += int(consumed.get("dra.cpu/cpu", 0))
-        life.memory += int(consumed.get("size", "0").removesuffix("Mi")) * MIB
+    life.cpus, life.memory = amounts[record.CPU] // 1000, amounts[record.MEMORY]

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 SAMPLES, FACTS = "auditor.log", "facts.json"
+RESOURCES = CPU, MEMORY, HUGEPAGES = "cpu", "memory", "hugepages-2Mi"  # In millicores and bytes.
 
 
 class Container(msgspec.Struct, frozen=True):
@@ -15,6 +16,7 @@ class Container(msgspec.Struct, frozen=True):
     first: str = ""  # The CPUs that its first command saw, once it has said so.
     memory: int = 0
     pid: int = 0
+    hugepages: int = 0  # Its pod's limit.
 
 
 class Sample(msgspec.Struct, frozen=True):
@@ -28,6 +30,24 @@ class Sample(msgspec.Struct, frozen=True):
     gap: float = 0.0  # The longest time between two of those.
 
 
+class Booking(msgspec.Struct, frozen=True):
+    """A pod that is bound to the node and has not ended. Amounts are by resource."""
+
+    requests: dict[str, int] = {}
+    claimed: dict[str, int] = {}
+    is_placeholder: bool = False
+
+    def lack(self, resource):
+        return max(self.claimed.get(resource, 0) - self.requests.get(resource, 0), 0)
+
+
+class Listing(msgspec.Struct, frozen=True):
+    """What the API server says. It holds until the next."""
+
+    time: float
+    pods: dict[str, Booking]
+
+
 class Life(msgspec.Struct):
     pod: str
     kind: str
@@ -38,6 +58,7 @@ class Life(msgspec.Struct):
     cpus: int = 0
     memory: int = 0
     forced_at: float | None = None  # From then on the kubelet may unprepare it, though it still runs.
+    handed_back: bool = False
     trouble: str = ""  # Why it did not run, or did not end.
 
 
@@ -52,6 +73,9 @@ class Patience(msgspec.Struct, frozen=True):
     handshake: float  # Until the runtime calls the agent's hooks.
     repair: float  # Until what started without the agent is put right.
     blindness: float  # Between two scans.
+    lease: float = 20  # From a kill until a controller leads again.
+    # Until a slipped claim is held or handed back, and a released CPU is in the pool. Outages do not count.
+    holding: float = 30
 
 
 class Facts(msgspec.Struct):
@@ -64,6 +88,14 @@ class Facts(msgspec.Struct):
     plugin_required: bool = False
     setting: str = ""
     lives_wanted: int = 0
+    capacity: dict[str, int] = {}
+    allocatable: dict[str, int] = {}
+    listings: list[Listing] = []
+    kept_waiting: dict[str, list[str]] = {}  # By pod: what the scheduler found too little of.
+
+    def note(self, census):
+        self.capacity, self.allocatable = census.capacity, census.allocatable
+        self.listings, self.kept_waiting = list(census.listings), dict(census.kept_waiting)
 
 
 def uptime(node):

@@ -3,14 +3,19 @@
 from collections import Counter, defaultdict
 from statistics import median
 
-from tests.chaos.judge import describe, overlapping
+from tests.chaos.judge import describe, describe_spell, overlapping, spell_amount
+from tests.chaos.record import RESOURCES
+from tests.chaos.sales import calm_seconds, gaps, oversales
 from tests.chaos.windows import holds, windows
 
 
 def report(facts, samples, verdicts):
     found = windows(samples, facts.lives, facts.patience.handshake)
     lines = ["Windows", *(f"  {describe(window)}" for window in found), ""]
-    lines += [*_summary(facts, samples), "", *_window_table(found), ""]
+    spells = sorted([*gaps(facts, samples[-1].time), *oversales(facts, samples)], key=lambda one: one.opened)
+    lines += ["The books", *(f"  {describe_spell(one, facts)}" for one in spells), ""]
+    lines += [*_summary(facts, samples), *_books(facts), ""]
+    lines += [*_window_table(found), "", *_spell_table(spells, facts), ""]
     for verdict, problems in verdicts.items():
         lines += [f"{'FAILED' if problems else 'passed'}  {verdict}", *(f"    {one}" for one in problems)]
     return "\n".join(lines)
@@ -31,6 +36,30 @@ def _summary(facts, samples):
         f"{scans} scans of {len(containers)} containers: {scans / seconds:.0f} a second, "
         f"at most {max(sample.gap for sample in samples):.2f} s apart",
     ]
+
+
+def _books(facts):
+    bookings = {name: pod for listing in facts.listings for name, pod in listing.pods.items()}
+    slipped = {name for name, pod in bookings.items() if any(map(pod.lack, RESOURCES))}
+    handed_back = {life.pod for life in facts.lives if life.handed_back}
+    lacked = _tally(name for names in facts.kept_waiting.values() for name in names)
+    return [
+        f"{len(facts.kept_waiting)} pods had to wait for room: {lacked or 'none'}",
+        f"{len(slipped)} pods slipped past admission; {len(handed_back & slipped)} of them and "
+        f"{len(handed_back - slipped)} others were handed back",
+    ]
+
+
+def _spell_table(spells, facts):
+    groups = defaultdict(list)
+    for spell in spells:
+        groups[spell.cause, spell.resource].append(spell)
+    yield f"{'The books':34}{'of':14}{'count':>6}{'median':>9}{'longest':>9}{'no outage':>11}{'most':>9}"
+    for (cause, resource), group in sorted(groups.items()):
+        lengths, calm = [one.length for one in group], max(calm_seconds(one, facts) for one in group)
+        times = f"{median(lengths):7.2f} s{max(lengths):7.2f} s{calm:9.2f} s"
+        most = spell_amount(resource, max(one.most for one in group))
+        yield f"{cause:34}{resource:14}{len(group):6}{times}{most:>9}"
 
 
 def _window_table(found):

@@ -13,8 +13,9 @@ from lab.restarter import containerd_restarter
 from lab.waiting import wait_for
 from testing.workloads import Workloads, container
 from tests.chaos.audit import auditing, settled_stock, take_stock, wait_for_releases
+from tests.chaos.census import counting
 from tests.chaos.killer import Killer
-from tests.chaos.lives import CPU, CPU_AND_MEMORY, MEMORY, PLAIN, Lives
+from tests.chaos.lives import CPU, CPU_AND_MEMORY, LARGE, MEMORY, PLAIN, SLIPPING, Lives
 from tests.chaos.record import Facts, Patience, save
 
 
@@ -25,11 +26,25 @@ class Pace:
     slowness: int
     kill_pause: float
     patience: Patience
+    hugepages: int = 0  # On each of two NUMA nodes.
 
 
 PACES = {
-    "native": Pace((CPU, CPU_AND_MEMORY, *[MEMORY] * 10, *[PLAIN] * 10), 1, 1, 10, Patience(1, 5, 5)),
-    "vm": Pace((CPU, CPU, CPU_AND_MEMORY, CPU_AND_MEMORY, PLAIN), 2, 5, 30, Patience(10, 30, 30)),
+    "native": Pace(
+        (SLIPPING, CPU, CPU_AND_MEMORY, *[LARGE] * 3, *[MEMORY] * 8, *[PLAIN] * 8),
+        1,
+        1,
+        10,
+        Patience(1, 5, 5),
+    ),
+    "vm": Pace(
+        (SLIPPING, CPU, CPU_AND_MEMORY, CPU_AND_MEMORY, LARGE, LARGE),
+        2,
+        5,
+        30,
+        Patience(10, 30, 30, 60, 90),
+        16,
+    ),
 }
 # Or a killed agent would soon wait five minutes for its restart, and a refused pod one for its next try.
 _KUBELET = {"crashLoopBackOff": {"maxContainerRestartPeriod": "1s"}, "syncFrequency": "5s"}
@@ -46,10 +61,12 @@ def run(folder, count, seed, require_plugin):
         replace(options, feature_gates=gates, kubelet_config=_KUBELET, logs=folder)
     ) as cluster:
         node, pace = cluster.node, PACES[cluster.node.kind]
+        if pace.hugepages:
+            _add_hugepages(cluster, pace.hugepages)
         _install(cluster, require_plugin)
         workloads = Workloads(cluster, node)
         workloads.pod("bystander", container()).running()
-        with auditing(node) as audit:
+        with auditing(node) as audit, counting(cluster, node) as census:
             killer = Killer(cluster, audit)
             facts = Facts(
                 pace.patience, kills=killer.kills, plugin_required=require_plugin, lives_wanted=count
@@ -57,18 +74,32 @@ def run(folder, count, seed, require_plugin):
             facts.setting = _setting(cluster, seed, require_plugin)
             facts.stock_before = take_stock(workloads, audit)
             try:
-                _live_and_kill(workloads, killer, facts.lives, pace, count, seed)
+                _live_and_kill(workloads, census, killer, facts.lives, pace, count, seed)
                 say("Waiting for the node to be as it was")
                 wait_for("the API server", lambda: cluster.api.get(workloads.claims))
                 timeout = 60 + 30 * pace.slowness
                 wait_for_releases(workloads, audit, facts.stock_before, timeout)
                 # The agent's own cpuset may have to wait for a hook.
-                if (last := Lives(workloads, threading.Event()).live("last", PLAIN, Random(0))).trouble:
+                if (
+                    last := Lives(workloads, census, threading.Event()).live("last", PLAIN, Random(0))
+                ).trouble:
                     facts.lives.append(last)
                 facts.stock_after = settled_stock(workloads, audit, facts.stock_before, timeout)
             finally:
+                facts.note(census)
                 save(folder, facts)
                 (folder / "agent.log").write_text(killer.agent_log())
+
+
+def _add_hugepages(cluster, count):
+    """The kubelet counts them only when it starts."""
+    for number in (0, 1):
+        cluster.node.set_hugepages(number, count)
+    cluster.node.restart("kubelet")
+    path = f"/api/v1/nodes/{cluster.node.name}"
+    wait_for(
+        "the hugepages", lambda: cluster.api.get(path)["status"]["allocatable"]["hugepages-2Mi"] != "0", 180
+    )
 
 
 def _install(cluster, require_plugin):
@@ -89,9 +120,9 @@ def _setting(cluster, seed, require_plugin):
     )
 
 
-def _live_and_kill(workloads, killer, ended, pace, count, seed):
+def _live_and_kill(workloads, census, killer, ended, pace, count, seed):
     over, numbers = threading.Event(), iter(range(count))
-    lives = Lives(workloads, over, pace.slowness, pace.most_cpus)
+    lives = Lives(workloads, census, over, pace.slowness, pace.most_cpus)
 
     def lane(kind):
         while not over.is_set() and (number := next(numbers, None)) is not None:

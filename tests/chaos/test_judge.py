@@ -7,8 +7,24 @@ import pytest
 from msgspec.structs import replace
 
 from tests.chaos import auditor, judge
-from tests.chaos.record import Container, Facts, Kill, Life, Patience, Sample, cpu_set, parse_samples
+from tests.chaos.census import amounts
+from tests.chaos.record import (
+    CPU,
+    HUGEPAGES,
+    MEMORY,
+    Booking,
+    Container,
+    Facts,
+    Kill,
+    Life,
+    Listing,
+    Patience,
+    Sample,
+    cpu_set,
+    parse_samples,
+)
 from tests.chaos.report import report
+from tests.chaos.sales import NOT_HELD, RELEASING, SLIPPED, gaps, oversales
 from tests.chaos.windows import AGENT_DOWN, CONNECTING, OFF_ITS_CPUS, ON_A_CLAIM, RUNTIME_DOWN, windows
 
 LIVES = {
@@ -16,6 +32,9 @@ LIVES = {
     "queue": Life("queue", "CPU", claim_uid="queue-uid", cpus=1),
     "cache": Life("cache", "memory", claim_uid="cache-uid", memory=64),
 }
+NODE = {CPU: 4000, MEMORY: 1000, HUGEPAGES: 8}
+COVERED, SLIPPING = Booking({CPU: 1000}, {CPU: 1000}), Booking({}, {CPU: 1000})
+PLACEHOLDER = Booking({CPU: 1000}, is_placeholder=True)
 
 
 def claimant(pod="db", cpus="3", told="3", **fields):
@@ -33,7 +52,9 @@ def at(time, link=1, listening=True, **containers):
 def facts_of(samples, **fields):
     pods = {container.pod for sample in samples for container in sample.containers.values()}
     lives = [life for pod, life in LIVES.items() if pod in pods]
-    return replace(Facts(Patience(handshake=1, repair=3, blindness=2), lives), **fields)
+    facts = Facts(Patience(handshake=1, repair=3, blindness=2), lives, capacity=NODE, allocatable=NODE)
+    listing = Listing(0, {pod: COVERED if pod in ("db", "queue") else Booking() for pod in pods | {*LIVES}})
+    return replace(facts, **{"listings": [listing], "kept_waiting": {"batch": [CPU]}} | fields)
 
 
 def failed(samples, **fields):
@@ -68,6 +89,7 @@ def test_a_run_that_was_cut_short_or_killed_nothing():
     assert failed(QUIET, lives_wanted=1, kills=KILLED) == set()
     assert failed(QUIET, lives_wanted=2, kills=KILLED) == {judge.CURTAILED}
     assert failed(QUIET, lives_wanted=1) == {judge.CURTAILED}
+    assert failed(QUIET, lives_wanted=1, kills=KILLED, kept_waiting={}) == {judge.CURTAILED}
 
 
 def test_two_claims_on_one_cpu():
@@ -171,6 +193,109 @@ def test_an_auditor_that_misses_things():
     assert failed(QUIET, lives=list(LIVES.values())) == {judge.BLIND}
     assert failed([*QUIET, replace(at(9), gap=7)]) == {judge.BLIND}
     assert failed([at(0, link=0)]) == {judge.BLIND}
+    assert failed(QUIET, listings=[]) == {judge.BLIND}
+
+
+def listed(time, **pods):
+    return Listing(
+        time, {name: Booking({CPU: pod}) if isinstance(pod, int) else pod for name, pod in pods.items()}
+    )
+
+
+def sold(samples, **fields):
+    return [(one.cause, one.most, one.length) for one in oversales(facts_of(samples, **fields), samples)]
+
+
+@pytest.mark.parametrize(("request_", "verdicts"), [(3000, set()), (3001, {judge.SHORT})])
+def test_a_pool_below_its_requests(request_, verdicts):
+    assert failed(QUIET, listings=[listed(0, db=COVERED, web=request_)]) == verdicts
+
+
+def test_a_placeholder_asks_nothing_of_the_pool():
+    samples = [at(0, db=claimant(), web=shared(), hold=Container("hold", "hold", "0-2"))]
+    assert failed(samples, listings=[listed(0, db=SLIPPING, web=3000, hold=PLACEHOLDER)]) == set()
+
+
+@pytest.mark.parametrize(("resource", "claimed"), [(MEMORY, 64), (HUGEPAGES, 4)])
+def test_a_page_that_is_promised_twice(resource, claimed):
+    def verdicts(more):
+        cache = Booking({resource: claimed}, {resource: claimed})
+        web = Booking({resource: NODE[resource] - claimed + more})
+        samples = [at(0, web=shared(), cache=Container("cache", "main", "0-3", memory=64))]
+        return failed(samples, listings=[listed(0, cache=cache, web=web)])
+
+    assert (verdicts(0), verdicts(1)) == (set(), {judge.TWICE})
+
+
+def test_a_hugepage_limit_beyond_what_the_node_has():
+    assert (failed([at(0, web=shared(hugepages=8))]), failed([at(0, web=shared(hugepages=10))])) == (
+        set(),
+        {judge.TWICE},
+    )
+
+
+LATE_WEB = [at(0), at(2, db=claimant()), at(5, db=claimant(), web=shared()), at(9)]
+
+
+def slip(*listings):
+    return [listed(0), listed(1, db=SLIPPING), *listings, listed(9)]
+
+
+def test_what_is_sold_before_the_placeholder_is_up_is_listed_and_passes():
+    listings = slip(listed(3, db=SLIPPING, web=3500), listed(4, db=SLIPPING, web=3500, hold=PLACEHOLDER))
+    assert (failed(LATE_WEB, listings=listings), sold(LATE_WEB, listings=listings)) == (
+        set(),
+        [(SLIPPED, 500, 4)],
+    )
+    text = report(facts_of(LATE_WEB, listings=listings), LATE_WEB, {})
+    assert f"500m of cpu was {SLIPPED} for 4.00 s" in text
+    assert f"1000m of cpu was {NOT_HELD} for 3.00 s" in text
+
+
+def test_a_slip_excuses_no_more_than_it_lacks_and_nothing_once_it_is_held():
+    assert failed(LATE_WEB, listings=slip(listed(3, db=SLIPPING, web=4001))) == {judge.SHORT}
+    held = {"db": SLIPPING, "hold": PLACEHOLDER}
+    assert failed(LATE_WEB, listings=slip(listed(3, **held), listed(4, **held, web=3500))) == {judge.SHORT}
+
+
+def test_a_slipped_claim_must_not_take_from_a_pod_that_ran_before():
+    samples = [at(0, web=shared("0-3")), at(3, web=shared(), db=claimant())]
+    listings = [listed(0, web=3500), listed(1, web=3500), listed(2, web=3500, db=SLIPPING)]
+    assert failed(samples, listings=listings) == {judge.SHORT}
+
+
+def test_a_placeholder_that_is_late():
+    samples, listings = [at(0, db=claimant()), at(40, db=claimant())], [listed(0, db=SLIPPING)]
+    assert [gap.length for gap in gaps(facts_of(samples, listings=listings), 40)] == [40]
+    assert failed(samples, listings=listings) == {judge.UNHELD}
+    assert failed(samples, listings=listings, kills=[Kill(5, "kubelet")]) == {judge.UNHELD}
+    assert failed(samples, listings=listings, kills=[Kill(5, "controller")]) == set()
+    assert failed(samples, listings=[*listings, listed(29, db=SLIPPING, hold=PLACEHOLDER)]) == set()
+
+
+def test_the_cpus_of_a_pod_that_was_deleted_by_force_must_come_back_soon():
+    def run(back_at):
+        samples = [at(0, db=claimant()), at(2, web=shared()), at(back_at, web=shared("0-3"))]
+        fields = {"listings": [listed(0, db=COVERED), listed(1, web=4000)]}
+        fields["lives"] = [replace(LIVES["db"], forced_at=1)]
+        return failed(samples, **fields), sold(samples, **fields)
+
+    assert run(5) == (set(), [(RELEASING, 1000, 3)])
+    assert run(40)[0] == {judge.SHORT}
+
+
+def test_a_pod_that_is_handed_back_is_counted_and_not_stuck():
+    lives = [LIVES["db"], Life("batch", "slipping", handed_back=True)]
+    listings = [listed(0, db=COVERED, batch=SLIPPING), listed(1, db=COVERED)]
+    assert failed(QUIET, lives=lives, listings=listings) == set()
+    assert "1 of them and 0 others were handed back" in report(
+        facts_of(QUIET, lives=lives, listings=listings), QUIET, {}
+    )
+
+
+def test_quantities():
+    assert amounts({CPU: "1500m", MEMORY: "2Gi", "pods": "110"}) == {CPU: 1500, MEMORY: 2 << 30}
+    assert amounts({CPU: "2", HUGEPAGES: "4194304"}) == {CPU: 2000, HUGEPAGES: 4 << 20}
 
 
 def test_a_half_written_sample_is_left_out():

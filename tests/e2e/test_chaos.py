@@ -6,18 +6,21 @@ from random import Random
 import pytest
 
 from lab.waiting import wait_for
+from testing.workloads import container
 from tests.chaos import judge
 from tests.chaos.audit import auditing, settled_stock, take_stock
+from tests.chaos.census import counting
 from tests.chaos.killer import Killer
-from tests.chaos.lives import CPU_AND_MEMORY, Lives
-from tests.chaos.record import Facts, Life, Patience, cpu_set
+from tests.chaos.lives import SLIPPING, Lives
+from tests.chaos.record import CPU, MEMORY, Facts, Life, Patience, cpu_set
+from tests.chaos.sales import gaps, oversales
 from tests.chaos.windows import AGENT_DOWN, CONNECTED, ON_A_CLAIM, windows
 from tests.e2e.memory import MIB, memory, memory_limit
 
 pytestmark = [pytest.mark.deployment, pytest.mark.needs(node="native", gate="DRAConsumableCapacity")]
 
 # Speed is for `make chaos` to judge.
-PATIENCE = Patience(handshake=0, repair=120, blindness=120)
+PATIENCE = Patience(handshake=0, repair=120, blindness=120, holding=120)
 
 
 def test_the_auditor_reports_a_planted_violation_and_only_that(cluster, node, agent, workloads, online):
@@ -27,10 +30,11 @@ def test_the_auditor_reports_a_planted_violation_and_only_that(cluster, node, ag
     web.wait_for_cpus(online)
     cpuset = f"{web.cgroup('cpuset')}/cpuset.cpus"
 
-    with auditing(node) as audit:
+    with auditing(node) as audit, counting(cluster, node) as census:
         killer, before = Killer(cluster, audit), take_stock(workloads, audit)
-        lives = [Lives(workloads, threading.Event()).live("life", CPU_AND_MEMORY, Random(0))]
+        lives = [Lives(workloads, census, threading.Event()).live("life", SLIPPING, Random(0))]
         wait_for("its claim to go", lambda: not cluster.api.get(workloads.claims)["items"])
+        wait_for("its placeholders to go", lambda: take_stock(workloads, audit) == before)
         db = workloads.pinned("db").running()
         lives.append(Life("db", "CPU", claim_uid=_uid(workloads, "db"), cpus=1))
         pool = set(online - db.cpus())
@@ -51,11 +55,40 @@ def test_the_auditor_reports_a_planted_violation_and_only_that(cluster, node, ag
         db.delete()
         cluster.api.delete(workloads.claims)
         facts = Facts(PATIENCE, lives, killer.kills, before, settled_stock(workloads, audit, before, 60))
+        facts.note(census)
         samples = audit.samples()
 
     assert {name for name, problems in judge.judge(facts, samples).items() if problems} == {judge.MISPLACED}
     found = {(one.pod, one.fault, one.cause) for one in windows(samples, lives, PATIENCE.handshake)}
     assert found == {("web", ON_A_CLAIM, CONNECTED), (agent.pod.name, ON_A_CLAIM, AGENT_DOWN)}
+    held = {
+        name
+        for one in facts.listings
+        for pod in one.pods.values()
+        if pod.is_placeholder
+        for name in pod.requests
+    }
+    assert held == {gap.resource for gap in gaps(facts, samples[-1].time)} == {CPU, MEMORY}
+    assert oversales(facts, samples) == []
+
+
+def test_the_auditor_reports_a_pool_that_is_below_its_requests(cluster, node, agent, workloads, online):
+    agent.ensure()
+    with auditing(node) as audit, counting(cluster, node) as census:
+        left = census.allocatable[CPU] - sum(
+            pod.requests.get(CPU, 0) for pod in census.listings[0].pods.values()
+        )
+        full = workloads.pod(
+            "full", container(resources={"claims": [], "requests": {CPU: f"{left}m"}})
+        ).running()
+        cpuset = f"{full.cgroup('cpuset')}/cpuset.cpus"
+
+        def found():
+            node.write(cpuset, str(online.lowest))  # Again and again, since the agent repairs it.
+            (facts := Facts(PATIENCE)).note(census)
+            return [(one.resource, one.most) for one in oversales(facts, audit.samples())]
+
+        assert set(wait_for("the auditor to see it", found)) == {(CPU, left - 1000)}
 
 
 def test_a_memory_limit_that_the_cgroup_lacks_is_put_back(node, agent, workloads):
