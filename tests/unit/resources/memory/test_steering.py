@@ -172,7 +172,7 @@ def test_native_hugepages_are_steered_from_the_start_or_else_the_claimant_may_sp
 
 
 def test_when_the_native_pod_ends_the_claimant_returns_and_when_the_claim_ends_the_pod_is_let_go(packets):
-    assert places(decided(stop(first_mems(packets, "native", 1536)[1], "native").node)) == {}
+    assert places(decided(stop(first_mems(packets, "native", 1536)[1], "native").node)) == {"dpdk": "0"}
     node = stop(first_mems(packets, "native", 1024)[1], "dpdk").node
     assert places(decided(erase(node, MEMORY_RULES, "uid-dpdk"))) == {"native": "0-1"}
 
@@ -208,3 +208,11 @@ def test_a_claimant_spills_if_one_that_straddles_could_take_its_hugepages():
     assert places(decided(node)) == {}
     node = claiming(node, "astride", result("1Gi", "memory-numa000"), pages("2Mi"))
     assert places(decided(node)) == {"nic": "0-1"}
+
+
+def test_a_claimant_that_has_returned_may_have_left_its_hugepages_behind():
+    node = claiming(memory_node(), "nic", pages("1Gi", "hugepages-2m-numa000"))
+    node = decided(claiming(node, "astride", result("1Gi", "memory-numa000"), pages("2Mi")))
+    node = decided(erase(stop(node, "astride").node, MEMORY_RULES, "uid-astride"))
+    assert places(node) == {"nic": "0"}
+    assert "hugepages-2m-numa001" not in offer_of(node)

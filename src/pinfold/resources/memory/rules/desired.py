@@ -21,7 +21,7 @@ def desired_limits(node: NodeState) -> Desired:
             state.steered.get(tracked.container.id, hold.mems),
             claimed_limit(hold, hugetlb_is_memory=state.hugetlb_is_memory),
             may_lower(tracked.container.memory, hold),
-            hold.mems if tracked.container.id in state.steered else NO_CPUS,
+            hold.mems if state.steered.get(tracked.container.id, hold.mems) != hold.mems else NO_CPUS,
         )
         for tracked in (node.containers.values() if state.grants else ())
         if (hold := memory_hold(tracked))

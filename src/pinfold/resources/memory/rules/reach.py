@@ -1,7 +1,7 @@
 """Which hugepage pools each promise can draw on. A cpuset names NUMA nodes, and knows no page sizes.
 
 So a claimant with memory on one NUMA node and hugepages on another can take hugepages from both, and one that
-has spilled can take them anywhere.
+has spilled can take them anywhere. It may keep them there: the kernel moves a page only to a free one.
 """
 
 from collections import Counter
@@ -33,9 +33,12 @@ class Reach:
         for share in (share for grant in state.grants.values() for share in grant.shares if share.on_demand):
             self._pools[share.pool] += share.size
         self._mems: dict[str, CpuSet] = {}
+        self._strayed: set[str] = set()
         for id_ in (id_ for draw in self._draws for id_ in draw.users):
             hold = memory_hold(node.containers[id_])
             self._mems[id_] = steering.get(id_) or (hold.mems if hold else state.everywhere)
+            if hold and id_ in steering:
+                self._strayed.add(id_)
         # Those that could find their NUMA nodes empty. The whole machine has enough for all.
         self.widened: dict[str, CpuSet] = {}
         while exposed := dict.fromkeys(self._exposed(), state.everywhere):
@@ -61,7 +64,8 @@ class Reach:
     def _reaching(self, page_size: int, mems: CpuSet) -> Iterator[_Draw]:
         for draw in self._draws:
             is_home = draw.home is not None and draw.home in mems
-            if draw.page_size == page_size and (is_home or any(self._mems[id_] & mems for id_ in draw.users)):
+            reaches = (id_ in self._strayed or self._mems[id_] & mems for id_ in draw.users)
+            if draw.page_size == page_size and (is_home or any(reaches)):
                 yield draw
 
 

@@ -75,9 +75,11 @@ def steered(node: NodeState, usage: Usage) -> MemoryState:
         if (
             any(share.pool in short for uid in hold.claim_uids for share in state.grants[uid].shares)
             or (surplus and surplus.mems == everywhere)
-            or must_spill(rooms, hold.mems, has_spilled=id_ in state.steered)
+            or must_spill(rooms, hold.mems, has_spilled=state.steered.get(id_, hold.mems) != hold.mems)
         ):
             steering[id_] = everywhere
+        elif id_ in state.steered and hold.sizes.keys() - {ORDINARY}:
+            steering[id_] = hold.mems  # It stays on record, as its hugepages may not follow it back.
     reach = Reach(node, steering)
     steering |= reach.widened
     drawn = {pool: reach.drawn(pool) for pool in books.pools}
