@@ -17,6 +17,7 @@ from benchmarks import (
     placement_time,
     pod_start,
     protocols,
+    tenants,
 )
 from benchmarks.figures import Figure, WrongAnswerError
 from benchmarks.report import plot, row, table
@@ -33,12 +34,14 @@ _OTHERS: dict[str, Callable[[argparse.Namespace], list[Figure]]] = {
     "placement-time": lambda _: placement_time.measure(),
     "placement-quality": lambda options: placement_quality.measure(options.snapshots),
     "commands": lambda _: commands.measure(),
+    "tenants": lambda _: tenants.measure(),
 }
 _NAMES = (*_PROTOCOLS, *_OTHERS)
+_ON_REQUEST = "tenants"  # It needs a virtual node.
 
 
 def measure(options: argparse.Namespace) -> Iterator[Figure]:
-    names = options.names or _NAMES
+    names = options.names or [name for name in _NAMES if name != _ON_REQUEST]
     if parts := [name for name in _PROTOCOLS if name in names]:
         yield from protocols.measure(parts, options.peer)
     for name, benchmark in _OTHERS.items():
@@ -52,7 +55,9 @@ def stolen_seconds() -> float:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(_NAMES)}; default: all")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"of {', '.join(_NAMES)}; default: all but {_ON_REQUEST}"
+    )
     parser.add_argument(
         "--peer",
         type=lambda name: Path(name).resolve(),
