@@ -214,6 +214,26 @@ def test_no_other_container_inherits_the_hugepages_through_the_pods_resources():
     assert requests(raised(item, claims).pod, PAGES) == {"app": "8Mi", "proxy": "0"}
 
 
+def test_a_pod_with_hugepages_gets_no_resources_of_its_own_to_inherit_them_from():
+    native = one("app", limits={PAGES: "8Mi", "memory": "1Gi"})
+    result = raised(claiming(FOUR, native, PROXY), FOUR)
+    assert "resources" not in result.pod["spec"]
+    assert "4 cpu short" in result.warnings[0]
+
+
+# From Kubernetes 1.37 on, a pod's own requests are defaulted only after admission.
+def test_a_request_of_zero_does_not_replace_the_pods_default_of_its_limit():
+    claims = {"a": claim(pages("8Mi"))}
+    item = claiming(claims, one("app", "a"), resources={"limits": cpu(1) | {"memory": "1Gi"}})
+    assert requests(raised(item, claims).pod, "memory") == {"": "1Gi", "app": "0"}
+
+
+def test_a_pod_gets_no_request_of_zero_below_those_of_its_containers():
+    claims = {"a": claim(pages("8Mi"))}
+    item = claiming(claims, one("app", "a", requests={"memory": "1Gi"}), resources={"limits": {PAGES: "2Mi"}})
+    assert side(raised(item, claims).pod["spec"], "requests") == {PAGES: "8Mi"}
+
+
 @pytest.mark.parametrize(("medium", "expected"), [("HugePages", {}), ("HugePages-1Gi", {"app": "8Mi"})])
 def test_a_volume_without_a_page_size_keeps_the_pod_to_one(medium, expected):
     claims, volumes = {"a": claim(pages("8Mi"))}, [{"name": "v", "emptyDir": {"medium": medium}}]

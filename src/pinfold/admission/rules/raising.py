@@ -124,8 +124,8 @@ def _cover(spec: Object, held: Sequence[Holding], resource: str, fixed: Collecti
     for one in free:
         if targets.get(one["name"], 0) > request_of(one, resource):
             yield _set(one, resource, targets[one["name"]])
-    # Resources of its own decide a pod's class, and pinning passes over a pod that has them.
-    is_harmless = resource in (CPU, MEMORY) and not fixed and not is_guaranteed(spec)
+    # Resources of its own decide a pod's class and spread its hugepages, and pinning passes it over.
+    is_harmless = resource in (CPU, MEMORY) and not (fixed or is_guaranteed(spec) or _page_sizes(spec))
     if missing > 0 and not carriers and is_harmless:
         yield _set(spec, resource, needed)
 
@@ -137,6 +137,10 @@ def _without_heirs(spec: Object, resource: str) -> Object:
         for one in containers(spec):
             if resource not in stated(one, "limits"):
                 _set(one, resource, Fraction(0))
+        # From 1.37 on this is defaulted after admission, when a container's zero would beat the limit.
+        limit = limit_of(spec, MEMORY)
+        if MEMORY not in stated(spec, "requests") and 0 < limit == pod_request(spec, MEMORY):
+            _set(spec, MEMORY, limit)
     return spec
 
 
@@ -144,10 +148,10 @@ def _set(holder: Object, resource: str, amount: Fraction) -> _Change:
     before, text = holder.get("resources") or {}, spell_request(resource, amount)
     requests, limits = stated(holder, "requests") | {resource: text}, stated(holder, "limits")
     if resource not in (CPU, MEMORY):
-        limits = limits | {resource: text}
         # The API takes hugepages only beside one of these, and zero leaves the pod's class as it is.
-        if not {CPU, MEMORY} & (requests | limits).keys():
+        if resource not in limits and not {CPU, MEMORY} & (requests | limits).keys():
             requests[MEMORY] = "0"
+        limits = limits | {resource: text}
     elif resource in limits and limit_of(holder, resource) < parse_quantity(text):
         limits = limits | {resource: text}
     holder["resources"] = before | {"requests": requests} | ({"limits": limits} if limits else {})
@@ -180,15 +184,18 @@ def _has_memory(claim: Object) -> bool:
     return any(ask.get("deviceClassName") == MEMORY_CLASSES[MEMORY] for ask in asks)
 
 
-def _volume_obstacle(spec: Object, resource: str) -> str | None:
-    """The kubelet takes the page size of such a volume from the pod's requests, and wants only one."""
-    sizes = {
+def _page_sizes(spec: Object) -> set[str]:
+    return {
         name
         for one in (spec, *containers(spec))
         for name in stated(one, "requests") | stated(one, "limits")
         if name.startswith("hugepages-")
     }
-    if resource not in (CPU, MEMORY) and sizes - {resource}:
+
+
+def _volume_obstacle(spec: Object, resource: str) -> str | None:
+    """The kubelet takes the page size of such a volume from the pod's requests, and wants only one."""
+    if resource not in (CPU, MEMORY) and _page_sizes(spec) - {resource}:
         for volume in spec.get("volumes") or ():
             if (volume.get("emptyDir") or {}).get("medium") == "HugePages":
                 return f"name the page size in the medium of volume {volume['name']}, as in HugePages-2Mi"
