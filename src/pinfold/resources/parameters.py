@@ -130,7 +130,10 @@ def _driver_of(ask: Object) -> str | None:
 
 
 def _requests(devices: Object) -> list[Object]:
-    """None of a claim that the API server is about to refuse for its size."""
+    """None of a claim that the API server is about to refuse for its size, or for a repeated name."""
     requests = devices.get("requests") or []
-    is_large = any(len(one.get("firstAvailable") or ()) > _MOST_ALTERNATIVES for one in requests)
-    return [] if is_large or len(requests) > _MOST_ENTRIES else requests
+    is_invalid = any(
+        len(one.get("firstAvailable") or ()) > min(len(guards.asks_of(one)), _MOST_ALTERNATIVES)
+        for one in requests
+    )
+    return [] if is_invalid or len(requests) > _MOST_ENTRIES else requests

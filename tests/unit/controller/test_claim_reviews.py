@@ -119,3 +119,8 @@ async def test_a_claim_without_room_for_selectors_or_with_bad_parameters_is_left
     full = spec([ask(amount=2, selectors=[{"cel": {"expression": "true"}}] * 32)], config(wholeCores=True))
     for one in (full, spec([ask(amount=2)], config(wholeCores="yes"))):
         assert await mutated(one) == one
+
+
+async def test_alternatives_of_one_name_are_left_for_the_server_to_refuse():
+    twins = spec([[ask(amount=4, name="a"), ask(amount=2, name="a")]], config(wholeCores=True))
+    assert await mutated(twins) == twins
