@@ -35,7 +35,7 @@ _TRIES = 4  # The scheduler and the claim's other drivers write its status too.
 
 @dataclass(slots=True)
 class _Spot:
-    """A device, for the requests of one tag or for all."""
+    """A device, for the requests of one tag or for those that reach one ceiling."""
 
     pauses: Backoff
     bar: Bar | None = None
@@ -57,7 +57,7 @@ class Refusals:
         self._client = client
         self._store = store
         self._is_published = is_published
-        self._spots: dict[tuple[str, str], _Spot] = {}  # By device and tag, the last refusal last.
+        self._spots: dict[tuple[str, str | int], _Spot] = {}  # The last refusal last.
 
     def narrowed(self, devices: Sequence[Device], features: ServerFeatures) -> Sequence[Device]:
         granted = self._resource.grants(self._store.state)
@@ -103,8 +103,8 @@ class Refusals:
         bars = bars_for(self._driver, claim, spec, others, in_the_way=refusal.holder_uids, leaving=leaving)
         for bar in bars:
             longest = _LONGEST_TAGGED_SECONDS if bar.tag else _LONGEST_PAUSE_SECONDS
-            spot = self._spots.pop((bar.device, bar.tag), _Spot(Backoff(_FIRST_PAUSE_SECONDS, longest)))
-            self._spots[bar.device, bar.tag], spot.bar = spot, bar
+            spot = self._spots.pop(bar.spot, _Spot(Backoff(_FIRST_PAUSE_SECONDS, longest)))
+            self._spots[bar.spot], spot.bar = spot, bar
             _set_timer(spot, spot.pauses.next(), self._lift, bar)
         self.changed.send()
         with contextlib.suppress(TimeoutError):
@@ -114,9 +114,9 @@ class Refusals:
         return bars
 
     def _lift(self, bar: Bar) -> None:
-        if (spot := self._spots.get((bar.device, bar.tag))) and spot.bar is bar:
+        if (spot := self._spots.get(bar.spot)) and spot.bar is bar:
             spot.bar = None
-            _set_timer(spot, _FORGET_SECONDS, self._spots.pop, (bar.device, bar.tag))
+            _set_timer(spot, _FORGET_SECONDS, self._spots.pop, bar.spot)
             self.changed.send()
 
 

@@ -143,6 +143,20 @@ async def test_a_pause_ends_and_a_mark_that_nobody_acts_on_does_not_renew_it(mon
         assert (await mark(), offered()) == (False, 4)
 
 
+async def test_the_refusal_of_a_larger_claim_does_not_open_the_device_to_a_smaller_one():
+    store = Store(node_state(), print)
+    result = {"driver": "dra.cpu", "request": "cpu", "pool": NODE, "device": DEVICE}
+    async with StubApi() as api, Client(Credentials(api.url)) as client:
+        own = refusals.Refusals(Cpus(), client, store, lambda: True)
+        for amount in "24":
+            ref = ClaimRef("default", amount, f"claim-{amount}")
+            share = {"shareID": amount, "consumedCapacity": {"dra.cpu/cpu": amount}}
+            api.put_claim(ref, [result | share], f"pod-{amount}")
+            assert await own.mark(ref, UndeliverableError("no room"), ())
+        devices = own.narrowed(Cpus().devices(store.state), ServerFeatures())
+    assert next(one.capacity["dra.cpu/cpu"] for one in devices if one.name == DEVICE) == 1
+
+
 def test_a_bar_lowers_by_a_step_withdraws_what_cannot_be_shared_and_spares_pages_on_demand():
     def pages(name, **fields):
         return Device(name, capacity={"size": 64}, policies={"size": Policy(2)}, **fields)

@@ -27,6 +27,11 @@ class Bar:
     tag: str = ""  # It turns away only the requests with this tag.
     ceiling: int = 0  # Without a tag: its capacity stays below this.
 
+    @property
+    def spot(self) -> tuple[str, str | int]:
+        """The device, and whom it turns away. A bar takes the place of the last one on its spot."""
+        return self.device, self.tag or self.ceiling
+
     def stands(self, granted_uids: Collection[str]) -> bool:
         return self.claim_uid not in granted_uids and all(uid in granted_uids for uid in self.holders)
 
