@@ -1,7 +1,9 @@
 """The controller's part: it fails the pods of a marked claim, and Kubernetes then frees the allocation."""
 
 import asyncio
+import contextlib
 from collections import deque
+from collections.abc import Iterator
 from urllib.parse import quote
 
 import structlog
@@ -11,6 +13,7 @@ from pinfold.handback.rules.pods import (
     delay,
     failure_patch,
     has_ended,
+    has_run,
     is_removed,
     is_running,
     message_for,
@@ -56,8 +59,11 @@ class HandingBack:
         self._due[key] = {uid: due for uid, due in self._due.get(key, {}).items() if uid in marks}
         namespace = claim["metadata"]["namespace"]
         found = await asyncio.gather(*(self._find(namespace, name, uid) for name, uid in refused))
-        pods = [pod for pod in found if pod and self._is_due(key, pod, marks[pod["metadata"]["uid"]])]
+        stuck = [pod for pod in found if pod and self._is_stuck(key, pod, marks[pod["metadata"]["uid"]])]
+        if not (due := [pod for pod in stuck if self._is_due(key, pod)]):
+            return
         # Together: a successor that finds the claim still reserved for another pod joins it on this node.
+        pods = [pod for pod in stuck if not has_run(pod) or pod in due]
         outcomes = await asyncio.gather(
             *(self._hand_back(pod, claim, marks[pod["metadata"]["uid"]]) for pod in pods),
             return_exceptions=True,
@@ -74,7 +80,7 @@ class HandingBack:
             raise
         return pod if pod["metadata"]["uid"] == uid and not has_ended(pod) else None
 
-    def _is_due(self, key: str, pod: Object, mark: Mark) -> bool:
+    def _is_stuck(self, key: str, pod: Object, mark: Mark) -> bool:
         node = pod["spec"].get("nodeName")
         if node and node != mark.node:  # A node speaks only for its own pods.
             return False
@@ -82,6 +88,9 @@ class HandingBack:
             self._due[key].pop(pod["metadata"]["uid"], None)
             self._queue.add_after(key, _LOOK_AGAIN_SECONDS)
             return False
+        return True
+
+    def _is_due(self, key: str, pod: Object) -> bool:
         now, owner = self._client.clock.monotonic(), owner_of(pod).get("uid")
         while self._recent and self._recent[0][0] < now - _RECENT_SECONDS:
             self._recent.popleft()
@@ -107,17 +116,22 @@ class HandingBack:
             "metadata": {"name": name, "namespace": namespace},
             "deleteOptions": {"preconditions": {"uid": uid}},
         }
-        try:
+        with _tidying(namespace, name):
             await post_event(
                 client, node_name="controller", about=about, reason=UNDELIVERABLE, message=message
             )
-            if is_removed(
-                pod
-            ):  # A ReplicaSet would leave it lying. No budget protects a pod that has failed.
+        if is_removed(pod):  # A ReplicaSet would leave it lying. No budget protects a pod that has failed.
+            with _tidying(namespace, name):
                 await client.create(f"{_path(namespace, name)}/eviction", eviction, patient=False)
-        except ApiError as error:  # The pod has failed, and has the cause.
-            if error.status not in (404, 409):
-                log.warning("cannot tidy up after a hand-back", pod=f"{namespace}/{name}", error=str(error))
+
+
+@contextlib.contextmanager
+def _tidying(namespace: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:  # The pod has failed, and has the cause.
+        if error.status not in (404, 409):
+            log.warning("cannot tidy up after a hand-back", pod=f"{namespace}/{name}", error=str(error))
 
 
 def _path(namespace: str, name: str) -> str:

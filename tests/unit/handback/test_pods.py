@@ -105,6 +105,27 @@ async def test_a_pod_that_cannot_be_written_holds_up_no_other_and_is_tried_again
         await until(lambda: failed(api) == {"a", "b"})
 
 
+async def test_the_pods_of_a_claim_go_together_or_their_successors_would_keep_it_on_the_node(
+    api, monkeypatch
+):
+    monkeypatch.setattr(pods, "delay", lambda pod, _: 0 if pod["metadata"]["name"] == "first" else 12)
+    put_pod(api, "first")
+    put_pod(api, "second")
+    put_pod(api, "rebooted", phase="Running")
+    names = ["first", "second", "rebooted"]
+    async with controller(api, names, names) as counted:
+        await until(lambda: counted("success"))
+        assert failed(api) == {"first", "second"}
+
+
+async def test_a_pod_is_removed_though_its_event_is_refused(api):
+    put_pod(api, "replica", owner="apps/v1/ReplicaSet")
+    api.refused[EVENTS] = 403
+    async with controller(api, ["replica"], ["replica"]) as counted:
+        await until(lambda: counted("success"))
+    assert ("POST", f"{PODS}/replica/eviction") in api.requests
+
+
 def test_an_owner_is_slowed_down_and_a_pod_that_has_run_gets_another_try_of_the_kubelet():
     new = {"status": {"phase": "Pending", "containerStatuses": [{"state": {"waiting": {}}}]}}
     assert [delay(new, earlier) for earlier in (0, 1, 2, 3, 4, 5000)] == [0, 1, 3, 7, 12, 12]

@@ -20,6 +20,12 @@ def is_running(pod: Json) -> bool:
     return any("running" in (one.get("state") or {}) for one in _containers(pod))
 
 
+def has_run(pod: Json) -> bool:
+    return pod["status"].get("phase") == "Running" or any(
+        one.get("containerID") or one.get("lastState") for one in _containers(pod)
+    )
+
+
 def owner_of(pod: Json) -> Json:
     """The reference to its controller. Empty for a bare pod."""
     return next((one for one in pod["metadata"].get("ownerReferences") or () if one.get("controller")), {})
@@ -27,10 +33,7 @@ def owner_of(pod: Json) -> Json:
 
 def delay(pod: Json, predecessors: int) -> float:
     """The seconds from a mark to its hand-back. `predecessors` are its owner's recent hand-backs."""
-    if pod["status"].get("phase") == "Running" or any(
-        one.get("containerID") or one.get("lastState") for one in _containers(pod)
-    ):
-        # Its node has rebooted, and may still be setting up. The pod has local data to lose.
+    if has_run(pod):  # Its node has rebooted, and may still be setting up. The pod has local data to lose.
         return _RESTART_SECONDS
     return min(2.0 ** min(predecessors, 8) - 1, _LONGEST_DELAY_SECONDS)
 
