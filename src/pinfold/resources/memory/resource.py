@@ -92,12 +92,14 @@ class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWri
         # Switched off, it still serves what it has granted: those pods could not end otherwise.
         if not (grants or has_grown or (is_wanted and numa_nodes)):
             log.info("memory and hugepages are not offered: they are off, or sysfs shows no memory")
+            self._offer_nothing()
             return
         if is_driver_running(MEMORY_DRIVER, kubelet_root, env.sockets.is_served):
             message = (
                 "another dra.memory driver serves this node, so Pinfold offers no memory; remove one of them"
             )
             store.notify(Notice("FeatureOff", message))
+            self._offer_nothing()
             return
         self.driver = MEMORY_DRIVER
         self._supply = MemorySupply(env, store, pools, hugetlb)
@@ -111,6 +113,11 @@ class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWri
             )
             self._loops["hugepages"] = binder.run
             self._checks.append(("hugepages", lambda: binder.problem))
+
+    def _offer_nothing(self) -> None:
+        node = self._store.state
+        state = MemoryState.of(node)
+        self._store.commit(node.having(replace(state, config=replace(state.config, offered=False))))
 
     def loops(self) -> Mapping[str, Loop]:
         return self._loops

@@ -62,10 +62,9 @@ class Steering:
                 await self._rest(changed)
                 continue
             if is_news and self._usage.nodes:  # A new container cannot wait for a reading.
-                self._decide()
+                await self._decide()
             if await self._read() or is_news:
-                self._decide()
-            await self._save()
+                await self._decide()
             share = headroom(self._store.state, self._usage)
             at_leisure = seconds_to_beat(self._env.clock.monotonic(), _SLOWEST_SECONDS)
             pause = at_leisure if share is None else max(share * _FILLING_SECONDS, _QUICKEST_SECONDS)
@@ -74,14 +73,23 @@ class Steering:
     async def _rest(self, changed: asyncio.Event) -> None:
         """With one NUMA node the scheduler's own accounts hold, and only native hugepages need counting."""
         self._usage, self._all_read_at = Usage(), -math.inf
-        self._decide()
-        await self._save()
+        await self._decide()
         await changed.wait()
         await asyncio.sleep(_GATHER_SECONDS)
 
-    def _decide(self) -> None:
-        if (node := self._store.state).in_sync:
-            self._store.commit(node.having(steered(node, self._usage)))
+    async def _decide(self) -> None:
+        if not (node := self._store.state).in_sync or self._is_outdated:
+            return
+        new = steered(node, self._usage)
+        await self._save(new.steered)  # First, or a crash could leave a container confined for good.
+        node = self._store.state
+        state = replace(MemoryState.of(node), steered=new.steered, needed=new.needed, drawn=new.drawn)
+        self._store.commit(node.having(replace(state, is_measured=True)))
+
+    @property
+    def _is_outdated(self) -> bool:
+        """What a container gave back as it ended would look like the host's."""
+        return not self._usage.containers.keys() <= self._store.state.containers.keys()
 
     async def _read(self) -> bool:
         """Whether anything has moved. The containers are read only then, and all of them only if need be."""
@@ -89,7 +97,7 @@ class Steering:
         numbers = {supply.node.id for supply in MemoryState.of(node).supplies.values()}
         nodes = self._reader.availability(numbers)
         age = now - self._all_read_at
-        if age < _STALE_SECONDS and not _has_moved(self._usage.nodes, nodes):
+        if age < _STALE_SECONDS and not self._is_outdated and not _has_moved(self._usage.nodes, nodes):
             return False
         reads_all = age >= _SLOWEST_SECONDS or is_tight(node, replace(self._usage, nodes=nodes))
         loop = asyncio.get_running_loop()
@@ -100,13 +108,17 @@ class Steering:
 
     def _measure(self, node: NodeState, numbers: set[int], reads_all: bool) -> Usage:
         containers = {id_: used for id_, used in self._usage.containers.items() if id_ in node.containers}
+        pods = {}
+        for pod in {node.users[uid] for uid in MemoryState.of(node).grants.keys() & node.users.keys()}:
+            with contextlib.suppress(OSError):
+                pods[pod] = self._cgroups.by_numa_node(pod.cgroup_parent)
         # Claimants last, and then the totals: what they touch in between counts twice.
         for id_, tracked in sorted(node.containers.items(), key=lambda pair: bool(memory_hold(pair[1]))):
-            if reads_all or memory_hold(tracked):
+            if reads_all or memory_hold(tracked) or tracked.container.sandbox in pods:
                 with contextlib.suppress(OSError):  # It is starting or ending.
                     containers[id_] = self._cgroups.by_numa_node(tracked.container.cgroups_path)
         nodes = self._reader.availability(numbers)
-        return Usage(nodes, {number: self._reader.in_hugepages(number) for number in nodes}, containers)
+        return Usage(nodes, {number: self._reader.in_hugepages(number) for number in nodes}, containers, pods)
 
     def _recover(self) -> Mapping[str, CpuSet]:
         """Without the record, a claimant that has spilled would be sent back to its full NUMA node."""
@@ -115,8 +127,8 @@ class Steering:
                 return {id_: CpuSet.parse(mems) for id_, mems in record.mems.items()}
         return {}
 
-    async def _save(self) -> None:
-        if (wanted := MemoryState.of(self._store.state).steered) == self._saved:
+    async def _save(self, wanted: Mapping[str, CpuSet]) -> None:
+        if wanted == self._saved:
             return
         with contextlib.suppress(OSError):  # Tried again at each turn. A full disk fails claims by name.
             await asyncio.get_running_loop().run_in_executor(self._thread, self._write, wanted)

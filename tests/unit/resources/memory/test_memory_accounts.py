@@ -56,6 +56,23 @@ def test_the_verdict_waits_for_a_container_and_lasts_until_the_claim_ends():
     assert accounts(erase(node, MEMORY_RULES, "uid-db"))["memory"][2] == 0
 
 
+def test_a_claim_is_not_judged_by_the_requests_of_another_claims_container():
+    node = with_pod(memory_node(), "db", result("2Gi"), burstable=2 * GIB)
+    pod = node.containers["db"].container.sandbox
+    second = replace(granted("cache", result("1Gi")), pod_uids=(pod.uid,))
+    node = book(node, MEMORY_RULES, second).node
+    assert accounts(node)["memory"][2] == 0
+    node = create(node, replace(tenant("cache", burstable=1, env=proofs(second)), sandbox=pod)).node
+    assert 950 < accounts(node)["memory"][2] <= 1024
+    assert 950 < accounts(stop(node.having(with_uncovered(node)), "cache").node)["memory"][2] <= 1024
+
+
+def test_a_pod_level_limit_counts_once_beside_a_containers_own():
+    node = with_pod(memory_node(), "app", guaranteed=4 * GIB)
+    sidecar = replace(tenant("proxy", guaranteed=GIB), sandbox=node.containers["app"].container.sandbox)
+    assert accounts(create(node, sidecar).node)["memory"][1] == 4096
+
+
 def test_nothing_is_withheld_where_the_scheduler_counts_claims():
     node = with_pod(memory_node(), "db", result("2Gi"))
     assert accounts(node.having(replace(MemoryState.of(node), is_mapped=True)))["memory"][2] == 0

@@ -86,6 +86,27 @@ def test_a_pod_that_requests_nothing_is_moved_once_it_comes_close_and_stays_away
     assert places(decided(node, hog=(0, 3200 * MIB))) == {"hog": "0-1"}
 
 
+def test_a_small_lack_moves_the_smallest_pod_that_makes_room(database):
+    node = joined(joined(joined(database, "large"), "medium"), "tiny")
+    used = {"large": (2300 * MIB, 0), "medium": (800 * MIB, 0), "tiny": (MIB, 0)}
+    node = node.having(steered(node, usage(**used)))
+    assert places(node) == places(decided(node, **used | {"medium": (0, 800 * MIB)})) == {"medium": "1"}
+
+
+def test_others_leave_before_a_claimant_of_hugepages_alone_runs_out_of_ordinary_memory(packets):
+    assert places(decided(joined(packets, "hog"), hog=(6200 * MIB, 0), dpdk=(0, 0))) == {}  # Nowhere to go.
+    assert places(decided(joined(packets, "hog"), hog=(3 * GIB, 0), dpdk=(3200 * MIB, 0))) == {"hog": "1"}
+
+
+def test_shared_memory_that_outlives_a_container_counts_against_its_claim():
+    node = claiming(memory_node(), "db", result("6Gi", "memory-numa000"))
+    pod = node.containers["db"].container.sandbox
+    assert places(node.having(steered(node, usage(host=(4 * GIB, 0))))) == {"db": "0-1"}
+    assert (
+        places(node.having(steered(node, replace(usage(shm=(4 * GIB, 0)), pods={pod: {0: 4 * GIB}})))) == {}
+    )
+
+
 def test_a_mere_request_moves_no_pages(database):
     node = joined(database, "settled", guaranteed=5 * GIB)
     assert places(decided(node, settled=(GIB, 0))) == {}
@@ -139,6 +160,17 @@ def test_the_closer_a_limit_the_sooner_the_next_look(database):
     assert 0 < headroom(node, usage(hog=(2 * GIB, 0))) < headroom(node, usage())
 
 
+def test_a_full_numa_node_is_watched_at_leisure_once_the_others_have_left():
+    node = decided(memory_node())
+    node = joined(
+        claiming(node, "db", result(str(offer_of(node)["memory-numa000"]), "memory-numa000")), "web"
+    )
+    assert headroom(node, usage()) <= 0
+    node = decided(node)
+    assert places(node) == {"web": "1"}
+    assert headroom(node, usage()) >= 0.25
+
+
 # Each NUMA node has 1Gi of hugepages.
 
 
@@ -180,6 +212,16 @@ def test_when_the_native_pod_ends_the_claimant_returns_and_when_the_claim_ends_t
 def test_a_native_pod_that_is_short_of_ordinary_memory_is_let_go_for_good(packets):
     node = decided(first_mems(packets, "native", 1024)[1], native=(0, 6 * GIB))
     assert places(node) == {"native": "0-1", "dpdk": "0-1"}
+
+
+def test_a_sidecar_that_is_held_to_its_pods_claim_spills_with_the_claimant():
+    node = claiming(memory_node(), "dpdk", pages("512Mi", "hugepages-2m-numa000"), native=768 * MIB)
+    pod = node.containers["dpdk"].container.sandbox
+    node = decided(create(node, replace(tenant("proxy", native=768 * MIB), sandbox=pod)).node)
+    assert places(node) == {"proxy": "0"}
+    node = decided(node, proxy=(FREE - 100 * MIB, 0))
+    assert places(node) == {"proxy": "0-1", "dpdk": "0-1"}
+    assert places(decided(node, proxy=(GIB, 0))) == {"proxy": "0", "dpdk": "0"}
 
 
 def test_native_hugepages_leave_the_offer_of_each_numa_node_that_their_pod_may_use(packets):

@@ -130,10 +130,20 @@ def with_uncovered(node: NodeState) -> MemoryState:
             continue
         left = Counter(members[-1].container.native_pages) - native_surplus(node, members)
         most = sum(one.most for one in requests_of(members, books.capacity.get(_MEMORY, 0)))
+        grants, holds = _grants_of(node, members), list(filter(None, map(memory_hold, members)))
+        in_use = {uid for hold in holds for uid in hold.claim_uids}
+        # What no container holds yet may be requested by one that is still to come.
+        claimed = sum(share.size for grant in grants if grant.claim.uid in in_use for share in grant.shares)
+        most += max(claimed - sum(sum(hold.sizes.values()) for hold in holds), 0)
         left[ORDINARY] = -(-most // MEMORY_STEP) * MEMORY_STEP
-        for grant in _grants_of(node, members):
-            lack = found.setdefault(grant.claim.uid, _as_requested(grant.shares))
-            found[grant.claim.uid], left = lack - left, left - lack
+        for grant in grants:
+            uid = grant.claim.uid
+            lack = found.setdefault(uid, _as_requested(grant.shares))
+            if uid not in in_use:
+                del lack[ORDINARY]
+            found[uid], left = lack - left, left - lack
+            if uid not in in_use and (earlier := uncovered.get(uid, {}).get(ORDINARY)):
+                found[uid][ORDINARY] = earlier
     return replace(state, uncovered={uid: dict(lack) for uid, lack in (uncovered | found).items() if lack})
 
 

@@ -38,11 +38,14 @@ def requests_of(members: Sequence[Tracked], capacity: int) -> Iterator[Request]:
             # A sidecar borrows the score of another container.
             yield Request(0 if container.oom_score_adj in seen else least, most)
             seen.add(container.oom_score_adj)
-        elif (limit := container.memory.limit) == container.sandbox.memory_limit and limit in seen:
-            yield Request(0, 0)  # Each container is given a pod-level limit.
+        elif (limit := container.memory.limit) == container.sandbox.memory_limit:
+            # Each container without a limit is given the pod's, and together they have what the rest leave.
+            own = sum(one.container.memory.limit for one in members if one.container.memory.limit != limit)
+            rest = 0 if limit in seen else max(limit - own, 0)
+            yield Request(rest, rest)
+            seen.add(limit)
         else:
             yield Request(limit, limit)
-            seen.add(limit)
 
 
 def _by_score(container: Container, capacity: int) -> Request:

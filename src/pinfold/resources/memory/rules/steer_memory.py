@@ -95,7 +95,13 @@ class _Plan:
     def close(self, number: int) -> None:
         room, growth = self._rooms[number], self._growth(number)
         present = [(key, one) for key, one in self._neighbours.items() if number in self.mems[key]]
-        for key, one in sorted(present, key=lambda pair: -pair[1].growth - pair[1].used.get(number, 0)):
+        present.sort(key=lambda pair: -pair[1].growth - pair[1].used.get(number, 0))
+        if self._slack[number] < room.alarm:  # Each page takes time to move, so no more go than must.
+            lack = room.margin - self._slack[number]
+            enough = [pair for pair in present if pair[1].used.get(number, 0) >= lack]
+            enough.sort(key=lambda pair: pair[1].used[number])
+            present = list(dict(enough + present).items())
+        for key, one in present:
             is_urgent = self._slack[number] < room.alarm
             if not is_urgent and self._slack[number] - growth >= room.guard:
                 return

@@ -89,11 +89,8 @@ def _is_safe(books: PageBooks, plan: Mapping[_Key, Native], everywhere: CpuSet) 
 
 def _starved(books: PageBooks, plan: Mapping[_Key, Native], everywhere: CpuSet) -> list[_Key]:
     """Those that might not find their pages where they are held."""
+    places = {(size, one.mems) for one in plan.values() if one.mems != everywhere for size in one.sizes}
+    short = {place for place in places if worst_draw(plan.values(), *place) > books.unclaimed(*place)}
     return [
-        key
-        for key, one in plan.items()
-        if one.mems != everywhere
-        and any(
-            worst_draw(plan.values(), size, one.mems) > books.unclaimed(size, one.mems) for size in one.sizes
-        )
+        key for key, one in plan.items() if short and any((size, one.mems) in short for size in one.sizes)
     ]

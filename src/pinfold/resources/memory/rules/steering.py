@@ -1,7 +1,7 @@
 """The NUMA nodes of containers that cannot have their usual ones, and what that leaves to offer."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from pinfold.resources.memory.rules.steer_memory import (
 from pinfold.resources.memory.rules.steer_pages import Native, endangered, steer_natives
 
 _STEPS = 32  # The offer of a NUMA node moves in so many steps, so that its slice is seldom written.
+_HOSTS_SHARE = 0.25  # Once all pods have left a NUMA node, it need not be watched as if one could fill it.
 
 
 class NumaReading(NamedTuple):
@@ -38,16 +39,18 @@ class Usage:
     hugepages: Mapping[int, int] = field(default_factory=dict)  # By NUMA node.
     # By container id and NUMA node: what the kernel cannot reclaim.
     containers: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
+    # The same for whole pods with claims. Shared memory outlives the container that touched it.
+    pods: Mapping[Sandbox, Mapping[int, int]] = field(default_factory=dict)
 
 
 def rooms_of(node: NodeState, usage: Usage) -> dict[int, Room]:
     state = MemoryState.of(node)
     claimed, touched = _claimed(state), _touched(node, usage)
     movable = {supply.node.id for supply in state.supplies.values() if supply.node.movable_only}
+    # A claimant of hugepages alone takes its ordinary memory from their NUMA nodes too.
+    homes = {share.pool.node for grant in state.grants.values() for share in grant.shares}
     return {
-        number: Room(
-            total, available - claimed[number] + touched[number], number in claimed, number in movable
-        )
+        number: Room(total, available - claimed[number] + touched[number], number in homes, number in movable)
         for number, (total, available) in usage.nodes.items()
     }
 
@@ -90,11 +93,18 @@ def steered(node: NodeState, usage: Usage) -> MemoryState:
 def headroom(node: NodeState, usage: Usage) -> float | None:
     """The least share of a NUMA node that can be touched before the agent must act. None: no limit."""
     state, rooms = MemoryState.of(node), rooms_of(node, usage)
-    shares = [(room.slack - room.alarm) / room.total for room in rooms.values() if room.is_claimed]
-    for id_, tracked in node.containers.items():
-        hold = memory_hold(tracked)
-        mems = state.steered.get(id_) or (hold.mems if hold else state.everywhere)
-        if mems != state.everywhere and (own := [rooms[number] for number in mems if number in rooms]):
+    places = {
+        state.steered.get(id_, state.everywhere)
+        for id_, tracked in node.containers.items()
+        if not memory_hold(tracked) and tracked.container.sandbox.namespace != node.namespace
+    }
+    shares = []
+    for number, room in rooms.items():
+        if room.is_claimed:
+            share = (room.slack - room.alarm) / room.total
+            shares.append(share if any(number in mems for mems in places) else max(share, _HOSTS_SHARE))
+    for mems in places - {state.everywhere}:
+        if own := [rooms[number] for number in mems if number in rooms]:
             spare = sum(room.slack for room in own) - max(room.margin for room in own)
             shares.append(spare / sum(room.total for room in own))
     return min(shares, default=None)
@@ -131,6 +141,9 @@ def _natives(node: NodeState, rooms: Mapping[int, Room]) -> dict[Sandbox, Native
         was_let_go = not home and any(state.steered.get(t.container.id) == state.everywhere for t in members)
         is_tight = is_held and is_cramped(rooms, mems)
         is_tight |= was_let_go and any(room.slack < room.margin + room.alarm for room in rooms.values())
+        if home:  # Its containers without a claim spill when those with one do.
+            has_spilled = any(state.steered.get(t.container.id) == state.everywhere for t in members)
+            is_tight = must_spill(rooms, home, has_spilled=has_spilled)
         found[pod] = Native(sizes, mems, home, is_tight)
     return found
 
@@ -172,16 +185,27 @@ def _touched(node: NodeState, usage: Usage) -> Counter[int]:
         for share in grant.shares:
             left[uid, share.pool.node] += share.size if share.pool.page_size == ORDINARY else 0
     touched: Counter[int] = Counter()
-    for id_, tracked in node.containers.items():
-        if hold := memory_hold(tracked):
-            for number in hold.mems:
-                used = usage.containers.get(id_, {}).get(number, 0)
-                for uid in sorted(hold.claim_uids):
-                    part = min(used, left[uid, number])
-                    left[uid, number] -= part
-                    touched[number] += part
-                    used -= part
+    for uids, uses in _claimants_uses(node, usage):
+        for number, used in uses.items():
+            for uid in sorted(uids):
+                part = min(used, left[uid, number])
+                left[uid, number] -= part
+                touched[number] += part
+                used -= part
     return touched
+
+
+def _claimants_uses(node: NodeState, usage: Usage) -> Iterator[tuple[Iterable[str], Mapping[int, int]]]:
+    """Claim UIDs, and the bytes on each NUMA node that count against them."""
+    left_behind = {pod: Counter(uses) for pod, uses in usage.pods.items()}
+    for id_, tracked in node.containers.items():
+        uses = usage.containers.get(id_, {})
+        if (pod := tracked.container.sandbox) in left_behind:
+            left_behind[pod] -= Counter(uses)
+        if hold := memory_hold(tracked):
+            yield hold.claim_uids, {number: uses.get(number, 0) for number in hold.mems}
+    for pod, uses in left_behind.items():
+        yield [uid for uid, user in node.users.items() if user == pod], uses
 
 
 def _needed(
