@@ -25,11 +25,13 @@ RUN --mount=type=secret,id=pip-conf,target=/etc/pip.conf \
 FROM dependencies AS package
 COPY pyproject.toml README.md LICENSE /source/
 COPY src /source/src
+# Every node pulls this layer at each upgrade. Without column numbers its bytecode is smaller.
 RUN cd /source \
     && /opt/build/bin/hatchling build --target wheel \
     && /opt/build/bin/pip --python /opt/pinfold/bin/python install --quiet --no-compile \
         --no-index --no-deps --root /out dist/*.whl \
-    && python3 -m compileall -q -s /out -p / --invalidation-mode unchecked-hash /out/opt/pinfold/lib \
+    && python3 -X no_debug_ranges -m compileall -q -s /out -p / --invalidation-mode unchecked-hash \
+        /out/opt/pinfold/lib \
     && ln -s /opt/pinfold/bin/dracpu /opt/pinfold/bin/dracpu-gatherinfo /out/
 
 FROM python

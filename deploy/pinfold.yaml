@@ -160,6 +160,19 @@ spec:
                       nodes: {type: integer}
                       examples: {type: array, items: {type: string}}
 ---
+# The highest that is not critical. The kubelet would evict other pods to make room for a critical one.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: pinfold-placeholder
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+value: 1000000000
+preemptionPolicy: Never
+description: For the pods that hold what Pinfold keeps from other pods.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -242,6 +255,23 @@ rules:
     resources: [pods/eviction, events]
     verbs: [create]
 ---
+# The controller fails a pod whose claim its node cannot deliver.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pinfold-handback
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+---
 # What an agent reads to apply ResourceSlicePatches.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -279,6 +309,10 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
+    verbs: [get, list, watch]
+  # To learn which CPUs and memory the kubelet reserves.
+  - apiGroups: [""]
+    resources: [nodes/configz]
     verbs: [get]
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
@@ -332,6 +366,12 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaimtemplates]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -345,6 +385,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: pinfold-controller
+subjects:
+  - kind: ServiceAccount
+    name: pinfold-controller
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pinfold-handback
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pinfold-handback
 subjects:
   - kind: ServiceAccount
     name: pinfold-controller
@@ -436,6 +493,26 @@ rules:
     resourceNames: [pinfold-controller]
     verbs: [get, update]
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pinfold-placeholder
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [pods/resize]
+    verbs: [update]
+---
 # Bind this to those who may look at nodes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -483,6 +560,24 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: pinfold-controller
+subjects:
+  - kind: ServiceAccount
+    name: pinfold-controller
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pinfold-placeholder
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pinfold-placeholder
 subjects:
   - kind: ServiceAccount
     name: pinfold-controller
@@ -632,6 +727,7 @@ spec:
             - {name: dra-cache, mountPath: "/var/lib/kubelet/plugins/dra.cache"}
             - {name: plugins-registry, mountPath: "/var/lib/kubelet/plugins_registry"}
             - {name: cpu-manager-state, mountPath: "/var/lib/kubelet/cpu_manager_state", readOnly: true}
+            - {name: memory-manager-state, mountPath: "/var/lib/kubelet/memory_manager_state", readOnly: true}
             - {name: pod-resources, mountPath: "/var/lib/kubelet/pod-resources", readOnly: true}
             - {name: dra-manager-state, mountPath: "/var/lib/kubelet/dra_manager_state", readOnly: true}
             - {name: nri, mountPath: /var/run/nri}
@@ -650,6 +746,9 @@ spec:
         # current one, and only then is it read. Never FileOrCreate: an empty one stops the kubelet.
         - name: cpu-manager-state
           hostPath: {path: "/var/lib/kubelet/cpu_manager_state", type: File}
+        # The kubelet writes it under the policy None too.
+        - name: memory-manager-state
+          hostPath: {path: "/var/lib/kubelet/memory_manager_state", type: File}
         # The folder, since the kubelet makes its socket anew at each start.
         - name: pod-resources
           hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}
@@ -727,6 +826,12 @@ spec:
           lifecycle:
             preStop:
               sleep: {seconds: 3}
+          # On a busy or emulated CPU, its start takes longer than the liveness probe would wait.
+          startupProbe:
+            httpGet: {path: /livez, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 600
           livenessProbe:
             httpGet: {path: /livez, port: http}
             periodSeconds: 10
@@ -749,6 +854,118 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: pinfold-admission
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: raise.pinfold.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: pinfold-admission
+        namespace: "kube-system"
+        path: /raise
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
+    # Another webhook may add a claim or a sidecar.
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: has-claims
+        expression: |-
+          !object.metadata.?annotations[?"kubernetes.io/config.mirror"].hasValue() && (
+            has(object.spec.resourceClaims) ||
+            (object.spec.containers + object.spec.?initContainers.orValue([])).exists(one,
+              one.?resources.?limits.orValue({}).exists(name,
+                name.startsWith("pinfold.dev/") || name.startsWith("deviceclass.resource.kubernetes.io/"))))
+  - name: guards.pinfold.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: pinfold-admission
+        namespace: "kube-system"
+        path: /guards
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: has-parameters
+        expression: >-
+          object.spec.?devices.?config.orValue([]).exists(one, one.?opaque.?driver.orValue("") in ["dra.cpu"])
+      # Finalizers and labels change without a call.
+      - name: new-or-applied-again
+        expression: oldObject == null || object.spec.?devices.?requests != oldObject.spec.?devices.?requests
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: pinfold-admission
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: resize.pinfold.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: pinfold-admission
+        namespace: "kube-system"
+        path: /resize
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize], operations: [UPDATE]}
+    matchConditions:
+      - name: has-claims
+        expression: |-
+          !object.metadata.?annotations[?"kubernetes.io/config.mirror"].hasValue() && (
+            has(object.spec.resourceClaims) ||
+            (object.spec.containers + object.spec.?initContainers.orValue([])).exists(one,
+              one.?resources.?limits.orValue({}).exists(name,
+                name.startsWith("pinfold.dev/") || name.startsWith("deviceclass.resource.kubernetes.io/"))))
+  - name: parameters.pinfold.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        name: pinfold-admission
+        namespace: "kube-system"
+        path: /parameters
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
+    rules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims, resourceclaimtemplates], operations: [CREATE]}
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [deviceclasses], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - name: has-parameters
+        expression: >-
+          (request.kind.kind == "DeviceClass" ? dyn(object).?spec : request.kind.kind == "ResourceClaim" ? dyn(object).?spec.?devices : dyn(object).?spec.?spec.?devices).?config.orValue([]).exists(one, one.?opaque.?driver.orValue("") in ["dra.cpu","dra.memory","dra.cache"])
+      - name: new-or-changed
+        expression: oldObject == null || object.spec != oldObject.spec
 ---
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
@@ -1006,6 +1223,51 @@ spec:
       nonResourceRules:
         - {nonResourceURLs: ["*"], verbs: ["*"]}
 ---
+# The controller adds the node and the requests. This owns the pods, so they go with it.
+apiVersion: v1
+kind: PodTemplate
+metadata:
+  name: pinfold-placeholder
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+    pinfold.dev/placeholder: template
+template:
+  metadata:
+    labels:
+      app.kubernetes.io/component: placeholder
+      app.kubernetes.io/instance: pinfold
+      app.kubernetes.io/name: pinfold
+    annotations:
+      # To the cluster autoscaler it is then part of its node, and needs no place elsewhere.
+      cluster-autoscaler.kubernetes.io/daemonset-pod: "true"
+      cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
+  spec:
+    priorityClassName: pinfold-placeholder
+    # It takes no address, and does not wait for the network plugin.
+    hostNetwork: true
+    automountServiceAccountToken: false
+    enableServiceLinks: false
+    # Its room is free at once, and no drain waits for it, even on a node that does not answer.
+    terminationGracePeriodSeconds: 0
+    tolerations:
+      - operator: Exists
+    containers:
+      - name: placeholder
+        image: "localhost/pinfold:0.1.0"
+        imagePullPolicy: IfNotPresent
+        command: ["sh","-c","trap 'exit 0' TERM; read -r line \u003c/dev/ptmx"]
+        securityContext:
+          runAsNonRoot: true
+          runAsUser: 65534
+          runAsGroup: 65534
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+          seccompProfile: {type: RuntimeDefault}
+---
 # RBAC cannot say "only on your own node". The token of a pod names its node, so this can.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1132,6 +1394,114 @@ spec:
       reason: Forbidden
       messageExpression: '"the name " + variables.name + " belongs to another node or driver"'
 ---
+# That right alone would also let it change any pod's labels and addresses.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pinfold-handback
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:pinfold-controller"
+  variables:
+    - name: after
+      expression: dyn(object)
+    - name: before
+      expression: dyn(oldObject)
+  validations:
+    - expression: >-
+        (has(variables.before.spec.resourceClaims) || has(variables.before.status.extendedResourceClaimStatus)) &&
+        !variables.before.status.?containerStatuses.orValue([]).exists(one, one.?state.?running.hasValue()) &&
+        variables.after.status.phase == "Failed"
+      reason: Forbidden
+      message: the controller may only fail a pod that has claims and no running container
+    - expression: >-
+        [variables.after, variables.before].all(one,
+          one.status.all(field, field in ["phase", "reason", "message", "conditions"] ||
+            variables.after.status[?field] == variables.before.status[?field]) &&
+          one.metadata.all(field, field in ["managedFields", "annotations"] ||
+            variables.after.metadata[?field] == variables.before.metadata[?field]) &&
+          one.metadata.?annotations.orValue({}).all(key, key == "pinfold.dev/handed-back" ||
+            variables.after.metadata.?annotations[?key] == variables.before.metadata.?annotations[?key]))
+      reason: Forbidden
+      message: the controller may change nothing else of a pod that it hands back
+---
+# Whoever may create any pod in this namespace has every node. RBAC cannot say "only such pods".
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pinfold-placeholder
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "kube-system"}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:pinfold-controller"
+  variables:
+    - name: after
+      expression: dyn(object)
+    - name: before
+      expression: dyn(oldObject)
+  validations:
+    - expression: >-
+        [variables.after, variables.before].all(pod, pod == null || (
+          pod.metadata.name.startsWith("pinfold-placeholder-") &&
+          pod.metadata.?labels[?"pinfold.dev/placeholder"].hasValue() &&
+          pod.metadata.?ownerReferences.orValue([]).map(owner, owner.kind + "/" + owner.name) == ["PodTemplate/pinfold-placeholder"]))
+      reason: Forbidden
+      message: Pinfold's controller may write no pods here but its placeholders
+    # Besides the template's fields, these lists have what the API server and its own admission plugins add.
+    - expression: >-
+        request.operation != "CREATE" || [variables.after.spec].all(spec,
+          spec.all(field, field in [
+            "automountServiceAccountToken", "containers", "dnsPolicy", "enableServiceLinks", "hostNetwork",
+            "imagePullSecrets", "nodeName", "nodeSelector", "preemptionPolicy", "priority", "priorityClassName",
+            "restartPolicy", "schedulerName", "securityContext", "serviceAccount", "serviceAccountName",
+            "terminationGracePeriodSeconds", "tolerations"]) &&
+          spec.?automountServiceAccountToken.orValue(true) == false &&
+          spec.?serviceAccountName.orValue("default") == "default" &&
+          spec.?priorityClassName.orValue("") == "pinfold-placeholder" &&
+          size(spec.?securityContext.orValue({})) == 0 &&
+          size(spec.containers) == 1 && spec.containers.all(one,
+            one.all(field, field in [
+              "command", "env", "image", "imagePullPolicy", "name", "resizePolicy", "resources", "securityContext",
+              "terminationMessagePath", "terminationMessagePolicy"]) &&
+            one.?command.orValue([]) == ["sh","-c","trap 'exit 0' TERM; read -r line \u003c/dev/ptmx"] &&
+            one.?env.orValue([]).all(entry, entry.name.startsWith("KUBERNETES_") && !has(entry.valueFrom)) &&
+            one.?terminationMessagePath.orValue("") == "/dev/termination-log" &&
+            one.?securityContext.orValue({}).all(field, field in [
+              "allowPrivilegeEscalation", "capabilities", "readOnlyRootFilesystem", "runAsGroup", "runAsNonRoot",
+              "runAsUser", "seccompProfile"]) &&
+            one.?securityContext.?runAsUser.orValue(0) == 65534 &&
+            one.?securityContext.?allowPrivilegeEscalation.orValue(true) == false &&
+            one.?securityContext.?seccompProfile.?type.orValue("") == "RuntimeDefault" &&
+            one.?securityContext.?capabilities.?drop.orValue([]) == ["ALL"] &&
+            !one.?securityContext.?capabilities.?add.hasValue()))
+      reason: Forbidden
+      message: a placeholder only waits, and has no volume, token or privilege; keep other admission from adding to it
+    - expression: >-
+        variables.after == null || variables.after.spec.containers.all(one,
+          (one.image + "@").startsWith("localhost/pinfold:0.1.0@") ||
+          variables.before != null && one.image == variables.before.spec.containers[0].image)
+      reason: Forbidden
+      message: "a placeholder runs localhost/pinfold:0.1.0; if admission renames images, give the chart the new name"
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -1154,4 +1524,28 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: pinfold-own-names
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pinfold-handback
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: pinfold-handback
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pinfold-placeholder
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: pinfold-placeholder
   validationActions: [Deny]

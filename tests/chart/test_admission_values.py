@@ -7,6 +7,7 @@ from lab.helm import CHART, RELEASE, helm
 from tests.chart.test_chart import POOLS, objects
 
 RAISING = {"raise": "Ignore", "resize": "Ignore"}
+CLAIM_CHECKS = {"parameters": "Ignore", "guards": "Ignore"}
 
 
 def webhooks(rendered):
@@ -36,7 +37,7 @@ def test_each_part_has_its_webhooks_and_spares_the_exempt_namespaces(admission, 
     hooks = webhooks(rendered)
     assert {
         name.removesuffix(".pinfold.dev"): one["failurePolicy"] for name, one in hooks.items()
-    } == policies
+    } == policies | CLAIM_CHECKS
     for hook in hooks.values():
         [rule] = hook["namespaceSelector"]["matchExpressions"]
         assert (rule["operator"], rule["values"]) == ("NotIn", ["kube-system", "infra"])

@@ -21,9 +21,9 @@ def test_a_bad_claim_fails_alone_with_its_cause_on_the_pod(cluster, agent, workl
 
 def test_a_second_pod_on_one_claim_is_refused(agent, workloads):
     agent.ensure()
+    second = workloads.gated("second", container(claims=["first"]))
     first = workloads.pinned("first").running()
-    second = workloads.pod("second", container(claims=["first"]))
-    assert "ResourceClaimTemplate" in second.event(f"in use by pod {workloads.namespace}/first")
+    assert "ResourceClaimTemplate" in second.ungate().event(f"in use by pod {workloads.namespace}/first")
     assert "running" not in second.status()["state"]
     assert len(first.cpus()) == 1
 

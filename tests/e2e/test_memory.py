@@ -2,6 +2,8 @@
 
 import pytest
 
+from lab import chart
+from lab.api import ApiError
 from lab.waiting import wait_for
 from pinfold.model.quantity import parse_quantity
 from testing.workloads import container, request
@@ -34,9 +36,13 @@ def test_the_claim_is_the_limit_where_the_pod_sets_none(node, agent, workloads):
     assert agent.booked() == []
 
 
-def test_a_bad_parameter_fails_its_claim_alone_and_books_nothing(agent, workloads):
+@pytest.mark.deployment
+def test_a_bad_parameter_is_refused_or_else_fails_its_claim_alone(cluster, agent, workloads):
     agent.ensure()
-    aligned_claim(workloads, "bad", memory("64Mi"), mount="hugepages")
+    with pytest.raises(ApiError, match="write mountPath: /dev/hugepages"):
+        aligned_claim(workloads, "bad", memory("64Mi"), mount="hugepages")
+    with chart.controller_stopped(cluster):
+        aligned_claim(workloads, "bad", memory("64Mi"), mount="hugepages")
     bad = workloads.pod("bad", container(claims=["bad"]))
     assert "write mountPath: /dev/hugepages" in bad.event("'hugepages' is no absolute path")
     assert agent.booked() == []

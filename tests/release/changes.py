@@ -35,6 +35,13 @@ CHANGES = [
         {"chart/defaults": "/admission/port was 9443, and is 0"},
     ),
     Change(
+        "hugepages that pods without a claim request, which leave the offer",
+        "native `hugepages-*` requests",
+        {
+            "node": r"/devices/dra.memory/hugepages-2m-numa00[01]/capacity/size/\S+ was '1Gi', and is '10[01]6Mi'"
+        },
+    ),
+    Change(
         "takeover, which mounts the PodResources socket and gives no right to list pods",
         "PodResources",
         {"chart/takeover": "/effect was True, and is False"},

@@ -138,11 +138,11 @@ async def test_a_slipped_claim_is_withheld_also_over_a_restart_and_one_without_r
 
         before, web_pod = writes(rig), make_container("web", request=3500)
         await start(rig, web_pod)
-        assert "would leave 3 to pods that request 3500m" in await refusal(rig, allocate(rig.api, "late"))
         while (found := await gauges(rig))["requested"] != 3.5:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
         assert found == {"size": 5, "requested": 3.5, "withheld": 2.5, "shortfall": 0}
         assert writes(rig) == before
+        assert "would leave 3 to pods that request 3500m" in await refusal(rig, allocate(rig.api, "late"))
 
         await rig.kill()
         for one in slices(rig):  # As the kubelet does.

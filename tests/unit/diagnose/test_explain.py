@@ -139,7 +139,8 @@ def test_a_claim_without_a_cluster(pinfold, monkeypatch, tmp_path):
     )
     fragment = YAML(typ="safe").load("\n".join(line[4:] for line in text.splitlines() if line[:4] == "#   "))
     assert fragment["resourceClaims"][0]["resourceClaimTemplateName"] == template["metadata"]["name"]
-    assert fragment["containers"][0]["resources"]["requests"] == {"cpu": "8", "memory": "16Gi"}
+    requests = fragment["containers"][0]["resources"]["requests"]
+    assert requests == {"cpu": "8", "memory": "16Gi", "hugepages-2Mi": "2Gi"}
 
 
 @pytest.mark.parametrize(
