@@ -38,18 +38,22 @@ def pools(cluster, node, agent):
     if lack := unmet(cluster, node="vm", cpus=8, gate="DRAConsumableCapacity"):
         pytest.skip(f"needs {lack}")
     agent.ensure()
-    for number in (0, 1):
-        node.set_hugepages(number, 32)
-    node.restart("kubelet")
+
+    def resize(count, allocatable):
+        for number in (0, 1):
+            node.set_hugepages(number, count)
+        node.restart("kubelet")
+        path = f"/api/v1/nodes/{node.name}"
+        wait_for(
+            "the kubelet to count the pages",
+            lambda: cluster.api.get(path)["status"]["allocatable"]["hugepages-2Mi"] == allocatable,
+        )
+        agent.wait_until_serving()
+
+    resize(32, "128Mi")
     wait_for("the new pages", lambda: capacity(cluster, node, "hugepages-2m-numa001") == "64Mi", timeout=90)
-    pages = f"/api/v1/nodes/{node.name}"
-    wait_for(
-        "the kubelet's", lambda: cluster.api.get(pages)["status"]["allocatable"]["hugepages-2Mi"] == "128Mi"
-    )
-    agent.wait_until_serving()
     yield
-    for number in (0, 1):
-        node.set_hugepages(number, 0)
+    resize(0, "0")  # Or a placeholder would hold the missing pages through all later tests.
 
 
 def test_pages_lie_beside_the_cpus_and_one_too_many_is_refused(cluster, node, pools, workloads):
