@@ -1,10 +1,12 @@
 """One lab for all end-to-end tests."""
 
+import contextlib
 import os
 from collections.abc import Generator, Iterator
 
 import pytest
 
+from lab import chart
 from lab.cluster import Cluster, start_cluster
 from lab.errors import UnfitHostError
 from lab.host import NODE, chosen_options
@@ -48,4 +50,6 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
             # The control plane is rarely at fault, and would bury the rest.
             if name not in ("etcd", "kube-apiserver", "kube-controller-manager"):
                 report.sections.append((f"End of the log of {name}", text))
+        with contextlib.suppress(Exception):  # The test may have left the API server down.
+            report.sections.append(("Pinfold's events and logs", chart.diagnosis(running)))
     return report

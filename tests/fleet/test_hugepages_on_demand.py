@@ -98,10 +98,11 @@ def test_a_node_that_cannot_grow_sends_the_pod_to_another(lab, workloads):
     fill = "mkdir /fill && mount -t tmpfs -o mpol=bind:0,size=450m fill /fill && fallocate -l 450M /fill/all"
     full.run(["sh", "-c", fill])
     try:
-        aligned_claim(workloads, "db", hugepages("600Mi", on_node(0)), memory("64Mi"), mount=MOUNT)
+        aligned_claim(workloads, "db", hugepages("600Mi", on_node(0)), mount=MOUNT)
+        aligned_claim(workloads, "heap", memory("64Mi"))  # The full NUMA node offers none.
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [full.name]}]}
         preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}
-        main = toucher(lab, anonymous=298, in_file=2, claims=["db"])
+        main = toucher(lab, anonymous=298, in_file=2, claims=["db", "heap"])
         pod = workloads.pod("db", main, nodeSelector={}, affinity={"nodeAffinity": preferred})
         assert "of 300 pages (600Mi) of hugepages-2Mi on NUMA node 0" in pod.event("the kernel supplied")
         assert wait_for("the pod to be bound", lambda: pod.get()["spec"].get("nodeName"), 180) == other.name
@@ -116,5 +117,6 @@ def test_a_node_that_cannot_grow_sends_the_pod_to_another(lab, workloads):
     assert one_more_page(pod) == REFUSED
     assert hugetlb_limits(other, pod.cgroup("hugetlb")) == {600 * MIB}
     assert memory_limit(other, pod) == 64 * MIB
+    assert pod.get()["spec"]["containers"][0]["resources"]["requests"]["memory"] == "664Mi"
     pod.delete()
     wait_for("the pages to go back", lambda: pool_size(other, 0) == 0, timeout=90)

@@ -67,6 +67,15 @@ def test_a_claim_is_not_judged_by_the_requests_of_another_claims_container():
     assert 950 < accounts(stop(node.having(with_uncovered(node)), "cache").node)["memory"][2] <= 1024
 
 
+@pytest.mark.parametrize(("request_", "withheld"), [(2 * GIB, 0), (GIB, 1015)])
+def test_the_limit_that_a_claim_gives_does_not_hide_a_request_for_pages_on_demand(request_, withheld):
+    grant = granted("db", result("1Gi"), pages("1Gi"))
+    grant = replace(grant, shares=(grant.shares[0], replace(grant.shares[1], on_demand=True)))
+    node = book(memory_node(), MEMORY_RULES, grant).node
+    node = create(node, tenant("db", env=proofs(grant), burstable=request_)).node
+    assert accounts(node)["memory"][2] == withheld
+
+
 def test_a_pod_level_limit_counts_once_beside_a_containers_own():
     node = with_pod(memory_node(), "app", guaranteed=4 * GIB)
     sidecar = replace(tenant("proxy", guaranteed=GIB), sandbox=node.containers["app"].container.sandbox)

@@ -5,7 +5,9 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from pinfold.core.state import NodeState, Tracked
-from pinfold.model.container import Container, Sandbox
+from pinfold.model.container import Sandbox
+from pinfold.model.memory import ORDINARY
+from pinfold.resources.memory.rules.state import memory_hold
 
 # A Burstable container's OOM score is 1000 less its request in thousandths of the node, held within these.
 _LOWEST_SCORE, _HIGHEST_SCORE = 3, 999
@@ -30,11 +32,12 @@ def requests_of(members: Sequence[Tracked], capacity: int) -> Iterator[Request]:
     """One for each container of a pod. `capacity` is the node's memory."""
     cgroup = PurePosixPath(members[0].container.sandbox.cgroup_parent)
     seen = set()
-    for container in (tracked.container for tracked in members):
+    for tracked in members:
+        container = tracked.container
         if "besteffort" in cgroup.name or "besteffort" in cgroup.parent.name:
             yield Request(0, 0)
         elif "burstable" in cgroup.name or "burstable" in cgroup.parent.name:
-            least, most = _by_score(container, capacity)
+            least, most = _by_score(tracked, capacity)
             # A sidecar borrows the score of another container.
             yield Request(0 if container.oom_score_adj in seen else least, most)
             seen.add(container.oom_score_adj)
@@ -48,10 +51,13 @@ def requests_of(members: Sequence[Tracked], capacity: int) -> Iterator[Request]:
             yield Request(limit, limit)
 
 
-def _by_score(container: Container, capacity: int) -> Request:
-    score, limit = container.oom_score_adj, container.memory.limit or capacity
+def _by_score(tracked: Tracked, capacity: int) -> Request:
+    score, limit = tracked.container.oom_score_adj, tracked.container.memory.limit or capacity
+    # A limit that equals its claim may be ours, and below a request that also covers pages on demand.
+    sizes = hold.sizes if (hold := memory_hold(tracked)) else {}
+    ceiling = capacity if limit in (sizes.get(ORDINARY), sum(sizes.values())) else limit
     if score < _LOWEST_SCORE:  # A critical pod, or one that was resized.
-        return Request(0, limit)
+        return Request(0, ceiling)
     least = 0 if score >= _HIGHEST_SCORE else (1000 - score) * capacity // 1000
     most = capacity if score == _LOWEST_SCORE else (1001 - score) * capacity // 1000
-    return Request(min(least, limit), min(most, limit))
+    return Request(min(least, limit), min(most, ceiling))
