@@ -101,6 +101,7 @@ def test_the_agent_lifts_a_quota_with_no_capability_and_sees_no_secrets(cluster,
     assert visible == [
         "cpu_manager_state",
         "dra_manager_state",
+        "memory_manager_state",
         "plugins",
         "plugins_registry",
         "pod-resources",
