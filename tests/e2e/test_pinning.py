@@ -97,6 +97,7 @@ def test_a_container_that_names_one_request_gets_that_request(agent, workloads):
     names = {"big": "cpu/big", "small": "cpu/small", "both": "cpu"}
     pod = workloads.pod("app", *(container(name, claims=[claim]) for name, claim in names.items()))
     big, small, both = (pod.running(name).cpus(name) for name in names)
+    assert [pod.first_cpus(name) for name in names] == [big, small, both]
     assert (len(big), len(small), len(both)) == (2, 1, 3)
     assert both == big | small
     assert f"={small}\0" in workloads.node.read(f"/proc/{pod.pid('small')}/environ")
