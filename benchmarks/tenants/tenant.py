@@ -21,6 +21,7 @@ _CLASSES = {"memory": "dra.memory", HUGEPAGES: "dra.hugepages-2m"}
 # `kubectl exec` takes seconds under emulation, so the shell takes its jobs from a pipe.
 _OBEY = """trap 'exit 0' TERM; mkfifo /jobs; exec 3<>/jobs; : >/listening
 while read -r job <&3; do eval "$job" & done"""
+_JOBS = itertools.count()  # For all shells, since a job's output stays in its container.
 _TIMEOUT_SECONDS = 150
 _SETTLE_SECONDS = 8  # In which the scheduler would have preempted, or tried again.
 
@@ -37,7 +38,7 @@ class Shell:
     """One run of a pod's container."""
 
     def __init__(self, workloads: Workloads, pod: Pod) -> None:
-        self._node, self._jobs = workloads.node, itertools.count()
+        self._node = workloads.node
 
         def listening() -> int:
             if (status := pod.get()["status"])["phase"] == "Failed":
@@ -56,7 +57,7 @@ class Shell:
 
     def run(self, script: str) -> str:
         """What it prints, or "killed" if the container has ended meanwhile."""
-        root, output = f"/proc/{self.pid}/root", f"/job-{next(self._jobs)}"
+        root, output = f"/proc/{self.pid}/root", f"/job-{next(_JOBS)}"
 
         def answer() -> list[str]:
             return [self._node.read(root + output).strip() if self.is_alive() else "killed"]
