@@ -38,7 +38,8 @@ CHANGES = [
         "hugepages that pods without a claim request, which leave the offer",
         "native `hugepages-*` requests",
         {
-            "node": r"/devices/dra.memory/hugepages-2m-numa00[01]/capacity/size/\S+ was '1Gi', and is '10[01]6Mi'"
+            "node": r"/devices/dra.memory/hugepages-2m-numa00[01]/capacity/size/\S+ "
+            r"was '1Gi', and is '10[01]6Mi'"
         },
     ),
     Change(
