@@ -636,9 +636,8 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # A node has room for one agent.
-      maxSurge: 0
-      maxUnavailable: 1
+      maxSurge: 1
+      maxUnavailable: 0
   template:
     metadata:
       labels:
@@ -649,6 +648,7 @@ spec:
         pinfold.dev/pool: default
       annotations:
         kubectl.kubernetes.io/default-container: agent
+        pinfold.dev/port: "10472"
         pinfold.dev/tolerate-missing-plugins: "true"
     spec:
       serviceAccountName: pinfold
@@ -656,11 +656,11 @@ spec:
       hostPID: true
       enableServiceLinks: false
       terminationGracePeriodSeconds: 5
-      priorityClassName: "system-node-critical"
       nodeSelector:
         kubernetes.io/os: linux
+      priorityClassName: system-node-critical
       tolerations:
-        - operator: Exists
+      - operator: Exists
       initContainers:
         - name: setup-runtime
           image: "localhost/pinfold:0.1.0"
@@ -689,19 +689,29 @@ spec:
             - --bind-address=:10472
             - "--kubelet-root-dir=/var/lib/kubelet"
             - --v=2
+            - --rollout-generation=$(GENERATION)
+            - --started-file=/dev/pinfold-started
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
-          ports:
-            - {name: http, containerPort: 10472}
+            - name: GENERATION
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['pod-template-generation']"}
+          # No `ports`: on the node's network, the scheduler would keep the next agent's pod from the node.
+          startupProbe:
+            exec:
+              command: [sh, -c, test -e /dev/pinfold-started]
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 300
           livenessProbe:
-            httpGet: {path: /livez, port: http}
+            httpGet: {path: /livez, port: 10472}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: 10472}
             periodSeconds: 1
             timeoutSeconds: 3
             failureThreshold: 5
@@ -763,6 +773,84 @@ spec:
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         - name: host
           hostPath: {path: /, type: Directory}
+---
+# A pod of its own, so that it stays when the agent's pod is deleted.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: pinfold-standby
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: pinfold
+      app.kubernetes.io/instance: "pinfold"
+      app.kubernetes.io/component: standby
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: standby
+        app.kubernetes.io/instance: pinfold
+        app.kubernetes.io/name: pinfold
+        app.kubernetes.io/version: 0.1.0
+      annotations:
+        pinfold.dev/tolerate-missing-plugins: "true"
+    spec:
+      serviceAccountName: pinfold
+      automountServiceAccountToken: false
+      # It uses no network, and so need not wait for the cluster's.
+      hostNetwork: true
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 5
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
+      containers:
+        - name: standby
+          image: "localhost/pinfold:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [pinfold-standby, --started-file=/dev/pinfold-started]
+          startupProbe:
+            exec:
+              command: [sh, -c, test -e /dev/pinfold-started]
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 300
+          # No CPU limit: every container start waits for its answer.
+          resources:
+            requests:
+              cpu: 10m
+              memory: 20Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: nri, mountPath: /var/run/nri, readOnly: true}
+            - {name: cdi, mountPath: /var/run/cdi, readOnly: true}
+            - {name: cgroups, mountPath: /sys/fs/cgroup}
+      volumes:
+        - name: nri
+          hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
+        - name: cdi
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -33,16 +33,18 @@ _images: WeakKeyDictionary[Cluster, dict[Path, str]] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class AgentPod:
-    """An agent's pod. Every answer is fresh from the cluster."""
+    """The pod of an agent or a standby. Every answer is fresh from the cluster."""
 
     cluster: Cluster
     node: Node
     name: str
+    component: str = "agent"
 
     def get(self) -> Object:
         return self.cluster.api.get(f"{PODS}/{self.name}")
 
-    def status(self, container: str = "agent") -> Object:
+    def status(self, container: str | None = None) -> Object:
+        container = container or self.component
         status = self.get()["status"]
         statuses: list[Object] = status.get("containerStatuses", []) + status.get("initContainerStatuses", [])
         return next((one for one in statuses if one["name"] == container), {"state": {}, "restartCount": 0})
@@ -54,8 +56,8 @@ class AgentPod:
             raise LabError(f"The agent of {self.name} is not running: {status['state']}")
         return self.node.container_pid(status["containerID"])
 
-    def log(self, container: str = "agent", previous: bool = False) -> str:
-        query = f"container={container}&previous={str(previous).lower()}"
+    def log(self, container: str | None = None, previous: bool = False) -> str:
+        query = f"container={container or self.component}&previous={str(previous).lower()}"
         return self.cluster.api.text(f"{PODS}/{self.name}/log?{query}")
 
     def delete(self) -> None:
@@ -107,20 +109,23 @@ def uninstall(cluster: Cluster) -> None:
 
 
 def stop_agents(cluster: Cluster) -> None:
-    """Leave the nodes without an agent until the next install. The controller and all else stay."""
+    """Leave the nodes with neither agent nor standby until the next install. All else stays."""
     cluster.api.delete(DAEMON_SETS + _OURS)
     wait_gone(cluster)
 
 
-def agent_pod(cluster: Cluster, node: Node | None = None) -> AgentPod:
-    """Wait for the node's pod that is not being deleted. It may not run yet."""
+def agent_pod(cluster: Cluster, node: Node | None = None, component: str = "agent") -> AgentPod:
+    """Wait for the node's newest pod that is not being deleted. It may not run yet."""
     node = node or cluster.node
 
     def find() -> str | None:
-        pods = (pod for pod in _pods(cluster) if pod["spec"].get("nodeName") == node.name)
-        return next((pod["metadata"]["name"] for pod in pods if not _leaving(pod)), None)
+        pods = (pod for pod in _pods(cluster, component) if pod["spec"].get("nodeName") == node.name)
+        staying = [pod["metadata"] for pod in pods if not _leaving(pod)]
+        newest = max(staying, key=lambda one: int(one["labels"]["pod-template-generation"]), default=None)
+        return newest["name"] if newest else None
 
-    return AgentPod(cluster, node, wait_for(f"an agent's pod on {node.name}", find, _timeout(cluster)))
+    name = wait_for(f"a pod of the {component} on {node.name}", find, _timeout(cluster))
+    return AgentPod(cluster, node, name, component)
 
 
 def controller_log(cluster: Cluster) -> str:
@@ -179,7 +184,7 @@ def _wait(cluster: Cluster, description: str, condition: Callable[[], bool]) -> 
 
 
 def wait_gone(cluster: Cluster) -> None:
-    wait_for("the agents' pods to go", lambda: not _pods(cluster), _timeout(cluster), interval=0.1)
+    wait_for("the agents' pods to go", lambda: not _node_pods(cluster), _timeout(cluster), interval=0.1)
 
 
 def _timeout(cluster: Cluster) -> float:
@@ -189,6 +194,10 @@ def _timeout(cluster: Cluster) -> float:
 def _pods(cluster: Cluster, component: str = "agent") -> list[Object]:
     pods: list[Object] = cluster.api.get(f"{PODS}{_OURS},app.kubernetes.io/component={component}")["items"]
     return pods
+
+
+def _node_pods(cluster: Cluster) -> list[Object]:
+    return _pods(cluster) + _pods(cluster, "standby")
 
 
 def _leaving(pod: Object) -> bool:
@@ -204,7 +213,7 @@ def _agents_rolled_out(cluster: Cluster) -> bool:
         if not current or status.get("updatedNumberScheduled", 0) != desired:
             return False
         wanted += desired
-    pods = _pods(cluster)
+    pods = _node_pods(cluster)
     return 0 < wanted == len(pods) and all(map(_ready, pods))
 
 
@@ -248,8 +257,8 @@ def _ready(pod: Object) -> bool:
 
 def diagnosis(cluster: Cluster) -> str:
     parts = [tail(cluster.kubectl("events", f"--namespace={NAMESPACE}"), 15)]
-    for name in (pod["metadata"]["name"] for pod in _pods(cluster) + _pods(cluster, "controller")):
-        for container in ("setup-runtime", "agent", "controller"):
+    for name in (pod["metadata"]["name"] for pod in _node_pods(cluster) + _pods(cluster, "controller")):
+        for container in ("setup-runtime", "agent", "standby", "controller"):
             with contextlib.suppress(ApiError):  # It is left out, or never started.
                 log = cluster.api.text(f"{PODS}/{name}/log?container={container}")
                 parts.append(f"The log of {name}/{container} ends:\n{tail(log)}")

@@ -31,6 +31,11 @@ class AgentControl:
             self._values = values
         self.wait_until_serving()
 
+    def begin_rollout(self, **values):
+        """To values with which no agent need get ready."""
+        self._values = None
+        chart.install(self._cluster, values, wait=False)
+
     def run_outside_a_pod(self, command):
         self.stop()
         self._process = start_agent(self._node, command=command)
@@ -41,20 +46,25 @@ class AgentControl:
             self.ensure(*self.flags)
 
     def stop(self):
-        """Leave the node without an agent."""
+        """Leave the node with neither agent nor standby."""
         self._stop_process()
         self._values = None
         chart.stop_agents(self._cluster)
 
     def kill(self):
         """As `stop`, but by SIGKILL, with no chance to tidy up."""
+        self.kill_alone()
+        self.stop()
+
+    def kill_alone(self):
+        """The standby stays."""
+        self._values = None
         pod = self.pod
         pid = str(pod.pid())
         self._node.run(["kill", "-STOP", pid])
         self._cluster.api.delete(f"{chart.DAEMON_SETS}/pinfold")
         wait_for("the agent's pod to be deleted", lambda: "deletionTimestamp" in pod.get()["metadata"])
         self._node.run(["kill", "-KILL", pid], check=False)
-        self.stop()
 
     def pause(self):
         self._node.run(["kill", "-STOP", str(self.pod.pid())])

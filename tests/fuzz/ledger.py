@@ -12,10 +12,10 @@ from pinfold.config.rdt import Ceiling
 from pinfold.host.cgroupfs import cpuset_root, exists
 from pinfold.host.files import Files
 from pinfold.host.grant_files import GrantFiles
-from pinfold.host.ledger import LEDGER_FOLDER
 from pinfold.model.claim import AllocationResult, ClaimRef
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import Carving
+from pinfold.model.layout import LEDGER_FOLDER
 from pinfold.model.machine import Cpu, Machine
 from pinfold.model.memory import Pool, resource_name
 from pinfold.resources.cpu.carving import CarvingFile

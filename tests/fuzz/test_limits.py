@@ -13,12 +13,12 @@ from pinfold.config import config_file, document
 from pinfold.config.problems import FileError
 from pinfold.host.files import MAX_RECORD_BYTES, Files
 from pinfold.host.grant_files import GrantFiles
-from pinfold.host.ledger import LEDGER_FOLDER
 from pinfold.host.records import MAX_SHARES
 from pinfold.model import cpuset, quantity
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import REPORT_ANNOTATION
 from pinfold.model.errors import ClaimError, InputError
+from pinfold.model.layout import LEDGER_FOLDER
 from pinfold.model.memory import Pool
 from pinfold.nri import ttrpc_pb2
 from pinfold.nri.connection import MAX_UNSENT

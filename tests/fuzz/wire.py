@@ -8,9 +8,9 @@ import structlog
 from hypothesis import strategies as st
 
 from pinfold.nri import ttrpc_pb2
-from pinfold.nri.connection import PLUGIN_SERVICE, Connection
+from pinfold.nri.connection import Connection
 from pinfold.nri.errors import NriError
-from pinfold.nri.framing import MAX_SENT_BODY, Channel, Decoder, Kind, encode
+from pinfold.nri.framing import MAX_SENT_BODY, PLUGIN_SERVICE, Channel, Decoder, Kind, encode
 from tests.fuzz.target import Target
 
 _REQUESTS = st.builds(

@@ -78,6 +78,7 @@ class GatedFiles(Files):
     """What one life of the agent writes with."""
 
     def __init__(self, process):
+        super().__init__()
         self._process, self._disk = process, process.world.disk
 
     def _open(self, name, flags, *mode):

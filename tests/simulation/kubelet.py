@@ -44,6 +44,9 @@ class Socket:
     def has_rival(self):
         return False
 
+    async def resume(self):
+        return False
+
     async def listen(self):
         self.process.require_alive()
         self.process.world.kubelet.notice(self)

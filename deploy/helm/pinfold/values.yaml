@@ -52,6 +52,13 @@ nodePools:
   # extraVolumeMounts, kubeletRootDir, port, setupRuntime and resources.
   pools: {}
 
+# Keeps other containers off claimed CPUs while no agent answers.
+standby:
+  resources:
+    requests:
+      cpu: 10m
+      memory: 20Mi
+
 # Does what needs the whole cluster. Claims are served without it, except for hugepages on demand.
 controller:
   enabled: true
@@ -123,7 +130,7 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - operator: Exists
-# How many nodes of a pool a rollout leaves without an agent at once.
+# On how many nodes of a pool a rollout replaces the agent at once.
 maxUnavailable: 1
 podLabels: {}
 podAnnotations: {}

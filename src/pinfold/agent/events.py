@@ -9,7 +9,7 @@ from pinfold.agent.metrics import Metrics
 from pinfold.daemon.backoff import Backoff
 from pinfold.environment import Environment
 from pinfold.kube.client import ApiError
-from pinfold.kube.events import post_event
+from pinfold.kube.events import node_reference, post_event
 from pinfold.model.claim import ClaimRef
 from pinfold.model.container import Sandbox
 from pinfold.model.notice import Notice
@@ -76,8 +76,7 @@ class EventRecorder:
 
     def _reference(self, about: Sandbox | ClaimRef | None) -> dict[str, str]:
         if about is None or not about.name:
-            # `kubectl describe node` finds events that give the name as the UID, as the kubelet's do.
-            return {"apiVersion": "v1", "kind": "Node", "name": self._node_name, "uid": self._node_name}
+            return node_reference(self._node_name)
         version, kind = (
             ("v1", "Pod") if isinstance(about, Sandbox) else ("resource.k8s.io/v1", "ResourceClaim")
         )

@@ -7,16 +7,16 @@ from typing import Any
 import structlog
 
 from pinfold.agent.claims import ClaimService
-from pinfold.agent.nri_link import NRI_SOCKET
 from pinfold.config.programs import AgentConfig
 from pinfold.core.state import NodeState
 from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
-from pinfold.host.ledger import CDI_DIRECTORY, Ledger, read_files
+from pinfold.host.ledger import Ledger, read_files
 from pinfold.host.mounts import BindMounts
 from pinfold.model.errors import ClaimError, StopError
+from pinfold.model.layout import CDI_DIRECTORY, NRI_SOCKET
 from pinfold.model.notice import Notice
 
 log = structlog.get_logger()

@@ -13,7 +13,7 @@ from pinfold.agent.feature_log import log_features_off
 from pinfold.agent.file_guard import FileGuard, restore_ledger
 from pinfold.agent.hooks import RuntimeHooks
 from pinfold.agent.metrics import Metrics
-from pinfold.agent.nri_link import NRI_SOCKET, NriLink
+from pinfold.agent.nri_link import NriLink
 from pinfold.agent.pages import node_pages
 from pinfold.agent.pod_ends import PodEnds
 from pinfold.agent.reporter import Reporter
@@ -31,11 +31,13 @@ from pinfold.daemon.running import run_until_signalled
 from pinfold.daemon.store import Store
 from pinfold.daemon.supervisor import Loop, Supervisor
 from pinfold.environment import Environment, real_environment
+from pinfold.handover.succession import Succession, TakeTurn
 from pinfold.health.monitor import HealthMonitor
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
-from pinfold.host.ledger import CDI_DIRECTORY, Ledger
+from pinfold.host.ledger import Ledger
 from pinfold.model.device import CPU_DRIVER, Carving
-from pinfold.model.errors import InputError
+from pinfold.model.errors import Problem
+from pinfold.model.layout import CDI_DIRECTORY, NRI_SOCKET
 from pinfold.patches.patcher import Patcher
 from pinfold.resources.builtin import Builtin, Maker, serves_claims
 
@@ -52,13 +54,15 @@ def run(config: AgentConfig) -> None:
         async with real_environment(config) as env:
             # Once the agent is wired. Or each full collection walks every module, in the middle of some hook.
             asyncio.get_running_loop().call_soon(gc.freeze)
-            await serve(config, env)
+            await Succession(config, env, serve).run()
 
     run_until_signalled(program(), config.verbosity)
 
 
-async def serve(config: AgentConfig, env: Environment, more: Sequence[Maker] = ()) -> None:
-    """`more` makes resources beyond Pinfold's own."""
+async def serve(
+    config: AgentConfig, env: Environment, take_turn: TakeTurn | None = None, more: Sequence[Maker] = ()
+) -> None:
+    """One term. Without `take_turn` it waits for the ledger's lock. `more` makes resources beyond our own."""
     kubelet_root = config.host_path(config.kubelet_root)
     ledger = Ledger(config.host_path(CDI_DIRECTORY), kubelet_root, env.boot_id, env.files)
     restored = restore_ledger(ledger) if serves_claims(config) else None
@@ -74,7 +78,10 @@ async def serve(config: AgentConfig, env: Environment, more: Sequence[Maker] = (
         supervisor.start(
             "http", partial(env.sockets.serve_http, health, config.bind_host, config.bind_port), is_vital=True
         )
-        await _wait_for_end(partial(_other_agent, ledger))
+        if take_turn:
+            await take_turn(health)
+        else:
+            await _wait_for_end(lambda: None if ledger.take() else "another agent serves this node")
         await _wait_for_end(builtin.rival)
 
         events = EventRecorder(env, config.node_name, metrics)
@@ -84,6 +91,9 @@ async def serve(config: AgentConfig, env: Environment, more: Sequence[Maker] = (
         runners = [ResourceRunner(make, config, env, store, metrics) for make in (*builtin.makers(), *more)]
         store.commit(replace(store.state, rules=tuple(runner.resource for runner in runners)))
         health.checks = {}
+        if config.refusal:
+            kept = Problem(config.refusal, "until that is mended, the last good settings stay in force")
+            health.add_check("settings", lambda: kept)
         health.pages = node_pages(config, store, health, env.client)
         agent = _Wiring(config, env, store, ledger, metrics, supervisor, health)
         agent.serve_runtime(runners)
@@ -185,16 +195,6 @@ class _Wiring:
 
         driver.publisher.draw_up_accounts = draw_up
         self._supervisor.start("accounts", bookkeeper.run)
-
-
-def _other_agent(ledger: Ledger) -> str | None:
-    try:
-        return None if ledger.try_lock() else "another agent serves this node"
-    except OSError as error:
-        raise InputError(
-            f"cannot keep the ledger in {ledger.directory}: {error.strerror}; run as root, with the host's "
-            f"{CDI_DIRECTORY} mounted writable"
-        ) from error
 
 
 async def _wait_for_end(obstacle: Callable[[], str | None]) -> None:

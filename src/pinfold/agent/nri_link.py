@@ -18,12 +18,10 @@ from pinfold.environment import Environment
 from pinfold.model.container import Update
 from pinfold.model.errors import problem_of
 from pinfold.nri.errors import NriError
-from pinfold.nri.plugin import Plugin
+from pinfold.nri.plugin import AGENT_INDEX, AGENT_NAME, Plugin
 
 log = structlog.get_logger()
 
-NRI_SOCKET = "/var/run/nri/nri.sock"
-_PLUGIN_NAME = "dra.cpu"  # Runtimes' configurations require the plugin by this name.
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.05, 1.0
 # Each admission holds up container creation, so only a connection that lasted earns a quick retry.
 _LASTING_SECONDS = 5.0
@@ -39,8 +37,8 @@ class NriLink:
         self._plugin = Plugin(
             socket,
             hooks,
-            name=_PLUGIN_NAME,
-            index="00",
+            name=AGENT_NAME,
+            index=AGENT_INDEX,
             env_prefixes=tuple(prefix for rules in store.state.rules for prefix in rules.env_prefixes),
             observe=metrics.observe_hook,
             connect=env.sockets.connect_nri,
@@ -60,7 +58,7 @@ class NriLink:
                 if self._clock.monotonic() - began > _LASTING_SECONDS:
                     backoff.reset()
                 if (problem := problem_of(error)) != self._store.state.runtime_problem:
-                    log.error("no NRI connection: new containers are not confined", cause=problem)
+                    log.error("no NRI connection: containers with a claim cannot start", cause=problem)
                     self._store.commit(replace(self._store.state, runtime_problem=problem))
             await asyncio.sleep(backoff.next())
 

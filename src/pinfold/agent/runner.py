@@ -14,11 +14,11 @@ from pinfold.daemon.store import Store
 from pinfold.daemon.supervisor import Supervisor
 from pinfold.environment import Environment
 from pinfold.handback.refusals import Refusals
-from pinfold.host.ledger import CDI_DIRECTORY
 from pinfold.host.metadata import MetadataFiles
 from pinfold.kubelet.plugin import KubeletPlugin
 from pinfold.model.claim import Claim
 from pinfold.model.errors import TransientError
+from pinfold.model.layout import CDI_DIRECTORY
 from pinfold.patches.patched import Patched
 from pinfold.resources.builtin import Maker
 from pinfold.slices.features import ServerFeatures

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from pinfold.config.health import parse_policy
 from pinfold.config.memory import MemoryConfig, parse_amounts, parse_growth
-from pinfold.config.programs import Allocator, CpuConfig, DeviceMode, GroupBy
+from pinfold.config.programs import AgentConfig, Allocator, Choices, CpuConfig, DeviceMode, GroupBy
 from pinfold.config.rdt import Budget, Ceiling, MountOptions, RdtConfig, parse_ceiling, parse_namespaces
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError
@@ -229,4 +229,27 @@ def rdt_config(settings: Settings) -> RdtConfig:
         hwdrc=bool(settings.get("hwdrc")),
         group_fallback=bool(settings.get("rdtGroupFallback", True)),
         namespaces=parse_namespaces(text_of(settings, "rdtGroupNamespaces")),
+    )
+
+
+def with_choices(config: AgentConfig, choices: Choices) -> AgentConfig:
+    """All that settings decide, but for the node's name and the way to the API server."""
+    settings = choices.settings
+    rdt = replace(rdt_config(settings), directory=config.rdt.directory)
+    if rdt.managed and config.sysfs_only:
+        raise InputError(
+            "dra-driver-cpu's install has neither the mounts nor the rights for RDT and cache claims; "
+            "install Pinfold's chart, or drop those settings"
+        )
+    return replace(
+        config,
+        choices=choices,
+        cpu=cpu_config(settings, choices.expose_pcie_roots),
+        # dra-driver-cpu's install has neither the classes nor the mounts for memory.
+        memory=memory_config(settings, offered_by_default=not config.sysfs_only),
+        rdt=rdt,
+        health_policy=parse_policy(text_of(settings, "healthPolicy")),
+        sysfs_overlay=choices.overlay,
+        startup_taint=text_of(settings, "startupTaint") or None,
+        retire=bool(settings.get("retire")),
     )

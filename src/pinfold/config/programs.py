@@ -46,6 +46,15 @@ class CpuConfig:
 
 
 @dataclass(frozen=True, slots=True)
+class Choices:
+    """An agent's settings as the operator gave them, by file or by flag."""
+
+    settings: Mapping[str, str | bool] = field(default_factory=dict)  # By the keys of the config file.
+    expose_pcie_roots: bool = False
+    overlay: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class AgentConfig:
     node_name: str
     cpu: CpuConfig = field(default_factory=CpuConfig)
@@ -62,6 +71,11 @@ class AgentConfig:
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     health_policy: HealthPolicy = field(default_factory=lambda: DEFAULT_POLICY)
     rdt: RdtConfig = field(default_factory=RdtConfig)
+    choices: Choices = field(default_factory=Choices)
+    # Of the DaemonSet's template. None: it is part of no rollout, and neither takes over nor hands over.
+    generation: int | None = None
+    started_file: Path | None = None  # To be made for the pod's startup probe.
+    refusal: str | None = None  # Why the settings that it was given are not the ones in force.
 
     def host_path(self, path: str | Path) -> Path:
         """Where this process finds what the host calls `path`."""

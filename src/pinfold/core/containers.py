@@ -59,9 +59,15 @@ def create(node: NodeState, container: Container) -> Reply:
             raise ContainerRefusedError(rights.conflict)
         if rights.hold:
             holds[rules.name] = rights.hold
+        elif rules.name in container.seals:
+            raise ContainerRefusedError(
+                f"this node has no record of the {rules.noun} that container {container.name} claims; "
+                "recreate the pod"
+            )
         used += rights.uses
         notices += rights.notices
-    tracked, adjustment = Tracked(container, Phase.STARTING, holds), NO_ADJUSTMENT
+    tracked = Tracked(container, Phase.STARTING, holds)
+    adjustment = Adjustment(NO_CPUS, opens=container.seals.intersection(holds)) if holds else NO_ADJUSTMENT
     for rules in node.rules:
         if own := rules.adjust(node, tracked):
             adjustment |= own

@@ -55,6 +55,7 @@ class HealthServer:
         self._failed_loops = failed_loops
         self._vital = vital
         self._metrics = scrape
+        self.is_listening = asyncio.Event()
         self.checks: dict[str, Check] = {}
         self.pages: Mapping[str, Reader] = {}  # By path, under /node.
 
@@ -70,7 +71,11 @@ class HealthServer:
 
     def is_ready(self) -> bool:
         """Whether every check passes. A failed loop that none of them notices does not count."""
-        return not any(check() for check in self.checks.values())
+        return self.first_problem() is None
+
+    def first_problem(self, besides: Collection[str] = ()) -> str | None:
+        asked = ((name, check()) for name, check in self.checks.items() if name not in besides)
+        return next((f"{name}: {problem}" for name, problem in asked if problem), None)
 
     async def run(self, host: str, port: int) -> None:
         app = web.Application()
@@ -83,6 +88,7 @@ class HealthServer:
         await runner.setup()
         try:
             await _listen(runner, host, port)
+            self.is_listening.set()
             await asyncio.Event().wait()
         finally:
             await runner.cleanup()

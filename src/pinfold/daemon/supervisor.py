@@ -46,7 +46,7 @@ class Supervisor:
                 # Before Python 3.13 a task group that fails just as it is cancelled drops the cancellation.
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError from error
-                if any(isinstance(cause, StopError) for cause in _causes(error)):
+                if any(isinstance(cause, StopError) for cause in causes(error)):
                     raise
                 if name not in self.problems:
                     backoff.reset()
@@ -56,7 +56,7 @@ class Supervisor:
             await asyncio.sleep(pause)
 
     def _note_failure(self, name: str, error: BaseException, pause: float) -> None:
-        cause = next(_causes(error))
+        cause = next(causes(error))
         if isinstance(cause, PinfoldError):
             problem = Problem(str(cause), "it is tried again")
         else:
@@ -74,9 +74,9 @@ class Supervisor:
         )
 
 
-def _causes(error: BaseException) -> Iterator[BaseException]:
+def causes(error: BaseException) -> Iterator[BaseException]:
     if isinstance(error, BaseExceptionGroup):
         for inner in error.exceptions:
-            yield from _causes(inner)
+            yield from causes(inner)
     else:
         yield error

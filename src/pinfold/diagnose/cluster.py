@@ -1,6 +1,7 @@
 """Reads the cluster and the agents' reports, with the user's rights."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 from urllib.parse import quote
@@ -22,6 +23,7 @@ from pinfold.model.selection import Subject
 NODES, PODS = "/api/v1/nodes", "/api/v1/pods"
 AGENTS = "app.kubernetes.io/name=pinfold,app.kubernetes.io/component=agent"
 _RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
+_PORT_ANNOTATION = "pinfold.dev/port"
 _TOKEN_SECONDS = 600  # The least that an API server grants.
 _RESTORE = "bring the install up to date with `helm upgrade`"
 
@@ -152,11 +154,9 @@ async def ask_agent(client: Client, agent: Object, path: str) -> Object:
 
 def _port_of(agent: Object) -> int:
     """Each node pool may have its own."""
-    for container in agent["spec"]["containers"]:
-        for port in container.get("ports") or ():
-            if (container["name"], port.get("name")) == ("agent", "http"):
-                return int(port["containerPort"])
-    cause = f"{name_of(agent)} has no container `agent` with a port `http`"
+    if re.fullmatch("[0-9]{1,5}", port := dig(agent, "metadata", "annotations", _PORT_ANNOTATION) or ""):
+        return int(port)
+    cause = f"{name_of(agent)} has no port in its annotation {_PORT_ANNOTATION}"
     raise PinfoldError(Problem(cause, _RESTORE))
 
 

@@ -43,6 +43,9 @@ class Files:
     _getxattr = staticmethod(os.getxattr)
     _flock = staticmethod(fcntl.flock)
 
+    def __init__(self) -> None:
+        self._locks: dict[Path, int] = {}
+
     def replace(self, path: Path, content: bytes) -> None:
         """Write by rename, within one directory: runtimes do not notice a CDI spec moved in from another."""
         with contextlib.suppress(OSError, InputError):
@@ -107,14 +110,20 @@ class Files:
         self._rmdir(path)
 
     def try_lock(self, path: Path) -> bool:
-        """The lock lasts until this process ends."""
+        """The lock lasts until `unlock`, or the end of this process."""
         descriptor = self._open(path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             self._flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(descriptor)
             return False
+        self.unlock(path)  # That of a file which has been removed since.
+        self._locks[path] = descriptor
         return True
+
+    def unlock(self, path: Path) -> None:
+        if (descriptor := self._locks.pop(path, None)) is not None:
+            os.close(descriptor)
 
     def write_value(self, path: str, text: str) -> None:
         """To a file of cgroupfs or sysfs, which takes one write call as one value."""

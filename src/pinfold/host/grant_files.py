@@ -11,9 +11,10 @@ from typing import Any, Generic, Protocol, TypeVar
 import msgspec
 
 from pinfold.host.files import Files, read_record
-from pinfold.host.ledger import CDI_VERSION, LEDGER_FOLDER
+from pinfold.host.ledger import CDI_VERSION
 from pinfold.model.claim import ClaimRef
 from pinfold.model.errors import ClaimError, InputError
+from pinfold.model.layout import LEDGER_FOLDER
 
 CLAIM_UID = re.compile(r"[0-9A-Za-z-]{1,128}")
 

@@ -11,11 +11,10 @@ import msgspec
 from pinfold.host.files import TEMPORARY_SUFFIX, Files, read_record
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import InputError
+from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER
 
-CDI_DIRECTORY = "/var/run/cdi"
 # The oldest version that has all that we use, so that every runtime reads it.
 CDI_VERSION = "0.5.0"
-LEDGER_FOLDER = ".pinfold"  # In the CDI directory.
 LOCK_FILE = "agent.lock"
 _GRANT_RECORD = re.compile(r".+_.+\.json")  # A driver and a claim's UID. No other file has an underscore.
 
@@ -29,9 +28,22 @@ class Ledger:
         self._copy = kubelet_root / "plugins" / CPU_DRIVER / "ledger-copy" / boot_id
 
     def try_lock(self) -> bool:
-        """Become the node's one agent, until this process ends."""
+        """Become the node's one agent, until `unlock` or the end of this process."""
         self._files.make_directory(self.directory, 0o700)
         return self._files.try_lock(self.directory / LOCK_FILE)
+
+    def take(self) -> bool:
+        """As `try_lock`, for an agent that starts. Raises InputError."""
+        try:
+            return self.try_lock()
+        except OSError as error:
+            raise InputError(
+                f"cannot keep the ledger in {self.directory}: {error.strerror}; run as root, with the host's "
+                f"{CDI_DIRECTORY} mounted writable"
+            ) from error
+
+    def unlock(self) -> None:
+        self._files.unlock(self.directory / LOCK_FILE)
 
     def is_lost(self) -> bool:
         """The lock file is the one that no agent removes."""

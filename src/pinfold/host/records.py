@@ -7,6 +7,7 @@ import msgspec
 
 from pinfold.model.cpuset import MAX_CPU_ID
 from pinfold.model.errors import InputError
+from pinfold.model.layout import BOOT_ID
 
 VERSION = 1
 MAX_SHARES = 256  # Kubernetes allocates a claim at most 32 devices.
@@ -25,8 +26,7 @@ class Header(msgspec.Struct, rename="camel"):
 
 
 def read_boot_id() -> str:
-    # Not under the host root: every container sees the host's boot id here.
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return Path(BOOT_ID).read_text().strip()
 
 
 def decode_current(content: bytes, boot_id: str, kind: type[_Whole]) -> _Whole | None:

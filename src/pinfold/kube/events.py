@@ -11,6 +11,11 @@ _MAX_MESSAGE_BYTES = 1024
 _MAX_NAME_PREFIX = 230  # Leaves room for the time in a name of 253.
 
 
+def node_reference(name: str) -> dict[str, str]:
+    # `kubectl describe node` finds events that give the name as the UID, as the kubelet's do.
+    return {"apiVersion": "v1", "kind": "Node", "name": name, "uid": name}
+
+
 async def post_event(
     client: Client,
     *,

@@ -90,8 +90,11 @@ class KubeletPlugin:
             _check_length(path)
         try:
             try:
-                await self._dra.listen()  # The kubelet dials it as soon as it sees the other.
-                await self._ask_for_registration()
+                if await self._dra.resume() and await self._registration.resume():
+                    self._confirmed = self._ever_confirmed = True  # To the agent that handed them over.
+                else:
+                    await self._dra.listen()  # The kubelet dials it as soon as it sees the other.
+                    await self._ask_for_registration()
             except OSError as error:
                 raise InputError(self._cannot_listen(error)) from error
             self._socket_problem = None

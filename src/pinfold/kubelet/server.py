@@ -12,12 +12,17 @@ from grpclib.exceptions import GRPCError
 from grpclib.server import Server, Stream
 from h2.connection import H2Connection
 
+from pinfold.kubelet.listeners import Listeners
+
 Request = TypeVar("Request", bound=Message)
 Reply = TypeVar("Reply", bound=Message)
 Methods = Mapping[str, Handler]  # By full name: `/package.Service/Method`.
 
 # The kubelet's connection lasts for months, and h2 would remember 65,536 of its calls, in some 10 MiB.
 H2Connection.MAX_CLOSED_STREAMS = 1024
+# HTTP/2's GOAWAY, with no call counted as begun. gRPC then repeats the open ones on a new connection, where
+# the kubelet would wait a minute after an error. A repeated call does no harm.
+_GO_AWAY = bytes.fromhex("000008 07 00 00000000 00000000 00000000")
 
 
 def unary(
@@ -50,11 +55,11 @@ async def _receive(stream: Stream[Request, Any]) -> Request:
 class SocketServer:
     """Owns one socket file. It can make the file anew without disturbing the clients that it has."""
 
-    def __init__(self, path: Path, methods: Methods) -> None:
+    def __init__(self, path: Path, methods: Methods, listeners: Listeners | None = None) -> None:
         self.path = path
         self._methods = dict(methods)
         self._listener: _Listener | None = None
-        self._file_id: tuple[int, int] | None = None
+        self._listeners = listeners or Listeners()
         self._clients: set[_Connection] = set()
 
     def __mapping__(self) -> dict[str, Handler]:
@@ -65,8 +70,7 @@ class SocketServer:
         return any(client.has_spoken for client in self._clients)
 
     def owns_file(self) -> bool:
-        # A bound socket pins its inode, so no other file can have this number meanwhile.
-        return self._file_id is not None and self._file_id == _file_id(self.path)
+        return self._listeners.owns(self.path)
 
     def has_rival(self) -> bool:
         """Whether another process listens at our path."""
@@ -75,19 +79,14 @@ class SocketServer:
     async def listen(self) -> None:
         """Put a new socket in the place of whatever is at the path."""
         self._stop_listening()
-        self.path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
-        self.path.unlink(missing_ok=True)
-        listener = _Listener(Server([self]), self._clients)
-        try:
-            listener.bind(str(self.path))
-            self._file_id = _file_id(self.path)
-            self.path.chmod(0o600)
-            await listener.grpc.start(sock=listener)
-            self._listener = listener
-        except BaseException:
-            self._stop_listening()
-            listener.close()
-            raise
+        self._listeners.bind(self.path)
+        await self._accept()
+
+    async def resume(self) -> bool:
+        """Go on with the socket of an earlier server, if there is one. Its callers have waited."""
+        if is_kept := self._listeners.owns(self.path):
+            await self._accept()
+        return is_kept
 
     def close(self) -> None:
         """Stop listening and hang up, which cancels the calls in progress."""
@@ -95,11 +94,18 @@ class SocketServer:
         for client in list(self._clients):
             client.hang_up()
 
+    async def _accept(self) -> None:
+        listener = _Listener(Server([self]), self._clients, self._listeners.duplicate(self.path))
+        try:
+            await listener.grpc.start(sock=listener)
+            self._listener = listener
+        except BaseException:
+            self._stop_listening()
+            listener.close()
+            raise
+
     def _stop_listening(self) -> None:
-        with suppress(OSError):
-            if self.owns_file():
-                self.path.unlink()
-        self._file_id = None
+        self._listeners.release(self.path)
         if self._listener is not None:
             self._listener.retire()
             self._listener = None
@@ -108,8 +114,8 @@ class SocketServer:
 class _Listener(socket.socket):
     """grpclib does not show connections come and go, and cannot close them. So our sockets do."""
 
-    def __init__(self, grpc: Server, clients: set["_Connection"]) -> None:
-        super().__init__(socket.AF_UNIX)
+    def __init__(self, grpc: Server, clients: set["_Connection"], descriptor: int) -> None:
+        super().__init__(fileno=descriptor)
         self.grpc = grpc
         self._clients = clients
         self._retired = False
@@ -143,6 +149,8 @@ class _Connection(socket.socket):
     def hang_up(self) -> None:
         self._hung_up = True
         with suppress(OSError):
+            super().send(_GO_AWAY)
+        with suppress(OSError):
             self.shutdown(socket.SHUT_RDWR)
         self.listener.forget(self)
 
@@ -174,11 +182,3 @@ def is_served(path: Path) -> bool:
         probe.setblocking(False)
         return probe.connect_ex(str(path)) == 0
     return False
-
-
-def _file_id(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.lstat()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return status.st_dev, status.st_ino

@@ -67,6 +67,8 @@ class Container:
     oom_score_adj: int = field(default=0, compare=False)  # The kubelet makes it of the memory request.
     # The hugepages that its whole pod requests: bytes, by page size.
     native_pages: Mapping[int, int] = field(default_factory=dict, compare=False)
+    # The resources whose seal keeps it from starting.
+    seals: frozenset[str] = field(default=frozenset(), compare=False)
 
     def adjusted(self, adjustment: "Adjustment") -> "Container":
         """With the memory settings that its spec has after the adjustment."""
@@ -85,12 +87,13 @@ class Adjustment:
     lift_quota: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
     memory: MemoryResources = NO_MEMORY
+    opens: frozenset[str] = frozenset()  # Of its seals.
 
     def __or__(self, other: "Adjustment") -> "Adjustment":
         """Where both set a field, `other` wins."""
         memory = self.memory if other.memory is NO_MEMORY else other.memory
-        env = {**self.env, **other.env}
-        return Adjustment(other.cpus or self.cpus, self.lift_quota or other.lift_quota, env, memory)
+        env, opens = {**self.env, **other.env}, self.opens | other.opens
+        return Adjustment(other.cpus or self.cpus, self.lift_quota or other.lift_quota, env, memory, opens)
 
 
 NO_ADJUSTMENT = Adjustment(NO_CPUS)

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15pinfold/nri/api.proto\x12\x0fpinfold.nri.api\"@\n\x15RegisterPluginRequest\x12\x13\n\x0bplugin_name\x18\x01 \x01(\t\x12\x12\n\nplugin_idx\x18\x02 \x01(\t\"V\n\x10\x43onfigureRequest\x12\x14\n\x0cruntime_name\x18\x02 \x01(\t\x12\x17\n\x0fruntime_version\x18\x03 \x01(\t\x12\x13\n\x0bnri_version\x18\x06 \x01(\t\"#\n\x11\x43onfigureResponse\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x05\"}\n\x12SynchronizeRequest\x12)\n\x04pods\x18\x01 \x03(\x0b\x32\x1b.pinfold.nri.api.PodSandbox\x12.\n\ncontainers\x18\x02 \x03(\x0b\x32\x1a.pinfold.nri.api.Container\x12\x0c\n\x04more\x18\x03 \x01(\x08\"U\n\x13SynchronizeResponse\x12\x30\n\x06update\x18\x01 \x03(\x0b\x32 .pinfold.nri.api.ContainerUpdate\x12\x0c\n\x04more\x18\x02 \x01(\x08\"\xa0\x01\n\x0bHookRequest\x12(\n\x03pod\x18\x01 \x01(\x0b\x32\x1b.pinfold.nri.api.PodSandbox\x12-\n\tcontainer\x18\x02 \x01(\x0b\x32\x1a.pinfold.nri.api.Container\x12\x38\n\x0flinux_resources\x18\x03 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources\"|\n\x12StateChangeRequest\x12\r\n\x05\x65vent\x18\x01 \x01(\x05\x12(\n\x03pod\x18\x02 \x01(\x0b\x32\x1b.pinfold.nri.api.PodSandbox\x12-\n\tcontainer\x18\x03 \x01(\x0b\x32\x1a.pinfold.nri.api.Container\"\x81\x01\n\x17\x43reateContainerResponse\x12\x34\n\x06\x61\x64just\x18\x01 \x01(\x0b\x32$.pinfold.nri.api.ContainerAdjustment\x12\x30\n\x06update\x18\x02 \x03(\x0b\x32 .pinfold.nri.api.ContainerUpdate\";\n\x07Updates\x12\x30\n\x06update\x18\x01 \x03(\x0b\x32 .pinfold.nri.api.ContainerUpdate\"\xdf\x01\n\nPodSandbox\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x11\n\tnamespace\x18\x04 \x01(\t\x12\x37\n\x06labels\x18\x05 \x03(\x0b\x32\'.pinfold.nri.api.PodSandbox.LabelsEntry\x12/\n\x05linux\x18\x08 \x01(\x0b\x32 .pinfold.nri.api.LinuxPodSandbox\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x97\x01\n\x0fLinuxPodSandbox\x12\x35\n\x0cpod_overhead\x18\x01 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources\x12\x36\n\rpod_resources\x18\x02 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources\x12\x15\n\rcgroup_parent\x18\x03 \x01(\t\"\x9e\x02\n\tContainer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0epod_sandbox_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12.\n\x05state\x18\x04 \x01(\x0e\x32\x1f.pinfold.nri.api.ContainerState\x12\x36\n\x06labels\x18\x05 \x03(\x0b\x32&.pinfold.nri.api.Container.LabelsEntry\x12\x0b\n\x03\x65nv\x18\x08 \x03(\x0c\x12.\n\x05linux\x18\x0b \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxContainer\x12\x0b\n\x03pid\x18\x0c \x01(\r\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x91\x01\n\x0eLinuxContainer\x12\x32\n\tresources\x18\x03 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources\x12\x35\n\room_score_adj\x18\x04 \x01(\x0b\x32\x1e.pinfold.nri.api.OptionalInt64\x12\x14\n\x0c\x63groups_path\x18\x05 \x01(\t\"\x9f\x01\n\x0eLinuxResources\x12,\n\x06memory\x18\x01 \x01(\x0b\x32\x1c.pinfold.nri.api.LinuxMemory\x12&\n\x03\x63pu\x18\x02 \x01(\x0b\x32\x19.pinfold.nri.api.LinuxCpu\x12\x37\n\x0fhugepage_limits\x18\x03 \x03(\x0b\x32\x1e.pinfold.nri.api.HugepageLimit\"<\n\x0bLinuxMemory\x12-\n\x05limit\x18\x01 \x01(\x0b\x32\x1e.pinfold.nri.api.OptionalInt64\"1\n\rHugepageLimit\x12\x11\n\tpage_size\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\x04\"\xb7\x01\n\x08LinuxCpu\x12/\n\x06shares\x18\x01 \x01(\x0b\x32\x1f.pinfold.nri.api.OptionalUInt64\x12-\n\x05quota\x18\x02 \x01(\x0b\x32\x1e.pinfold.nri.api.OptionalInt64\x12/\n\x06period\x18\x03 \x01(\x0b\x32\x1f.pinfold.nri.api.OptionalUInt64\x12\x0c\n\x04\x63pus\x18\x06 \x01(\t\x12\x0c\n\x04mems\x18\x07 \x01(\t\"\x1e\n\rOptionalInt64\x12\r\n\x05value\x18\x01 \x01(\x03\"\x1f\n\x0eOptionalUInt64\x12\r\n\x05value\x18\x01 \x01(\x04\"w\n\x13\x43ontainerAdjustment\x12&\n\x03\x65nv\x18\x04 \x03(\x0b\x32\x19.pinfold.nri.api.KeyValue\x12\x38\n\x05linux\x18\x06 \x01(\x0b\x32).pinfold.nri.api.LinuxContainerAdjustment\"&\n\x08KeyValue\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"N\n\x18LinuxContainerAdjustment\x12\x32\n\tresources\x18\x02 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources\"u\n\x0f\x43ontainerUpdate\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12\x34\n\x05linux\x18\x02 \x01(\x0b\x32%.pinfold.nri.api.LinuxContainerUpdate\x12\x16\n\x0eignore_failure\x18\x03 \x01(\x08\"J\n\x14LinuxContainerUpdate\x12\x32\n\tresources\x18\x01 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources*\x82\x01\n\x0e\x43ontainerState\x12\x15\n\x11\x43ONTAINER_UNKNOWN\x10\x00\x12\x15\n\x11\x43ONTAINER_CREATED\x10\x01\x12\x14\n\x10\x43ONTAINER_PAUSED\x10\x02\x12\x15\n\x11\x43ONTAINER_RUNNING\x10\x03\x12\x15\n\x11\x43ONTAINER_STOPPED\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15pinfold/nri/api.proto\x12\x0fpinfold.nri.api\"@\n\x15RegisterPluginRequest\x12\x13\n\x0bplugin_name\x18\x01 \x01(\t\x12\x12\n\nplugin_idx\x18\x02 \x01(\t\"V\n\x10\x43onfigureRequest\x12\x14\n\x0cruntime_name\x18\x02 \x01(\t\x12\x17\n\x0fruntime_version\x18\x03 \x01(\t\x12\x13\n\x0bnri_version\x18\x06 \x01(\t\"#\n\x11\x43onfigureResponse\x12\x0e\n\x06\x65vents\x18\x02 \x01(\x05\"}\n\x12SynchronizeRequest\x12)\n\x04pods\x18\x01 \x03(\x0b\x32\x1b.pinfold.nri.api.PodSandbox\x12.\n\ncontainers\x18\x02 \x03(\x0b\x32\x1a.pinfold.nri.api.Container\x12\x0c\n\x04more\x18\x03 \x01(\x08\"U\n\x13SynchronizeResponse\x12\x30\n\x06update\x18\x01 \x03(\x0b\x32 .pinfold.nri.api.ContainerUpdate\x12\x0c\n\x04more\x18\x02 \x01(\x08\"\xa0\x01\n\x0bHookRequest\x12(\n\x03pod\x18\x01 \x01(\x0b\x32\x1b.pinfold.nri.api.PodSandbox\x12-\n\tcontainer\x18\x02 \x01(\x0b\x32\x1a.pinfold.nri.api.Container\x12\x38\n\x0flinux_resources\x18\x03 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources\"|\n\x12StateChangeRequest\x12\r\n\x05\x65vent\x18\x01 \x01(\x05\x12(\n\x03pod\x18\x02 \x01(\x0b\x32\x1b.pinfold.nri.api.PodSandbox\x12-\n\tcontainer\x18\x03 \x01(\x0b\x32\x1a.pinfold.nri.api.Container\"\x81\x01\n\x17\x43reateContainerResponse\x12\x34\n\x06\x61\x64just\x18\x01 \x01(\x0b\x32$.pinfold.nri.api.ContainerAdjustment\x12\x30\n\x06update\x18\x02 \x03(\x0b\x32 .pinfold.nri.api.ContainerUpdate\";\n\x07Updates\x12\x30\n\x06update\x18\x01 \x03(\x0b\x32 .pinfold.nri.api.ContainerUpdate\"\xdf\x01\n\nPodSandbox\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x11\n\tnamespace\x18\x04 \x01(\t\x12\x37\n\x06labels\x18\x05 \x03(\x0b\x32\'.pinfold.nri.api.PodSandbox.LabelsEntry\x12/\n\x05linux\x18\x08 \x01(\x0b\x32 .pinfold.nri.api.LinuxPodSandbox\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x97\x01\n\x0fLinuxPodSandbox\x12\x35\n\x0cpod_overhead\x18\x01 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources\x12\x36\n\rpod_resources\x18\x02 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources\x12\x15\n\rcgroup_parent\x18\x03 \x01(\t\"\xc6\x02\n\tContainer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x16\n\x0epod_sandbox_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12.\n\x05state\x18\x04 \x01(\x0e\x32\x1f.pinfold.nri.api.ContainerState\x12\x36\n\x06labels\x18\x05 \x03(\x0b\x32&.pinfold.nri.api.Container.LabelsEntry\x12\x0b\n\x03\x65nv\x18\x08 \x03(\x0c\x12&\n\x06mounts\x18\t \x03(\x0b\x32\x16.pinfold.nri.api.Mount\x12.\n\x05linux\x18\x0b \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxContainer\x12\x0b\n\x03pid\x18\x0c \x01(\r\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"K\n\x05Mount\x12\x13\n\x0b\x64\x65stination\x18\x01 \x01(\x0c\x12\x0c\n\x04type\x18\x02 \x01(\x0c\x12\x0e\n\x06source\x18\x03 \x01(\x0c\x12\x0f\n\x07options\x18\x04 \x03(\x0c\"\x91\x01\n\x0eLinuxContainer\x12\x32\n\tresources\x18\x03 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources\x12\x35\n\room_score_adj\x18\x04 \x01(\x0b\x32\x1e.pinfold.nri.api.OptionalInt64\x12\x14\n\x0c\x63groups_path\x18\x05 \x01(\t\"\x9f\x01\n\x0eLinuxResources\x12,\n\x06memory\x18\x01 \x01(\x0b\x32\x1c.pinfold.nri.api.LinuxMemory\x12&\n\x03\x63pu\x18\x02 \x01(\x0b\x32\x19.pinfold.nri.api.LinuxCpu\x12\x37\n\x0fhugepage_limits\x18\x03 \x03(\x0b\x32\x1e.pinfold.nri.api.HugepageLimit\"<\n\x0bLinuxMemory\x12-\n\x05limit\x18\x01 \x01(\x0b\x32\x1e.pinfold.nri.api.OptionalInt64\"1\n\rHugepageLimit\x12\x11\n\tpage_size\x18\x01 \x01(\t\x12\r\n\x05limit\x18\x02 \x01(\x04\"\xb7\x01\n\x08LinuxCpu\x12/\n\x06shares\x18\x01 \x01(\x0b\x32\x1f.pinfold.nri.api.OptionalUInt64\x12-\n\x05quota\x18\x02 \x01(\x0b\x32\x1e.pinfold.nri.api.OptionalInt64\x12/\n\x06period\x18\x03 \x01(\x0b\x32\x1f.pinfold.nri.api.OptionalUInt64\x12\x0c\n\x04\x63pus\x18\x06 \x01(\t\x12\x0c\n\x04mems\x18\x07 \x01(\t\"\x1e\n\rOptionalInt64\x12\r\n\x05value\x18\x01 \x01(\x03\"\x1f\n\x0eOptionalUInt64\x12\r\n\x05value\x18\x01 \x01(\x04\"\x9f\x01\n\x13\x43ontainerAdjustment\x12&\n\x06mounts\x18\x03 \x03(\x0b\x32\x16.pinfold.nri.api.Mount\x12&\n\x03\x65nv\x18\x04 \x03(\x0b\x32\x19.pinfold.nri.api.KeyValue\x12\x38\n\x05linux\x18\x06 \x01(\x0b\x32).pinfold.nri.api.LinuxContainerAdjustment\"&\n\x08KeyValue\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"N\n\x18LinuxContainerAdjustment\x12\x32\n\tresources\x18\x02 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources\"u\n\x0f\x43ontainerUpdate\x12\x14\n\x0c\x63ontainer_id\x18\x01 \x01(\t\x12\x34\n\x05linux\x18\x02 \x01(\x0b\x32%.pinfold.nri.api.LinuxContainerUpdate\x12\x16\n\x0eignore_failure\x18\x03 \x01(\x08\"J\n\x14LinuxContainerUpdate\x12\x32\n\tresources\x18\x01 \x01(\x0b\x32\x1f.pinfold.nri.api.LinuxResources*\x82\x01\n\x0e\x43ontainerState\x12\x15\n\x11\x43ONTAINER_UNKNOWN\x10\x00\x12\x15\n\x11\x43ONTAINER_CREATED\x10\x01\x12\x14\n\x10\x43ONTAINER_PAUSED\x10\x02\x12\x15\n\x11\x43ONTAINER_RUNNING\x10\x03\x12\x15\n\x11\x43ONTAINER_STOPPED\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PODSANDBOX_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_CONTAINER_LABELSENTRY']._loaded_options = None
   _globals['_CONTAINER_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_CONTAINERSTATE']._serialized_start=2709
-  _globals['_CONTAINERSTATE']._serialized_end=2839
+  _globals['_CONTAINERSTATE']._serialized_start=2867
+  _globals['_CONTAINERSTATE']._serialized_end=2997
   _globals['_REGISTERPLUGINREQUEST']._serialized_start=42
   _globals['_REGISTERPLUGINREQUEST']._serialized_end=106
   _globals['_CONFIGUREREQUEST']._serialized_start=108
@@ -62,31 +62,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LINUXPODSANDBOX']._serialized_start=1156
   _globals['_LINUXPODSANDBOX']._serialized_end=1307
   _globals['_CONTAINER']._serialized_start=1310
-  _globals['_CONTAINER']._serialized_end=1596
+  _globals['_CONTAINER']._serialized_end=1636
   _globals['_CONTAINER_LABELSENTRY']._serialized_start=1108
   _globals['_CONTAINER_LABELSENTRY']._serialized_end=1153
-  _globals['_LINUXCONTAINER']._serialized_start=1599
-  _globals['_LINUXCONTAINER']._serialized_end=1744
-  _globals['_LINUXRESOURCES']._serialized_start=1747
-  _globals['_LINUXRESOURCES']._serialized_end=1906
-  _globals['_LINUXMEMORY']._serialized_start=1908
-  _globals['_LINUXMEMORY']._serialized_end=1968
-  _globals['_HUGEPAGELIMIT']._serialized_start=1970
-  _globals['_HUGEPAGELIMIT']._serialized_end=2019
-  _globals['_LINUXCPU']._serialized_start=2022
-  _globals['_LINUXCPU']._serialized_end=2205
-  _globals['_OPTIONALINT64']._serialized_start=2207
-  _globals['_OPTIONALINT64']._serialized_end=2237
-  _globals['_OPTIONALUINT64']._serialized_start=2239
-  _globals['_OPTIONALUINT64']._serialized_end=2270
-  _globals['_CONTAINERADJUSTMENT']._serialized_start=2272
-  _globals['_CONTAINERADJUSTMENT']._serialized_end=2391
-  _globals['_KEYVALUE']._serialized_start=2393
-  _globals['_KEYVALUE']._serialized_end=2431
-  _globals['_LINUXCONTAINERADJUSTMENT']._serialized_start=2433
-  _globals['_LINUXCONTAINERADJUSTMENT']._serialized_end=2511
-  _globals['_CONTAINERUPDATE']._serialized_start=2513
-  _globals['_CONTAINERUPDATE']._serialized_end=2630
-  _globals['_LINUXCONTAINERUPDATE']._serialized_start=2632
-  _globals['_LINUXCONTAINERUPDATE']._serialized_end=2706
+  _globals['_MOUNT']._serialized_start=1638
+  _globals['_MOUNT']._serialized_end=1713
+  _globals['_LINUXCONTAINER']._serialized_start=1716
+  _globals['_LINUXCONTAINER']._serialized_end=1861
+  _globals['_LINUXRESOURCES']._serialized_start=1864
+  _globals['_LINUXRESOURCES']._serialized_end=2023
+  _globals['_LINUXMEMORY']._serialized_start=2025
+  _globals['_LINUXMEMORY']._serialized_end=2085
+  _globals['_HUGEPAGELIMIT']._serialized_start=2087
+  _globals['_HUGEPAGELIMIT']._serialized_end=2136
+  _globals['_LINUXCPU']._serialized_start=2139
+  _globals['_LINUXCPU']._serialized_end=2322
+  _globals['_OPTIONALINT64']._serialized_start=2324
+  _globals['_OPTIONALINT64']._serialized_end=2354
+  _globals['_OPTIONALUINT64']._serialized_start=2356
+  _globals['_OPTIONALUINT64']._serialized_end=2387
+  _globals['_CONTAINERADJUSTMENT']._serialized_start=2390
+  _globals['_CONTAINERADJUSTMENT']._serialized_end=2549
+  _globals['_KEYVALUE']._serialized_start=2551
+  _globals['_KEYVALUE']._serialized_end=2589
+  _globals['_LINUXCONTAINERADJUSTMENT']._serialized_start=2591
+  _globals['_LINUXCONTAINERADJUSTMENT']._serialized_end=2669
+  _globals['_CONTAINERUPDATE']._serialized_start=2671
+  _globals['_CONTAINERUPDATE']._serialized_end=2788
+  _globals['_LINUXCONTAINERUPDATE']._serialized_start=2790
+  _globals['_LINUXCONTAINERUPDATE']._serialized_end=2864
 # @@protoc_insertion_point(module_scope)

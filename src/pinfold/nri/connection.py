@@ -12,10 +12,8 @@ from google.protobuf.message import DecodeError
 from pinfold.model.errors import Problem
 from pinfold.nri import framing, ttrpc_pb2
 from pinfold.nri.errors import LIGHTEN, Code, HangUpError, NriError, StatusError
-from pinfold.nri.framing import Channel, Kind, Message
+from pinfold.nri.framing import PLUGIN_SERVICE, RUNTIME_SERVICE, Channel, Kind, Message
 
-PLUGIN_SERVICE = "nri.pkg.api.v1alpha1.Plugin"
-RUNTIME_SERVICE = "nri.pkg.api.v1alpha1.Runtime"
 CONNECT_TIMEOUT = 5.0
 _READ_SIZE = 256 << 10
 MAX_UNSENT = 4 * framing.MAX_SENT_BODY
@@ -142,9 +140,13 @@ Connect = Callable[[Path, Handler], Awaitable[Connection]]
 
 
 async def connect(socket_path: Path, handler: Handler) -> Connection:
+    return Connection(*await open_socket(socket_path), handler)
+
+
+async def open_socket(socket_path: Path) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
     try:
         async with asyncio.timeout(CONNECT_TIMEOUT):
-            reader, writer = await asyncio.open_unix_connection(socket_path)
+            return await asyncio.open_unix_connection(socket_path)
     except (FileNotFoundError, ConnectionRefusedError):  # A runtime can leave its socket behind.
         remedy = (
             "start the runtime with NRI on "
@@ -156,4 +158,3 @@ async def connect(socket_path: Path, handler: Handler) -> Connection:
         cause = f"cannot connect to the NRI socket {socket_path}: {str(error) or 'timed out'}"
         remedy = "check that the container runtime is running and that the agent runs as root"
         raise NriError(Problem(cause, remedy)) from error
-    return Connection(reader, writer, handler)

@@ -23,6 +23,7 @@ from pinfold.model.container import (
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import InputError
 from pinfold.nri import api_pb2 as api
+from pinfold.nri.seals import open_seals, read_seals
 
 _NO_LIMIT = -1
 _FEWEST_SHARES = 2
@@ -66,6 +67,7 @@ def read_container(
         memory=_read_memory(resources, container.id),
         pid=container.pid,
         oom_score_adj=container.linux.oom_score_adj.value,
+        seals=read_seals(container) if env else frozenset(),
     )
 
 
@@ -112,6 +114,7 @@ def _sandbox_from_labels(container: api.Container) -> Sandbox:
 
 def write_adjustment(target: api.ContainerAdjustment, adjustment: Adjustment) -> None:
     _write_resources(target.linux.resources, adjustment)
+    open_seals(target, adjustment.opens)
     for name, value in adjustment.env.items():
         target.env.add(key=name, value=value)
 

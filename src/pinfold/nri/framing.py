@@ -7,6 +7,9 @@ from enum import IntEnum
 from pinfold.model.errors import Problem
 from pinfold.nri.errors import NriError
 
+PLUGIN_SERVICE = "nri.pkg.api.v1alpha1.Plugin"
+RUNTIME_SERVICE = "nri.pkg.api.v1alpha1.Runtime"
+
 _FRAME_HEADER = struct.Struct(">II")  # Channel, length.
 _MESSAGE_HEADER = struct.Struct(">IIBB")  # Body length, stream id, kind, flags.
 

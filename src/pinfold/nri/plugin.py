@@ -14,6 +14,8 @@ from pinfold.nri.connection import Connect, Connection, connect
 from pinfold.nri.errors import LIGHTEN, HangUpError, NriError
 from pinfold.nri.service import Hooks, PluginService
 
+AGENT_NAME = "dra.cpu"  # Runtimes' configurations require the plugin by this name.
+AGENT_INDEX = "00"
 # The runtime admits one plugin at a time, and only between container creations.
 REGISTER_TIMEOUT = 60.0
 SYNCHRONIZE_TIMEOUT = 60.0

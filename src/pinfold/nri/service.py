@@ -15,24 +15,13 @@ from pinfold.model.errors import ContainerRefusedError, Problem
 from pinfold.nri import api_pb2 as api
 from pinfold.nri import convert
 from pinfold.nri.errors import LIGHTEN, Code, StatusError
+from pinfold.nri.events import Event, event_mask
 from pinfold.nri.room import Room
 from pinfold.nri.versions import splits_synchronize
 
-# By event number. Up to NRI 0.11 these come as StateChange, later as methods of their own.
-_NOTIFICATIONS = {
-    1: "RunPodSandbox",
-    2: "StopPodSandbox",
-    3: "RemovePodSandbox",
-    5: "PostCreateContainer",
-    6: "StartContainer",
-    7: "PostStartContainer",
-    11: "RemoveContainer",
-}
-_CREATE_CONTAINER, _UPDATE_CONTAINER, _STOP_CONTAINER = 4, 8, 10
-_EVENT_MASK = sum(
-    1 << event - 1 for event in (*_NOTIFICATIONS, _CREATE_CONTAINER, _UPDATE_CONTAINER, _STOP_CONTAINER)
-)
-_CONFIGURED = api.ConfigureResponse(events=_EVENT_MASK).SerializeToString()
+_ANSWERED = (Event.CreateContainer, Event.UpdateContainer, Event.StopContainer)
+_NOTIFICATIONS = {event.value: event.name for event in Event if event not in _ANSWERED}
+CONFIGURED = api.ConfigureResponse(events=event_mask(*Event)).SerializeToString()
 # Of one container's variables with our prefixes, which anyone can set. Hundreds of claims fit.
 _MOST_ENV_BYTES = 64 << 10
 
@@ -130,7 +119,7 @@ class PluginService:
             # Success here would let a container run on CPUs that are not its own.
             raise StatusError(Code.UNKNOWN, message)
         # An empty reply to Configure would subscribe to every event.
-        return _CONFIGURED if method == "Configure" else b""
+        return CONFIGURED if method == "Configure" else b""
 
     def _report(self, method: str, seconds: float) -> None:
         if self._observe is not None:
@@ -154,7 +143,7 @@ class PluginService:
         self.is_configured = True
         self._room = Room(is_split=splits_synchronize(runtime))
         self._hooks.configure(runtime)
-        return _CONFIGURED
+        return CONFIGURED
 
     async def _synchronize(self, payload: bytes) -> bytes:
         request = api.SynchronizeRequest.FromString(payload)

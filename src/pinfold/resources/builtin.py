@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from pinfold.books.kubelet_record import KubeletRecord
@@ -10,10 +11,10 @@ from pinfold.core.resource import Resource, Services
 from pinfold.core.state import NodeState
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
-from pinfold.host.ledger import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.kubelet.plugin import is_driver_running
 from pinfold.model.device import CACHE_DRIVER, CPU_DRIVER
 from pinfold.model.errors import InputError
+from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER, POOL_FILE
 from pinfold.resources.cpu.dra_checkpoint import read_checkpoint
 from pinfold.resources.cpu.resource import CpuResource, require_no_static_policy
 from pinfold.resources.cpu.rules.state import CpuState
@@ -45,6 +46,8 @@ class Builtin:
         self.node = node.having(CpuState(offer=offer))
         if serves_claims(config):
             require_no_static_policy(self._kubelet_root)
+        if config.rdt.managed:  # Now, and not while a handover keeps the runtime waiting.
+            import_module("pinfold.resources.rdt.resource")
 
     def rival(self) -> str | None:
         # Two NRI plugins that set the same field fail every container's creation.
@@ -63,6 +66,8 @@ class Builtin:
                 "claims are still prepared on this node, and --rdt-only would neither enforce nor release "
                 "them; run without it until their pods are gone"
             )
+        else:  # Or the standby would go on confining containers to an earlier agent's shared pool.
+            self._env.files.remove(self._ledger / POOL_FILE)
         # Switched off, it still serves what it has granted: those pods could not end otherwise.
         if self._config.rdt.managed or any(self._ledger.glob(f"{CACHE_DRIVER}_*.json")):
             from pinfold.resources.rdt.resource import RdtResource  # Most nodes never pay for its modules.

@@ -10,9 +10,9 @@ from pinfold.config.programs import AgentConfig
 from pinfold.config.rdt import RESCTRL_DIRECTORY
 from pinfold.core.state import NodeState, Phase
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY, is_unified, read, under
-from pinfold.host.ledger import CDI_DIRECTORY
 from pinfold.host.snapshot import resctrl_ways, snapshot
 from pinfold.model.errors import problem_of
+from pinfold.model.layout import CDI_DIRECTORY
 from pinfold.model.report import ID_LENGTH, ContainerReport, NodeReport
 from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pinfold.model.errors import InputError
+from pinfold.model.layout import NRI_SOCKET
 from pinfold.runtime_setup.files import load_sources
 from pinfold.runtime_setup.hostroot import HostRoot
 from pinfold.runtime_setup.journal import Journal
 from pinfold.runtime_setup.processes import find_processes, is_listening, kubelet_endpoint
-from pinfold.runtime_setup.rules.plan import NRI_SOCKET, Plan, make_plan, plan_for_any_release, same_place
+from pinfold.runtime_setup.rules.plan import Plan, make_plan, plan_for_any_release, same_place
 from pinfold.runtime_setup.rules.process import Process, choose_runtime
 from pinfold.runtime_setup.rules.settings import Config
 from pinfold.runtime_setup.rules.validator import ANNOTATION, PLUGIN

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from pinfold.host.ledger import LEDGER_FOLDER
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.kube.informer import Informer
 from pinfold.kube.paths import CLASSES
+from pinfold.model.layout import LEDGER_FOLDER
 from pinfold.patches.rules.patch import PATCHES
 from testing.agent_rig import agent_rig
 from testing.fake_runtime import make_container

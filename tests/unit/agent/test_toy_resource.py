@@ -19,12 +19,12 @@ from pinfold.core.rules import Plan, Review
 from pinfold.core.state import ResourceState
 from pinfold.environment import real_environment
 from pinfold.host.grant_files import GrantFiles
-from pinfold.host.ledger import CDI_DIRECTORY
 from pinfold.host.records import VERSION, Header, decode_current
 from pinfold.model.claim import AllocationResult, ClaimRef, PreparedDevice
 from pinfold.model.device import Device
 from pinfold.model.errors import ClaimError, HeldError
 from pinfold.model.granted import Granted, GrantedDevice
+from pinfold.model.layout import CDI_DIRECTORY
 from testing.agent_rig import NODE_NAME, agent_rig, rig_config
 from testing.fake_kubelet import FakeKubelet
 from testing.machines import regular_machine

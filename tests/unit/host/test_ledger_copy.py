@@ -3,7 +3,8 @@ import shutil
 import pytest
 
 from pinfold.host.files import Files
-from pinfold.host.ledger import LEDGER_FOLDER, Ledger, read_files
+from pinfold.host.ledger import Ledger, read_files
+from pinfold.model.layout import LEDGER_FOLDER
 
 FILES = {"dra.cpu_a.json": b'{"a": 1}', "dra.memory_a.json": b'{"a": 2}', "users": b"{}"}
 

@@ -54,6 +54,40 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 {{- end }}
 
+{{/* A pool can have that name too. */}}
+{{- define "pinfold.standbyName" -}}
+{{ include "pinfold.name" . }}-standby{{ if hasKey .Values.nodePools.pools "standby" }}-plugin{{ end }}
+{{- end }}
+
+{{/* The new pod is ready before the old one is deleted. */}}
+{{- define "pinfold.rollout" -}}
+type: RollingUpdate
+rollingUpdate:
+  maxSurge: {{ .Values.maxUnavailable }}
+  maxUnavailable: 0
+{{- end }}
+
+{{/* By a file, since the pod that it replaces answers on the same port. /dev is new with each container. */}}
+{{- define "pinfold.startupProbe" -}}
+exec:
+  command: [sh, -c, test -e /dev/pinfold-started]
+periodSeconds: 2
+timeoutSeconds: 10
+failureThreshold: 300
+{{- end }}
+
+{{/* What the pods of the agent and of the standby share. */}}
+{{- define "pinfold.onEveryNode" -}}
+{{- $spec := dict "tolerations" .Values.tolerations }}
+{{- with .Values.startupTaint }}
+  {{- $_ := set $spec "tolerations" (append $spec.tolerations (dict "key" . "operator" "Exists")) }}
+{{- end }}
+{{- range $key, $value := merge $spec (pick .Values "priorityClassName" "imagePullSecrets" "nodeSelector") }}
+  {{- if not $value }}{{ $_ := unset $spec $key }}{{ end }}
+{{- end }}
+{{- if $spec }}{{ toYaml $spec }}{{ end }}
+{{- end }}
+
 {{- define "pinfold.apiServerEnv" -}}
 {{- with .Values.apiServer.host -}}
 - {name: KUBERNETES_SERVICE_HOST, value: {{ quote . }}}

@@ -8,7 +8,7 @@
 {{- if and $pool.setupRuntime.requirePlugin (not $pool.setupRuntime.enabled) }}
 {{- fail (printf "pool %s: setupRuntime.requirePlugin needs setupRuntime.enabled" $poolName) }}
 {{- end }}
-{{- /* The probes, `map` and `doctor` go to the port that the pod declares. */}}
+{{- /* The probes, `map` and `doctor` go to the port that the chart knows. */}}
 {{- range regexFindAll "--bind-address[= ]\\S+" (join " " $pool.extraArgs) -1 }}
 {{- if not (hasSuffix (printf ":%d" (int $pool.port)) .) }}
 {{- fail (printf "pool %s: extraArgs has %s, but port is %d; set port, and drop the flag" $poolName . (int $pool.port)) }}
@@ -28,11 +28,7 @@ spec:
       {{- include "pinfold.selector" $ | nindent 6 }}
       pinfold.dev/pool: {{ $poolName | quote }}
   updateStrategy:
-    type: RollingUpdate
-    rollingUpdate:
-      # A node has room for one agent.
-      maxSurge: 0
-      maxUnavailable: {{ $values.maxUnavailable }}
+    {{- include "pinfold.rollout" $ | nindent 4 }}
   template:
     metadata:
       labels:
@@ -40,7 +36,7 @@ spec:
         {{- merge $own (dict "app.kubernetes.io/component" "agent" "pinfold.dev/pool" $poolName) $values.podLabels | toYaml | nindent 8 }}
       annotations:
         {{- /* Always: the pod that turns requirePlugin off starts while the runtime still requires the plugin. */}}
-        {{- $annotations := dict "pinfold.dev/tolerate-missing-plugins" "true" "kubectl.kubernetes.io/default-container" "agent" }}
+        {{- $annotations := dict "pinfold.dev/tolerate-missing-plugins" "true" "kubectl.kubernetes.io/default-container" "agent" "pinfold.dev/port" (toString $pool.port) }}
         {{- if $pool.config }}
         {{- $_ := set $annotations "checksum/config" (include "pinfold.config" $pool | sha256sum) }}
         {{- end }}
@@ -54,17 +50,7 @@ spec:
       {{- end }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: 5
-      {{- with $values.priorityClassName }}
-      priorityClassName: {{ . | quote }}
-      {{- end }}
-      {{- with $values.imagePullSecrets }}
-      imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with $values.nodeSelector }}
-      nodeSelector:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "pinfold.onEveryNode" $ | nindent 6 }}
       {{- with $pool.nodes }}
       affinity:
         nodeAffinity:
@@ -72,14 +58,6 @@ spec:
             nodeSelectorTerms:
               - matchExpressions:
                   {{- list . | toYaml | nindent 18 }}
-      {{- end }}
-      {{- $tolerations := $values.tolerations }}
-      {{- with $values.startupTaint }}
-      {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
-      {{- end }}
-      {{- with $tolerations }}
-      tolerations:
-        {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- with $pool.setupRuntime }}
       {{- if .enabled }}
@@ -123,6 +101,8 @@ spec:
             - --bind-address=:{{ $pool.port }}
             - {{ printf "--kubelet-root-dir=%s" $kubelet | quote }}
             - --v={{ $pool.logLevel }}
+            - --rollout-generation=$(GENERATION)
+            - --started-file=/dev/pinfold-started
             {{- if $pool.config }}
             - --config=/etc/pinfold/config.yaml
             {{- end }}
@@ -145,18 +125,22 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - name: GENERATION
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['pod-template-generation']"}
             {{- with include "pinfold.apiServerEnv" $ }}
             {{- . | nindent 12 }}
             {{- end }}
-          ports:
-            - {name: http, containerPort: {{ $pool.port }}}
+          # No `ports`: on the node's network, the scheduler would keep the next agent's pod from the node.
+          startupProbe:
+            {{- include "pinfold.startupProbe" $ | nindent 12 }}
           livenessProbe:
-            httpGet: {path: /livez, port: http}
+            httpGet: {path: /livez, port: {{ $pool.port }}}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: {{ $pool.port }}}
             periodSeconds: 1
             timeoutSeconds: 3
             failureThreshold: 5

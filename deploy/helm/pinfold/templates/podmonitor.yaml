@@ -17,4 +17,22 @@ spec:
       relabelings:
         - sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: node
+    # An agent's pod declares no port, so that two fit on a node. Its annotation names it.
+    - path: /metrics
+      interval: {{ .Values.podMonitor.interval }}
+      relabelings:
+        - sourceLabels: [__meta_kubernetes_pod_container_name]
+          regex: agent
+          action: keep
+        - sourceLabels: [__meta_kubernetes_pod_ip, __meta_kubernetes_pod_annotation_pinfold_dev_port]
+          regex: ([0-9.]+);([0-9]+)
+          replacement: $1:$2
+          targetLabel: __address__
+        - sourceLabels: [__meta_kubernetes_pod_ip, __meta_kubernetes_pod_annotation_pinfold_dev_port]
+          regex: (.*:.*);([0-9]+)
+          replacement: "[$1]:$2"
+          targetLabel: __address__
+        - {replacement: http, targetLabel: endpoint}
+        - sourceLabels: [__meta_kubernetes_pod_node_name]
+          targetLabel: node
 {{- end }}

@@ -23,10 +23,12 @@ from pinfold.cli.flags import (
 )
 from pinfold.cli.serve.flags import BindAddress, Kubeconfig, Verbosity, check_verbosity, parse_bind_address
 from pinfold.cli.serve.startup import fast_imports
-from pinfold.config.health import parse_policy
-from pinfold.config.keys import boolean, memory_config, rdt_config, text_of
-from pinfold.config.programs import AgentConfig
+from pinfold.config.keys import boolean, text_of, with_choices
+from pinfold.config.programs import AgentConfig, Choices
+from pinfold.config.rdt import RdtConfig
 from pinfold.model.errors import InputError
+
+_MOST_DIGITS = 18
 
 
 def agent(
@@ -60,6 +62,13 @@ def agent(
         bool | None,
         Parameter(help="Offer nothing and give all CPUs back, before uninstalling. Or set PINFOLD_RETIRE."),
     ] = None,
+    rollout_generation: Annotated[
+        str | None,
+        Parameter(metavar="N", help="Take the node over from an agent whose N is not higher, with no gap."),
+    ] = None,
+    started_file: Annotated[
+        str | None, Parameter(metavar="FILE", help="Made once the agent has the node, for a startup probe.")
+    ] = None,
     sysfs_only: Annotated[bool, Parameter(show=False)] = False,
 ) -> None:
     if not Path(kubelet_root_dir).is_absolute():
@@ -68,41 +77,41 @@ def agent(
         )
     check_verbosity(verbosity)
     bind_host, bind_port = parse_bind_address(bind_address)
-    chosen = cpu.choose(
-        **asdict(memory),
-        **asdict(cache),
-        **asdict(rdt),
-        health_policy=health_policy,
-        hostname_override=hostname_override,
-        kubeconfig=kubeconfig,
-        startup_taint=startup_taint,
-        retire=_retire_in_environment() if retire is None else retire,
-    )
-    kubeconfig = text_of(chosen.settings, "kubeconfig")
-    resctrl = replace(rdt_config(chosen.settings), directory=Path(resctrl_dir) if resctrl_dir else None)
-    if resctrl.managed and sysfs_only:
-        raise InputError(
-            "dra-driver-cpu's install has neither the mounts nor the rights for RDT and cache claims; "
-            "install Pinfold's chart, or drop those settings"
+
+    def unconfigured(node: str, kubeconfig: str | None) -> AgentConfig:
+        return AgentConfig(
+            node_name=node_name(node),
+            rdt=RdtConfig(directory=Path(resctrl_dir) if resctrl_dir else None),
+            host_root=host_root_path(host_root),
+            kubelet_root=Path(kubelet_root_dir),
+            kubeconfig=Path(kubeconfig) if kubeconfig else None,
+            bind_host=bind_host,
+            bind_port=bind_port,
+            verbosity=verbosity,
+            sysfs_only=sysfs_only,
+            generation=generation,
+            started_file=Path(started_file) if started_file else None,
         )
-    config = AgentConfig(
-        node_name=node_name(text_of(chosen.settings, "hostnameOverride")),
-        cpu=chosen.cpu,
-        # dra-driver-cpu's install has neither the classes nor the mounts for memory.
-        memory=memory_config(chosen.settings, offered_by_default=not sysfs_only),
-        rdt=resctrl,
-        health_policy=parse_policy(text_of(chosen.settings, "healthPolicy")),
-        host_root=host_root_path(host_root),
-        kubelet_root=Path(kubelet_root_dir),
-        kubeconfig=Path(kubeconfig) if kubeconfig else None,
-        bind_host=bind_host,
-        bind_port=bind_port,
-        verbosity=verbosity,
-        sysfs_overlay=chosen.overlay,
-        startup_taint=text_of(chosen.settings, "startupTaint") or None,
-        retire=bool(chosen.settings.get("retire")),
-        sysfs_only=sysfs_only,
-    )
+
+    generation = _generation(rollout_generation)
+    try:
+        chosen = cpu.choose(
+            **asdict(memory),
+            **asdict(cache),
+            **asdict(rdt),
+            health_policy=health_policy,
+            hostname_override=hostname_override,
+            kubeconfig=kubeconfig,
+            startup_taint=startup_taint,
+            retire=_retire_in_environment() if retire is None else retire,
+        )
+        settings = chosen.settings
+        config = unconfigured(text_of(settings, "hostnameOverride"), text_of(settings, "kubeconfig"))
+        config = with_choices(config, Choices(settings, cpu.expose_pcie_roots, chosen.overlay))
+    except InputError as error:
+        if generation is None:
+            raise
+        config = replace(unconfigured(hostname_override or "", kubeconfig), refusal=str(error))
     # Its libraries take half a second to load, which --help and a bad flag need not wait for.
     with fast_imports():
         from pinfold.agent.main import run
@@ -116,3 +125,10 @@ def _retire_in_environment() -> bool | None:
         return boolean(text) if text else None
     except InputError as error:
         raise InputError(f"PINFOLD_RETIRE: {error}") from error
+
+
+def _generation(text: str | None) -> int | None:
+    """A pod's label that is not set gives empty text."""
+    if text and not (text.isascii() and text.isdecimal() and len(text) <= _MOST_DIGITS):
+        raise InputError(f"--rollout-generation {text[:80]!r} is not a number; write one such as 3")
+    return None if text is None else int(text or 0)

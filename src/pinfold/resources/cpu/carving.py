@@ -16,9 +16,9 @@ from pinfold.config.programs import AgentConfig
 from pinfold.core.state import NodeState
 from pinfold.daemon.store import Store
 from pinfold.host.files import Files, read_record
-from pinfold.host.ledger import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER, Carving, Device, HeldCpus
+from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.resources.cpu.rules.limits import offered_now
 from pinfold.resources.cpu.rules.reshape import carved
 from pinfold.resources.cpu.rules.state import CpuState

@@ -8,8 +8,10 @@ import msgspec
 from pinfold.host.files import Files, read_record
 from pinfold.host.ledger import CDI_VERSION
 from pinfold.model.errors import InputError
+from pinfold.model.seal import seal_mount
 from pinfold.resources.cpu.rules.delivery import CDI_KIND, cdi_devices, grant_from_cdi
 from pinfold.resources.cpu.rules.grant import CpuGrant
+from pinfold.resources.cpu.rules.state import CpuState
 
 MAX_DEVICES = 1024
 _PREFIX = "dra.k8s.io-cpu_claim-"
@@ -17,6 +19,7 @@ _PREFIX = "dra.k8s.io-cpu_claim-"
 
 class _Edits(msgspec.Struct):
     env: list[str] = []
+    mounts: list[Any] = []
 
 
 class _Device(msgspec.Struct, rename="camel"):
@@ -49,7 +52,9 @@ class CdiSpecs:
 
     def write(self, grant: CpuGrant) -> None:
         uid = grant.claim.uid
-        devices = [_Device(name, _Edits(env)) for name, env in cdi_devices(grant).items()]
+        # No token, no seal: nothing could open it.
+        seals = [] if grant.tokenless else [seal_mount(CpuState.NAME)]
+        devices = [_Device(name, _Edits(env, seals)) for name, env in cdi_devices(grant).items()]
         # First, since a runtime drops a device that two files define.
         self.drop_from_combined(uid)
         if devices:

@@ -10,12 +10,12 @@ import msgspec
 
 from pinfold.host.files import Files, read_record
 from pinfold.host.grant_files import CLAIM_UID
-from pinfold.host.ledger import LEDGER_FOLDER
 from pinfold.host.records import FEW, VERSION, Header, decode_current
 from pinfold.model.claim import ClaimRef
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import ClaimError, InputError
+from pinfold.model.layout import LEDGER_FOLDER
 from pinfold.resources.cpu.cdi import CdiSpecs
 from pinfold.resources.cpu.rules.grant import CpuGrant, Share
 

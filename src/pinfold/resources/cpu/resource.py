@@ -17,17 +17,18 @@ from pinfold.core.state import NodeState, Tracked
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY, GONE, can_write_cpusets, is_unified
-from pinfold.host.ledger import CDI_DIRECTORY
 from pinfold.model.books import Account
 from pinfold.model.claim import Claim
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import StopError
+from pinfold.model.layout import CDI_DIRECTORY
 from pinfold.model.notice import Notice
 from pinfold.resources.cpu.carving import CpuCarver
 from pinfold.resources.cpu.cgroups import Cgroups
 from pinfold.resources.cpu.dra_checkpoint import Checkpoint
 from pinfold.resources.cpu.metrics import CpuMetrics
 from pinfold.resources.cpu.pod_requests import PodRequests
+from pinfold.resources.cpu.pool_record import PoolRecord
 from pinfold.resources.cpu.records import CpuRecords
 from pinfold.resources.cpu.rules import booking
 from pinfold.resources.cpu.rules.account import cpu_accounts
@@ -89,12 +90,14 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         # In this order: CPUs that are given back to the pods are part of the shape.
         self._unplugging = Unplugging(config, env, store)
         self._shape = Shape(config, env, store)
+        self._pool = PoolRecord(records.directory, env, store, is_retiring=config.retire)
         self._takeover = Takeover(store, env.client, services, self._kubelet_root, checkpoint)
 
     def loops(self) -> Mapping[str, Loop]:
         return {
             "shape": self._shape.run,
             "unplugging": self._unplugging.run,
+            "pool": self._pool.keep,
             "takeover": self._takeover.run,
             "kubelet-policy": self._watch_kubelet_policy,
             "unused": self._report_unused,

@@ -16,7 +16,6 @@ from pinfold.environment import Environment
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
 from pinfold.host.cpufiles import CPU_DIR
 from pinfold.host.files import Files
-from pinfold.host.ledger import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.host.pod_cpuset import Kubepods, PodCpuset
 from pinfold.host.sysfs import Sysfs
 from pinfold.host.topology import read_machine
@@ -24,6 +23,7 @@ from pinfold.model.books import KubeletBooks
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import NO_NAMES, CpuOffer, DeviceNames
 from pinfold.model.errors import InputError
+from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.model.machine import Machine
 from pinfold.model.notice import Notice
 from pinfold.resources.cpu.rules.names import with_held

@@ -12,11 +12,11 @@ from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
 from pinfold.host.cpufiles import CPU_DIR
-from pinfold.host.ledger import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.host.pod_cpuset import Kubepods
 from pinfold.host.sysfs import Sysfs
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import InputError
+from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.model.notice import Notice
 from pinfold.resources.cpu.readmission import Readmission
 from pinfold.resources.cpu.rules.state import CpuState

@@ -16,11 +16,11 @@ from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY, can_write_cpusets
 from pinfold.host.grant_files import GrantFiles
-from pinfold.host.ledger import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.kubelet.plugin import is_driver_running
 from pinfold.model.claim import Claim
 from pinfold.model.container import Container
 from pinfold.model.device import MEMORY_DRIVER
+from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.model.notice import Notice
 from pinfold.resources.memory.binding import Binder
 from pinfold.resources.memory.cgroups import MemoryCgroups

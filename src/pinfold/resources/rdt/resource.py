@@ -15,13 +15,13 @@ from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
 from pinfold.host.grant_files import GrantFiles
-from pinfold.host.ledger import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.kube.claims import claim_path, read_claim
 from pinfold.kube.client import ApiError, Object
 from pinfold.model.claim import Claim, ClaimRef
 from pinfold.model.container import Container
 from pinfold.model.device import CACHE_DRIVER, CPU_DRIVER
 from pinfold.model.errors import ClaimError, TransientError
+from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.model.notice import Notice
 from pinfold.resources.cpu.rules.state import CpuState
 from pinfold.resources.rdt.host import RdtHost

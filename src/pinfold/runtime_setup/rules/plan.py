@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pinfold.model.errors import InputError
+from pinfold.model.layout import NRI_SOCKET
 from pinfold.runtime_setup.rules import validator
 from pinfold.runtime_setup.rules.settings import CRI, CRI_RUNTIME, NRI, Change, Config
 from pinfold.runtime_setup.rules.source import WITH_NRI, WITH_VALIDATOR, Release, Source, Table
 from pinfold.runtime_setup.rules.validator import Added
 
-NRI_SOCKET = "/var/run/nri/nri.sock"
 CDI_FOLDER = "/var/run/cdi"
 
 

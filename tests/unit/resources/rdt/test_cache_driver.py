@@ -19,12 +19,12 @@ from pinfold.core import containers
 from pinfold.core.claims import book, idle_uids
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
-from pinfold.host.ledger import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.kube.claims import fetch_claim
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.model.claim import ClaimRef
 from pinfold.model.errors import ClaimError
+from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.resources.rdt.resctrl.client import Resctrl
 from pinfold.resources.rdt.resource import RdtResource
 from pinfold.resources.rdt.rules.report import report_of

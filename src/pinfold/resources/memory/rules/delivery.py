@@ -8,8 +8,10 @@ from pinfold.model.claim import AllocationResult, PreparedDevice
 from pinfold.model.device import MEMORY_DRIVER, Device
 from pinfold.model.granted import Granted, GrantedDevice
 from pinfold.model.health import Fault
+from pinfold.model.seal import seal_mount
 from pinfold.model.tokens import is_token
 from pinfold.resources.memory.rules.grant import MemoryGrant, MemoryShare
+from pinfold.resources.memory.rules.state import MemoryState
 
 CDI_KIND = "dra.k8s.io/memory"
 PROOF_PREFIX = "PINFOLD_MEMORY_"
@@ -23,10 +25,14 @@ def cdi_edits(grant: MemoryGrant) -> dict[str, dict[str, Any]]:
     mounted = set()
     for index, share in enumerate(grant.shares):
         if share.size:
-            edit = edits[_device(uid, index)] = {"env": [f"{PROOF_PREFIX}{uid}_{index}={share.token}"]}
+            mounts = [seal_mount(MemoryState.NAME)]
+            edits[_device(uid, index)] = {
+                "env": [f"{PROOF_PREFIX}{uid}_{index}={share.token}"],
+                "mounts": mounts,
+            }
             if share.mount_path and share.mount_path not in mounted:
                 mounted.add(share.mount_path)
-                edit["mounts"] = [_mount(grant, share)]
+                mounts.append(_mount(grant, share))
     return edits
 
 

@@ -1,0 +1,1 @@
+"""How a node passes from one agent to the next, and back if the next one fails."""

@@ -1,0 +1,96 @@
+"""The standby's answers. The runtime asks it last, and shows it what the agent has set."""
+
+from collections.abc import Callable
+
+from pinfold.host.cgroupfs import read, under
+from pinfold.host.files import Files
+from pinfold.model.cpuset import CpuSet
+from pinfold.model.errors import ContainerRefusedError
+from pinfold.nri import api_pb2 as api
+from pinfold.nri import seals
+from pinfold.nri.events import Event, event_mask
+from pinfold.standby.log import log
+from pinfold.standby.rules.confine import Holdings
+
+_PROOF_PREFIX = b"PINFOLD_GRANT_"
+_REFUSAL = (
+    "Pinfold's agent is not serving this node, and a container with a claim does not start without it; "
+    "the kubelet will try again. If this lasts, see the agent's pod"
+)
+
+
+class StandbyHooks:
+    """For one connection."""
+
+    def __init__(self, holdings: Callable[[], Holdings | None], cpuset_root: str) -> None:
+        self.is_synchronized = False
+        self._holdings = holdings
+        self._cpuset_root = cpuset_root
+        self._unset: list[tuple[str, set[str]]] = []  # Ids and tokens, from the parts of Synchronize so far.
+
+    def answer(self, method: str, payload: bytes) -> bytes:
+        """Raises ContainerRefusedError."""
+        match method:
+            case "Configure":
+                events = event_mask(Event.CreateContainer, Event.StartContainer)
+                return api.ConfigureResponse(events=events).SerializeToString()
+            case "Synchronize":
+                return self._synchronize(api.SynchronizeRequest.FromString(payload)).SerializeToString()
+            case "CreateContainer":
+                return self._create(api.HookRequest.FromString(payload)).SerializeToString()
+            case "StartContainer":
+                self._start(api.HookRequest.FromString(payload).container)
+            case "StateChange":
+                if (change := api.StateChangeRequest.FromString(payload)).event == Event.StartContainer:
+                    self._start(change.container)
+        return b""
+
+    def _synchronize(self, request: api.SynchronizeRequest) -> api.SynchronizeResponse:
+        """Takes in the containers that were created with no plugin at all."""
+        self._unset += [
+            (container.id, _tokens(container))
+            for container in request.containers
+            if container.state != api.CONTAINER_STOPPED and not container.linux.resources.cpu.cpus
+        ]
+        reply = api.SynchronizeResponse(more=request.more)
+        if request.more:
+            return reply
+        if (holdings := self._holdings()) and (cpus := holdings.shared_cpus()):
+            for container_id, tokens in self._unset:
+                if not holdings.is_claimant(tokens):
+                    update = reply.update.add(container_id=container_id, ignore_failure=True)
+                    update.linux.resources.cpu.cpus = str(cpus)
+        self._unset, self.is_synchronized = [], True
+        log("info", "in step with the runtime", corrected=len(reply.update))
+        return reply
+
+    def _create(self, request: api.HookRequest) -> api.CreateContainerResponse:
+        container, reply = request.container, api.CreateContainerResponse()
+        who = {"pod": f"{request.pod.namespace}/{request.pod.name}", "container": container.name}
+        if seals.read_seals(container):
+            log("warning", "refused a claimant, since no agent answered", **who)
+            raise ContainerRefusedError(_REFUSAL)
+        if container.linux.resources.cpu.cpus:
+            return reply
+        if (holdings := self._holdings()) and (cpus := holdings.shared_cpus()):
+            reply.adjust.linux.resources.cpu.cpus = str(cpus)
+            log("warning", "confined a container, since no agent answered", cpus=str(cpus), **who)
+        return reply
+
+    def _start(self, container: api.Container) -> None:
+        """A claim may have come since its creation, and the agent may have died before it moved it."""
+        if not (holdings := self._holdings()) or not any(holdings.shares.values()):
+            return
+        path = f"{under(self._cpuset_root, container.linux.cgroups_path)}/cpuset.cpus"
+        try:
+            cpus = CpuSet.parse(read(path)) or holdings.usable
+        except FileNotFoundError:  # As in a sandbox with a kernel of its own.
+            return
+        if (left := holdings.without_others(cpus, _tokens(container))) != cpus:
+            Files().write_value(path, str(left))
+            log("warning", "moved a container off claimed CPUs", container=container.id, cpus=str(left))
+
+
+def _tokens(container: api.Container) -> set[str]:
+    proofs = (entry for entry in container.env if entry.startswith(_PROOF_PREFIX))
+    return {entry.partition(b"=")[2].partition(b"/")[0].decode(errors="replace") for entry in proofs}
