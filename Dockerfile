@@ -25,13 +25,14 @@ RUN --mount=type=secret,id=pip-conf,target=/etc/pip.conf \
 FROM dependencies AS package
 COPY pyproject.toml README.md LICENSE /source/
 COPY src /source/src
-# Every node pulls this layer at each upgrade. Without column numbers its bytecode is smaller.
+# Every node pulls this layer at each upgrade. So it has only bytecode, without column numbers.
 RUN cd /source \
     && /opt/build/bin/hatchling build --target wheel \
     && /opt/build/bin/pip --python /opt/pinfold/bin/python install --quiet --no-compile \
         --no-index --no-deps --root /out dist/*.whl \
-    && python3 -X no_debug_ranges -m compileall -q -s /out -p / --invalidation-mode unchecked-hash \
+    && python3 -X no_debug_ranges -m compileall -q -b -s /out -p / --invalidation-mode unchecked-hash \
         /out/opt/pinfold/lib \
+    && python3 -c 'import pathlib; [path.unlink() for path in pathlib.Path("/out").rglob("*.py")]' \
     && ln -s /opt/pinfold/bin/dracpu /opt/pinfold/bin/dracpu-gatherinfo /out/
 
 FROM python

@@ -36,7 +36,7 @@ class AgentRig:
     api: StubApi
     runtime: FakeRuntime
     kubelet: FakeKubelet
-    launch: Callable[[], Awaitable[asyncio.subprocess.Process]]
+    launch: Callable[..., Awaitable[asyncio.subprocess.Process]]  # It may be given other `flags`.
 
     async def kill(self) -> None:
         if self.process.returncode is None:
@@ -97,7 +97,7 @@ async def agent_rig(
         ):
             if before:
                 before(root, api)
-            launch = partial(_launch, script, root, port, api.url, flags)
+            launch = partial(_launch, script, root, port, api.url, flags=flags)
             rig = AgentRig(root, port, await launch(), api, fake_runtime, kubelet, launch)
             try:
                 await kubelet.register()

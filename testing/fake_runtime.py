@@ -19,6 +19,7 @@ from pinfold.model.container import (
     Update,
 )
 from pinfold.model.cpuset import CpuSet
+from pinfold.model.seal import SEALED
 from testing.wire import Fields, encode
 
 EVENTS = {
@@ -101,6 +102,7 @@ def container_fields(container: Container, state: int = RUNNING) -> dict:
         4: state,
         5: [{1: f"io.kubernetes.pod.{key}", 2: value} for key, value in labels.items()],
         8: [f"{name}={value}" for name, value in container.env.items()],
+        9: [{1: f"/.pinfold-{name}", 2: "bind", 3: SEALED} for name in container.seals],
         11: {3: resource_fields(container.resources), 5: container.cgroups_path},
         12: container.pid,
     }
@@ -134,6 +136,10 @@ class FakeRuntime:
         self.socket_path.unlink(missing_ok=True)
         self.disconnect()
         await asyncio.gather(*(link.reading for link in self._links))
+
+    @property
+    def connections(self) -> int:
+        return sum(not link.reading.done() for link in self._links)
 
     def disconnect(self) -> None:
         for link in self._links:
@@ -183,7 +189,10 @@ class FakeRuntime:
         reply = _reply(answer.children(2), seconds)
         assert all(update.container_id != container.id for update in reply.updates), "update during creation"
         env = {variable.text(1): variable.text(2) for variable in answer.child(1).children(4)}
-        reply.adjustment = Adjustment(*_read_cpu(answer.child(1, 6, 2, 2)), env)
+        # NRI 0.6 drops the removal of a mount, so only another one in its place counts.
+        opens = frozenset(mount.text(1).removeprefix("/.pinfold-") for mount in answer.child(1).children(3))
+        if answer.has(1):
+            reply.adjustment = Adjustment(*_read_cpu(answer.child(1, 6, 2, 2)), env, opens=opens)
         return reply
 
     async def update(self, container: Container, requested: CpuResources) -> Reply:

@@ -86,7 +86,8 @@ class PaperCluster:
     def agent(self, node, report, port=10472):
         labels = {"app.kubernetes.io/name": "pinfold", "app.kubernetes.io/component": "agent"}
         metadata = {"labels": labels, "ownerReferences": [{"kind": "DaemonSet"}]}
-        containers = [{"name": "agent", "ports": [{"name": "http", "containerPort": port}]}]
+        metadata["annotations"] = {"pinfold.dev/port": str(port)}
+        containers = [{"name": "agent"}]
         spec = {
             "nodeName": node,
             "hostNetwork": True,

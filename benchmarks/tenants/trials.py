@@ -240,12 +240,14 @@ def _preemption(tenants: Tenants) -> Rows:
 
 
 def _restart_while_away(tenants: Tenants) -> Rows:
-    """Without the kubelet nothing restarts, so that one has to come back first."""
+    """Under the kubelet nothing restarts until that is back. Under Pinfold, batch does."""
     node, pods = tenants.node, (tenants.packets, tenants.batch)
     shells, own = [tenants.shell(pod) for pod in pods], tenants.packets.cpus()
     if tenants.has_claims:
         _keep_logs(tenants)
-        chart.stop_agents(tenants.cluster)
+        agent = chart.agent_pod(tenants.cluster)
+        tenants.cluster.api.delete(f"{chart.DAEMON_SETS}/pinfold")
+        wait_for("the agent to go", lambda: not tenants.cluster.api.find(f"{chart.PODS}/{agent.name}"), 120)
     else:
         node.stop("kubelet")
     try:
@@ -253,8 +255,10 @@ def _restart_while_away(tenants: Tenants) -> Rows:
         wait_for("the containers to end", lambda: not any(shell.is_alive() for shell in shells))
     finally:
         node.start("kubelet")
-    for pod in pods:
-        tenants.shell(pod)
+    tenants.shell(tenants.batch)
+    if tenants.has_claims:
+        chart.install(tenants.cluster)
+    tenants.shell(tenants.packets)
     packets, batch = (pod.first_cpus() for pod in pods)
     yield (
         "A tenant that crashes while the enforcing daemon is away restarts on its CPUs",
@@ -266,7 +270,7 @@ def _restart_while_away(tenants: Tenants) -> Rows:
     )
 
 
-# The last two cost the database its place, and the node its agent.
+# The last two cost the database its place, and the tenants their processes.
 _TRIALS = (
     _cpus,
     _cgroups,

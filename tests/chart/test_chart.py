@@ -124,11 +124,43 @@ def test_host_paths_keep_their_names_under_another_kubelet_root():
     assert "--kubelet-root-dir=/data/k 8s" in agent["args"]
 
 
-def test_a_changed_config_rolls_the_pods_without_surge():
+def test_a_changed_config_rolls_the_pods():
     one, other = objects(config={"reservedCPUs": 0}), objects(config={"reservedCPUs": "1"})
     assert config(one) == {"reservedCPUs": "0"}
     assert template(one)["metadata"]["annotations"] != template(other)["metadata"]["annotations"]
-    assert one["DaemonSet", "pinfold"]["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"] == 0
+
+
+@pytest.mark.parametrize("name", ["pinfold", "pinfold-standby"])
+@pytest.mark.parametrize("nodes", [1, 7, "70%"])
+def test_a_new_pod_fits_beside_the_old_one_which_stays_until_then(name, nodes):
+    spec = objects(maxUnavailable=nodes)["DaemonSet", name]["spec"]
+    assert spec["updateStrategy"]["rollingUpdate"] == {"maxSurge": nodes, "maxUnavailable": 0}
+    [container] = spec["template"]["spec"]["containers"]
+    assert "ports" not in container
+    started = container["startupProbe"]["exec"]["command"][-1].split()[-1]
+    assert f"--started-file={started}" in container.get("args", container.get("command"))
+
+
+def test_the_standby_runs_where_an_agent_can_and_has_no_token():
+    chosen = {"nodeSelector": {"a": "b"}, "tolerations": [], "startupTaint": "example.com/new"}
+    rendered = objects(**chosen)
+    agent, standby = (
+        rendered["DaemonSet", name]["spec"]["template"]["spec"] for name in ("pinfold", "pinfold-standby")
+    )
+    for key in ("nodeSelector", "tolerations", "priorityClassName"):
+        assert standby[key] == agent[key]
+    assert standby["tolerations"] == [{"key": "example.com/new", "operator": "Exists"}]
+    assert standby["automountServiceAccountToken"] is False
+
+
+def test_no_standby_runs_where_cpus_are_left_to_the_kubelet():
+    assert ("DaemonSet", "pinfold-standby") not in objects(config={"rdtOnly": True})
+
+
+def test_a_pool_may_have_the_name_standby():
+    rendered = objects(nodePools={"label": "a", "pools": {"standby": {"labelValues": ["b"]}}})
+    names = sorted(name for kind, name in rendered if kind == "DaemonSet")
+    assert names == ["pinfold", "pinfold-standby", "pinfold-standby-plugin"]
 
 
 def test_retiring_stops_requiring_the_plugin_and_its_pod_can_still_start():

@@ -9,6 +9,7 @@ import pytest
 
 from lab.agent_image import agent_image
 from lab.errors import UnfitHostError
+from lab.isolation.workspace import CHECKOUT
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +57,11 @@ def test_nothing_is_compiled_at_start_up(files):
         for path in files
         if path.suffix == ".py" and {"pinfold", "asyncio", "encodings"} & set(path.parts)
     }
-    assert len(sources) > 500
+    assert len(sources) > 100
     assert sources - compiled == set()
+    ours = {path.relative_to(CHECKOUT / "src") for path in (CHECKOUT / "src").rglob("*.py")}
+    shipped = {str(path).partition("/site-packages/")[2] for path in files}
+    assert {f"{path}c" for path in ours} - shipped == set()
 
 
 def test_the_build_leaves_neither_its_tools_nor_the_hosts_settings(files):
@@ -70,7 +74,7 @@ def test_the_build_leaves_neither_its_tools_nor_the_hosts_settings(files):
 
 
 def test_a_change_of_the_source_replaces_one_small_layer(layers):
-    assert [any(path.match("pinfold/cli/main.py") for path in layer) for layer in layers].index(True) == len(
+    assert [any(path.match("pinfold/cli/main.pyc") for path in layer) for layer in layers].index(True) == len(
         layers
     ) - 1
     assert sum(member.size for member in layers[-1].values()) < 5 * 10**6

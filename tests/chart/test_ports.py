@@ -16,12 +16,12 @@ _TAKEN = {
 
 def test_the_default_host_ports_are_no_common_daemons():
     rendered = objects(controller={"hostNetwork": True})
-    ports = []
-    for key in (("DaemonSet", "pinfold"), ("Deployment", "pinfold-controller")):
-        (container,) = rendered[key]["spec"]["template"]["spec"]["containers"]
-        own = [one["containerPort"] for one in container["ports"]]
-        assert f"--bind-address=:{own[0]}" in container["args"]
-        ports += own
+    agent = rendered["DaemonSet", "pinfold"]["spec"]["template"]
+    [controller] = rendered["Deployment", "pinfold-controller"]["spec"]["template"]["spec"]["containers"]
+    ports = [int(agent["metadata"]["annotations"]["pinfold.dev/port"])]
+    ports += [one["containerPort"] for one in controller["ports"]]
+    assert f"--bind-address=:{ports[0]}" in agent["spec"]["containers"][0]["args"]
+    assert f"--bind-address=:{ports[1]}" in controller["args"]
     assert [owner for owner, taken in _TAKEN.items() for port in ports if port in taken] == []
     assert ports[0] == AGENT_PORT
     assert len(set(ports)) == len(ports) == 3

@@ -96,8 +96,8 @@ def test_without_any_plugin_a_claimant_does_not_start(node, agent, db):
 
 
 def test_a_bad_setting_fails_the_rollout_and_the_last_good_one_stays(cluster, node, agent, workloads, online):
-    agent.ensure(config={"reservedCPUs": "0"})
-    db, good = workloads.pinned("db").running(), agent.pod
+    agent.ensure(config={"cpuDeviceMode": "individual"})
+    db, good = workloads.pinned("db", request(None)).running(), agent.pod
     own, pid = db.cpus(), good.pid()
     try:
         agent.begin_rollout(config={"reservedCPUs": f"0-{max(online) + 1}"})
@@ -111,7 +111,8 @@ def test_a_bad_setting_fails_the_rollout_and_the_last_good_one_stays(cluster, no
         bad = agent.pod
         assert (good.pid(), node.http_get(AGENT_PORT, "/readyz")[0]) == (pid, 200)
         db.delete()
-        assert (again := workloads.pinned("again").running()).first_cpus() == own
+        again = workloads.pinned("again", request(None)).running()
+        assert again.first_cpus() == own
 
         # The old pod ends too, as at a reboot. The new one then serves as the old one did.
         good.delete()
@@ -122,7 +123,8 @@ def test_a_bad_setting_fails_the_rollout_and_the_last_good_one_stays(cluster, no
         status, text = node.http_get(AGENT_PORT, "/readyz")
         assert (status, "the last good settings stay in force" in text) == (503, True)
         again.delete()
-        assert workloads.pinned("last").running().first_cpus() == own
+        assert workloads.pinned("last", request(None)).running().first_cpus() == own
+        assert all("dra.cpu/cpuID" in device["attributes"] for device in agent.devices())
     finally:
         agent.ensure()
 

@@ -69,22 +69,21 @@ def test_grants_outlive_a_restart(cluster, node, agent, workloads, online, mode,
     assert (len(own), web.cpus()) == (1, online - own)
 
 
-def test_what_started_while_the_agent_was_away_is_put_right(node, agent, workloads, online):
+def test_what_started_with_neither_agent_nor_standby_is_put_right(agent, workloads, online):
     agent.ensure("--cpu-device-mode=individual")
     db = workloads.pinned("db", request(None)).running()
     own = db.cpus()
 
     agent.kill()
-    node.run(["kill", "-9", str(db.pid())])
     web = workloads.pod("web").running()
-    assert web.cpus() == db.running(restarts=1).cpus() == online
+    assert web.cpus() == online
 
     agent.ensure("--cpu-device-mode=individual")
-    db.wait_for_cpus(own)
     web.wait_for_cpus(online - own)
+    assert db.cpus() == own
 
 
-def test_a_pod_keeps_its_claim_through_a_restart_between_its_containers(node, agent, workloads, online):
+def test_a_pod_keeps_its_claim_through_a_restart_between_its_containers(node, agent, workloads):
     agent.ensure()
     second = workloads.gated("second", container(claims=["db"]))
     workloads.claim("db")
@@ -94,15 +93,13 @@ def test_a_pod_keeps_its_claim_through_a_restart_between_its_containers(node, ag
     own = first.first_cpus("early")
 
     agent.kill()
-    second.ungate().running()
     agent.ensure()
-    second.event(f"in use by pod {workloads.namespace}/first")
-    second.wait_for_cpus(online - own)
+    second.ungate().event(f"in use by pod {workloads.namespace}/first")
     node.run(["kill", str(first.pid("waiting"))])
     assert first.running().first_cpus() == own
 
     first.delete()
-    second.wait_for_cpus(own)
+    assert second.running().first_cpus() == own
 
 
 def test_a_lost_spec_and_a_damaged_record_are_each_made_up_for(node, agent, workloads):

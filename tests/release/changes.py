@@ -48,6 +48,16 @@ CHANGES = [
         {"chart/takeover": "/effect was True, and is False"},
     ),
     Change(
+        "rollouts, in which the old agent stays until the new one is ready",
+        "`maxUnavailable`",
+        {"chart/maxUnavailable": "/effect was True, and is False"},
+    ),
+    Change(
+        "the agent's named port, which would keep the next agent's pod from the node",
+        "pinfold.dev/port",
+        {"chart/containerPort": "/effect was True, and is False"},
+    ),
+    Change(
         "the entries that keep the scheduler of 1.34 from crashing",
         "pinfold-stopper",
         {"commands/slices-1.34": r"/items/\d+/spec/devices/pinfold-stopper-\S+ is new"},

@@ -20,7 +20,8 @@ def paths(table, prefix=""):
 
 @pytest.mark.parametrize("row", chart.EFFECTS, ids=lambda row: f"{row[0]} in {row[2]}")
 def test_a_value_has_its_effect(row):
-    assert unexplained(f"chart/{row[0]}", {"effect": True}, {"effect": chart.has_effect(CHART, *row)}) == []
+    name = "containerPort" if "containerPort" in str(row[3]) and row[2].startswith("DaemonSet") else row[0]
+    assert unexplained(f"chart/{name}", {"effect": True}, {"effect": chart.has_effect(CHART, *row)}) == []
 
 
 def test_every_released_key_is_tried():

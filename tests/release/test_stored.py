@@ -69,7 +69,17 @@ def test_records_give_the_same_cdi_specs_again(restored, name):
         path.unlink()
     for read in (adapter.open_cpu_records, adapter.open_memory_records, adapter.open_cache_records):
         read(root)
-    assert {path: json.loads(path.read_text()) for path in specs} == specs
+    assert {path: unsealed(json.loads(path.read_text())) for path in specs} == specs
+
+
+def unsealed(spec):
+    """Without the seal, which each device of CPUs or memory has now."""
+    resource = spec["kind"].partition("/")[2]
+    for edits in (device["containerEdits"] for device in spec["devices"] if resource != "cache"):
+        assert edits["mounts"].pop(0)["containerPath"] == f"/.pinfold-{resource}"
+        if not edits["mounts"]:
+            del edits["mounts"]
+    return spec
 
 
 def test_a_cdi_spec_stands_in_for_its_record(restored):

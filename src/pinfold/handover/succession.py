@@ -76,6 +76,7 @@ class Succession:
     async def _term(self) -> Line:
         """Serves until a successor wants the node. It ends with nothing running, and the ledger unlocked."""
         threads, turn = Threads(self._env.thread), asyncio.Future[HealthServer]()
+        self._listeners.wanted.clear()
 
         async def take_turn(health: HealthServer) -> None:
             await self._take_turn(health)

@@ -11,7 +11,7 @@ class Listeners:
     def __init__(self) -> None:
         # Another process has them too, and may go on with them. So their files must stay.
         self.are_shared = False
-        self._unused: set[Path] = set()
+        self.wanted: set[Path] = set()  # Those that a server has been made for.
         self._kept: dict[Path, tuple[socket.socket, tuple[int, int] | None]] = {}
 
     def owns(self, path: Path) -> bool:
@@ -23,7 +23,6 @@ class Listeners:
 
     def duplicate(self, path: Path) -> int:
         """A descriptor for a server."""
-        self._unused.discard(path)
         return self._kept[path][0].dup().detach()
 
     def bind(self, path: Path) -> None:
@@ -43,11 +42,9 @@ class Listeners:
         """`listener` must be bound to the file that is at the path now."""
         self._close(path)
         self._kept[path] = listener, _file_id(path)
-        self._unused.add(path)
 
     def release(self, path: Path) -> None:
         """Its server has ended."""
-        self._unused.add(path)
         if not self.are_shared:
             with suppress(OSError):
                 if self.owns(path):
@@ -57,7 +54,7 @@ class Listeners:
     def take_sole_charge(self) -> None:
         """The other process has gone. Those of its drivers that we do not serve leave the kubelet now."""
         self.are_shared = False
-        for path in list(self._unused):
+        for path in self._kept.keys() - self.wanted:
             self.release(path)
 
     def abandon(self) -> None:

@@ -60,6 +60,7 @@ class SocketServer:
         self._methods = dict(methods)
         self._listener: _Listener | None = None
         self._listeners = listeners or Listeners()
+        self._listeners.wanted.add(path)
         self._clients: set[_Connection] = set()
 
     def __mapping__(self) -> dict[str, Handler]:
