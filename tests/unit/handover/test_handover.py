@@ -101,6 +101,7 @@ async def test_the_node_goes_back_if_the_next_agent_dies_before_it_is_ready(rig)
 
     async with next_agent(rig):  # As when its container restarts.
         await rig.runtime.admit([db])
+        await rig.kubelet.connect()
         await until(started(rig).exists)
 
 
