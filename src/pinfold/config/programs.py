@@ -71,7 +71,7 @@ class AgentConfig:
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     health_policy: HealthPolicy = field(default_factory=lambda: DEFAULT_POLICY)
     rdt: RdtConfig = field(default_factory=RdtConfig)
-    choices: Choices = field(default_factory=Choices)
+    choices: Choices = field(default_factory=Choices, compare=False)  # What the settings above were made of.
     # Of the DaemonSet's template. None: it is part of no rollout, and neither takes over nor hands over.
     generation: int | None = None
     started_file: Path | None = None  # To be made for the pod's startup probe.

@@ -4,14 +4,18 @@ import asyncio
 from pathlib import Path
 
 import msgspec
+import structlog
 
 from pinfold.core.state import NodeState
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.host.records import VERSION, Header
-from pinfold.model.errors import PinfoldError
 from pinfold.model.layout import POOL_FILE
 from pinfold.resources.cpu.rules.state import Confinement, CpuState
+
+log = structlog.get_logger()
+
+_RETRY_SECONDS = 5.0
 
 
 class _Record(Header, rename="camel"):
@@ -30,13 +34,22 @@ class PoolRecord:
         self._store = store
         self._is_retiring = is_retiring
         self._changed = store.changes(lambda node: (CpuState.of(node), node.machine, node.unplugged))
-        self._saved: bytes | None = None
 
     async def keep(self) -> None:
+        saved = problem = None
         async for _ in self._changed.follow():
-            if (content := self._content(self._store.state)) != self._saved:
-                await asyncio.to_thread(self._save, content)
-                self._saved = content
+            while (content := self._content(self._store.state)) != saved:
+                try:
+                    await asyncio.to_thread(self._save, content)
+                except OSError as error:
+                    if str(error) != problem:
+                        log.warning(
+                            "cannot note the shared pool for the standby; trying again", error=str(error)
+                        )
+                    problem = str(error)
+                    await asyncio.sleep(_RETRY_SECONDS)
+                else:
+                    saved, problem = content, None
 
     def _content(self, node: NodeState) -> bytes:
         """Empty if the standby is to confine nothing."""
@@ -46,10 +59,7 @@ class PoolRecord:
         return msgspec.json.encode(_Record(VERSION, self._env.boot_id, *cpus))
 
     def _save(self, content: bytes) -> None:
-        try:
-            if content:
-                self._env.files.replace(self._path, content)
-            else:
-                self._env.files.remove(self._path)
-        except OSError as error:
-            raise PinfoldError(f"cannot note the shared pool for the standby: {error}") from error
+        if content:
+            self._env.files.replace(self._path, content)
+        else:
+            self._env.files.remove(self._path)
