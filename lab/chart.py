@@ -102,8 +102,11 @@ def run_with(cluster: Cluster, *flags: str, wait: bool = True) -> None:
 
 
 def uninstall(cluster: Cluster) -> None:
-    """Remove the release, if there is one, and wait until its agents and its controller have ended."""
-    helm("uninstall", RELEASE, "--ignore-not-found", kubeconfig=cluster.kubeconfig)
+    """Remove the release, if there is one, and wait until its agents and its controller have ended.
+
+    No agent retires, so it is quick and is never refused.
+    """
+    helm("uninstall", RELEASE, "--ignore-not-found", "--no-hooks", kubeconfig=cluster.kubeconfig)
     wait_gone(cluster)
     _wait(cluster, "the controller to end", lambda: not _pods(cluster, "controller"))
 

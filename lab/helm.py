@@ -38,7 +38,8 @@ def helm(*args: str | Path, values: Values | None = None, kubeconfig: Path | Non
 
 
 def render(values: Values | None = None) -> str:
-    return helm("template", RELEASE, CHART, "--kube-version=1.34.2", values=values)
+    """The release's own objects. A hook's would run at once if they were applied with them."""
+    return helm("template", RELEASE, CHART, "--kube-version=1.34.2", "--no-hooks", values=values)
 
 
 def device_classes() -> str:
@@ -46,7 +47,7 @@ def device_classes() -> str:
 
 
 def plain_manifests() -> str:
-    text = helm("template", RELEASE, CHART, "--kube-version=1.34.2", "--include-crds")
+    text = helm("template", RELEASE, CHART, "--kube-version=1.34.2", "--include-crds", "--no-hooks")
     lines = [line for line in text.splitlines() if line and not line.startswith("# Source: ")]
     return "\n".join(["# Generated from deploy/helm/pinfold by `make manifests`.", *lines, ""])
 

@@ -6,12 +6,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from ruamel.yaml import YAML
 
 from lab import chart
 from lab.errors import LabError
 from lab.helm import CHART, CHART_FOLDER
 from lab.release import RELEASED, source_of
 from lab.waiting import wait_for
+from testing.stub_api import PATCHES_CRD
 from testing.workloads import container, request
 from tests.e2e.memory import MIB, allowed_mems, memory, memory_limit, on_node
 
@@ -32,9 +34,8 @@ def released():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 
 
-def apply_crds(cluster, folder):
-    for file in (folder / "crds").iterdir():
-        cluster.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=file.read_text())
+def versions_in(folder):
+    return YAML(typ="safe").load(folder / "crds/resourceslicepatches.yaml")["spec"]["versions"]
 
 
 def running_image(agent):
@@ -84,9 +85,9 @@ def test_an_upgrade_from_the_release_keeps_every_grant_and_releases_it_later(
     agent.stop()
     chart.uninstall(cluster)
     node.run(["rm", "-rf", "/var/run/cdi/.pinfold", "/var/lib/kubelet/plugins/dra.cpu"])  # Of later code.
-    apply_crds(cluster, released / CHART_FOLDER)
     chart.install(cluster, source=released)
-    old_image = running_image(agent)
+    old_image, old_crd = running_image(agent), cluster.api.get(PATCHES_CRD)
+    assert old_crd["spec"]["versions"] == versions_in(released / CHART_FOLDER) != versions_in(CHART)
 
     numa_node = max(device["attributes"]["dra.cpu/numaNodeID"]["int"] for device in agent.devices())
     there = [{"cel": {"expression": on_node(numa_node)}}]
@@ -112,7 +113,6 @@ def test_an_upgrade_from_the_release_keeps_every_grant_and_releases_it_later(
     pids = [pod.pid() for pod in pods]
 
     with sampling(node, pods) as samples:
-        apply_crds(cluster, CHART)
         agent.ensure()
         # The new agent has then been through its hooks, and has read the cgroups back.
         late = workloads.pod("late").running()
@@ -120,6 +120,11 @@ def test_an_upgrade_from_the_release_keeps_every_grant_and_releases_it_later(
             wait_for(f"{name} to be Ready", lambda n=name: is_ready(cluster, f"{workloads.claims}/{n}"), 60)
 
     assert old_image != running_image(agent) == chart.import_image(cluster)
+    crd = cluster.api.get(PATCHES_CRD)
+    assert (crd["metadata"]["uid"], crd["spec"]["versions"]) == (
+        old_crd["metadata"]["uid"],
+        versions_in(CHART),
+    )
     assert len(samples) > 10
     assert set(samples) == {samples[0]}
     assert [(pod.pid(), pod.status()["restartCount"]) for pod in pods] == [(pid, 0) for pid in pids]

@@ -25,11 +25,13 @@ _COMMANDS = {
     "introspect": ("local.introspect", "Describe the agent's metrics, as JSON."),
     "map": ("cluster.map", "Draw who holds each CPU and cache way of a node."),
     "place": ("local.place", "Show the CPUs that a claim would get."),
+    "retire": ("serve.hooks", "Have the agents give every node back, before an uninstall."),
     "setup-runtime": ("serve.setup_runtime", "Turn on NRI and CDI in this node's containerd."),
     "slices": ("local.slices", "Show the ResourceSlices that the agent would publish."),
     "top": ("cluster.top", "Show what is allocated and available."),
     "topology": ("local.topology", "Show a machine's sockets, NUMA nodes, L3 caches and cores."),
     "uncordon": ("admin.cordon", "Undo a cordon or a drain."),
+    "upgrade-crd": ("serve.hooks", "Bring an installed CRD up to date, in place."),
     "whoami": ("local.whoami", "Inside a container, show what its claims were granted."),
 }
 KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n", "-o", "--output")

@@ -1,5 +1,6 @@
 """`pinfold setup-runtime`."""
 
+import os
 import posixpath
 from contextlib import suppress
 from pathlib import Path
@@ -38,6 +39,7 @@ def setup_runtime(
     if containerd_config and not posixpath.isabs(containerd_config):
         raise InputError(f"--containerd-config {containerd_config} is relative; write its path on the node")
     config_path = posixpath.normpath(containerd_config) if containerd_config else None
+    require_plugin = require_plugin and not _is_retiring()
     try:
         _run(Job(HostRoot(host_root), require_plugin, config_path, restart_command, timeout, _say), dry_run)
     except OSError as error:
@@ -45,6 +47,16 @@ def setup_runtime(
             f"cannot set up the runtime: {error}; correct that and run again, as root and with the node's / "
             "writable at --host-root"
         ) from None
+
+
+def _is_retiring() -> bool:
+    """The agent then leaves for good, and a runtime that required it would start nothing."""
+    from pinfold.config.keys import boolean
+
+    try:
+        return boolean(os.environ.get("PINFOLD_RETIRE") or "false")
+    except InputError as error:
+        raise InputError(f"PINFOLD_RETIRE: {error}") from error
 
 
 def _run(job: Job, dry_run: bool) -> None:

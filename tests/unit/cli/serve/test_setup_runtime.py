@@ -160,6 +160,14 @@ def test_the_requirement_comes_and_goes_with_the_flag(tmp_path: Path) -> None:
     assert (host.config.read_text().strip(), host.restarts) == ("version = 3", 2)
 
 
+def test_the_requirement_goes_when_the_agent_retires(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    host = RuntimeHost(tmp_path, real_containerd(2), "version = 3\n", serving=True)
+    for retire in ("false", "true"):
+        monkeypatch.setenv("PINFOLD_RETIRE", retire)
+        assert run(host.arguments("--require-plugin")) == 0
+    assert (host.config.read_text().strip(), host.restarts) == ("version = 3", 2)
+
+
 def test_the_requirement_stays_ours_if_another_tool_edits_the_file_too(tmp_path: Path) -> None:
     host = RuntimeHost(tmp_path, real_containerd(2), "version = 3\n", serving=True)
     meddling = f"--restart-command=echo '# theirs' >> {host.config}; {host.restart_command}"
