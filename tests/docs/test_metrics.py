@@ -42,4 +42,8 @@ def test_alerts():
 def test_events():
     source = "".join(path.read_text() for path in (CHECKOUT / "src").rglob("*.py"))
     reasons = set(re.findall(r'Notice\(\s*"(\w+)"', source))
+    # An agent that does not get the node has no recorder, and posts for itself.
+    reasons |= set(
+        re.findall(r'reason="(\w+)"', (CHECKOUT / "src/pinfold/handover/succession.py").read_text())
+    )
     assert reasons == {literal(row["Reason"]) for row in rows(MANUAL, "Reason")}

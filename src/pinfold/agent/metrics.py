@@ -44,6 +44,12 @@ class Metrics:
             "pinfold_hardware_faults", "Faults of the hardware that count now.", registry=registry
         )
         self._checks = {check: Gauge(*spec, registry=registry) for check, spec in _CHECK_GAUGES.items()}
+        # Not among those: its check exists only while it fails.
+        self._refused = Gauge(
+            "pinfold_settings_refused",
+            "1 while the agent serves with the last good settings, since its own were refused.",
+            registry=registry,
+        )
         self._pool = [Gauge(*spec, ["resource"], registry=registry) for spec in _POOL_GAUGES.items()]
         self.calls = {
             call: Counter(
@@ -94,6 +100,7 @@ class Metrics:
             self._faults.set(len(self.store.state.faults))
         for check, gauge in self._checks.items():
             gauge.set(check in problems and problems[check] is None)
+        self._refused.set(problems.get("settings") is not None)
         return generate_latest(self.registry)
 
     def show_account(self, account: Account, shortfall: int) -> None:
