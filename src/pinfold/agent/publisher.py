@@ -22,6 +22,7 @@ from pinfold.slices.counters import refusal
 from pinfold.slices.features import (
     ServerFeatures,
     features_kept,
+    features_lacking,
     features_off,
     features_refused,
     parse_server_version,
@@ -36,6 +37,8 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.1, 30.0
 # Longer than any fight with another writer takes to show.
 _SETTLED_SECONDS = 10.0
 _ECHO_SECONDS = 5.0  # How long the watch may take to show our own writes.
+# The pauses between looks for a gate that was turned on, and how long all API servers may take to restart.
+_FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS, _ROLLOUT_SECONDS = 10.0, 300.0, 3600.0
 _REMEDIES = {
     401: "check the agent's credentials",
     403: "grant the agent's account these rights",
@@ -58,6 +61,7 @@ class Publisher:
         self._informer = Informer(env.client, SLICES, self._selector)
         self._features: ServerFeatures | None = None
         self._learned_at_epoch = 0
+        self._is_outdated = False  # A server has shown a feature that counts as off.
         self._node_uid = ""
         self._unechoed: set[str] = set()  # Slices that we wrote, and the watch has not shown since.
         self._informer.listen(self._unechoed.discard)
@@ -101,6 +105,7 @@ class Publisher:
             await self._patched.ready()
             await self._informer.synced.wait()
             tasks.create_task(self._follow_patched(self._patched.changed.connect()))
+            tasks.create_task(self._follow_restarts())
             await self._follow()
 
     async def _follow_patched(self, changed: asyncio.Event) -> None:
@@ -109,6 +114,38 @@ class Publisher:
             changed.clear()
             if self._features is not None and self._content() != self._planned:
                 self._informer.changed.set()
+
+    async def _follow_restarts(self) -> None:
+        """A gate changes only when a server restarts. Others follow unseen, and any of them may answer."""
+        clock, resumed = self._env.clock, self._informer.resumed
+        backoff, deadline = Backoff(_FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS), float("-inf")
+        while True:
+            if clock.monotonic() >= deadline:  # Only then, or a proxy that cuts watches would set the pace.
+                backoff.reset()
+                await resumed.wait()
+            if resumed.is_set():
+                resumed.clear()
+                deadline = clock.monotonic() + _ROLLOUT_SECONDS
+                self._informer.changed.set()  # Guarded devices do not wait for the pause.
+            await asyncio.sleep(backoff.next() * (1 + self._env.random()) / 2)
+            try:
+                if await self._has_gained_feature():
+                    self._is_outdated = True
+                    self._informer.changed.set()
+            except ApiError as error:
+                log.debug("cannot ask for the server's features", error=str(error))
+                await asyncio.sleep(error.retry_after)
+
+    async def _has_gained_feature(self) -> bool:
+        """It asks only about what the devices go without, so an old server takes nothing back."""
+        if (known := self._features) is None or self._refusal:
+            return False
+        for probe in self._probes(known):
+            if features_lacking(known, probe):
+                found = await self._dry_run(ServerFeatures(), probe)
+                if not features_lacking(found, probe):
+                    return True
+        return False
 
     def _content(self) -> _Content:
         assert self._features is not None
@@ -152,7 +189,7 @@ class Publisher:
 
     def _must_ask_again(self) -> bool:
         """A server restarted with a gate off keeps its stored fields, which then do nothing."""
-        return self._is_guarded() and self._informer.epoch != self._learned_at_epoch
+        return self._is_outdated or (self._is_guarded() and self._informer.epoch != self._learned_at_epoch)
 
     def _is_guarded(self) -> bool:
         return any(device.taints or device.consumes or device.binding for device in self._patched.wanted())
@@ -195,7 +232,7 @@ class Publisher:
 
     def _knows_server(self) -> bool:
         """A restarted server breaks the watch. That is evidence enough, but not for a guard."""
-        is_doubtful = self._informer.problem or self._refusal or self._is_guarded()
+        is_doubtful = self._informer.problem or self._refusal or self._is_outdated or self._is_guarded()
         return not is_doubtful and self._informer.epoch == self._learned_at_epoch
 
     async def _publish_afresh(self) -> list[Write]:
@@ -217,18 +254,21 @@ class Publisher:
         )
         self._node_uid = node["metadata"]["uid"]
         features = ServerFeatures(parse_server_version(version))
-        devices = self._patched.wanted()
-        for probe in probe_slices(self._patched.driver, self._node_name, devices, features.version):
-            try:
-                features = features_kept(
-                    features, probe, await self._client.create(SLICES, probe, dry_run=True)
-                )
-            except ApiError as error:
-                if error.status != 422:
-                    raise
-                features = features_refused(features, probe)
+        for probe in self._probes(features):
+            features = await self._dry_run(features, probe)
         self._adopt(features)
-        self._learned_at_epoch = epoch
+        self._learned_at_epoch, self._is_outdated = epoch, False
+
+    def _probes(self, features: ServerFeatures) -> list[dict[str, Any]]:
+        return probe_slices(self._patched.driver, self._node_name, self._patched.wanted(), features.version)
+
+    async def _dry_run(self, features: ServerFeatures, probe: dict[str, Any]) -> ServerFeatures:
+        try:
+            return features_kept(features, probe, await self._client.create(SLICES, probe, dry_run=True))
+        except ApiError as error:
+            if error.status != 422:
+                raise
+            return features_refused(features, probe)
 
     async def _write(self, writes: list[Write]) -> bool:
         """False if the server dropped a field, so that the rest must be planned anew."""

@@ -14,6 +14,7 @@ IDLE_TIMEOUT = 150.0
 FIRST_PAUSE = 0.2
 LONGEST_PAUSE = 10.0
 _LONGEST_WATCH_SECONDS = 600
+_EARLY_SECONDS = 1.0  # A watch that ends so long before its time was cut short.
 _STEADY_AFTER = 30.0  # An attempt that lasted this long clears the back-off.
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
@@ -44,7 +45,8 @@ class Informer:
         self.objects: dict[str, Object] = {}  # By name, or by namespace/name.
         self.synced = asyncio.Event()  # Set after the first list.
         self.changed = asyncio.Event()  # Set on each change or list. The consumer clears it.
-        self.epoch = 0  # Grows when the server may be another: at a list, and after a broken connection.
+        self.epoch = 0  # Grows when the server may be another: at a list, and after a watch was cut short.
+        self.resumed = asyncio.Event()  # Set when it grows, but for the first list. The consumer clears it.
         self.problem: str | None = f"{path} has not been listed yet"
         self.has_failed = False  # Whether any attempt has, so that nobody need wait for the first list.
         self._optional = optional
@@ -181,7 +183,7 @@ class Informer:
         keys = self.objects.keys() | objects.keys()
         self.objects.clear()
         self.objects.update(objects)
-        self.epoch += 1
+        self._begin_epoch()
         self._is_cut_off, self._is_unreached, self._stuck_at = False, False, None
         self._may_be_forbidden = False
         self.problem = self.absence = None
@@ -189,20 +191,31 @@ class Informer:
         self._tell(keys)
 
     async def _watch(self) -> None:
+        clock, seconds = self._client.clock, round(_LONGEST_WATCH_SECONDS * self._jitter())
+        started = heard = clock.monotonic()
         params = self._params | {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version or "",
-            "timeoutSeconds": str(round(_LONGEST_WATCH_SECONDS * self._jitter())),
+            "timeoutSeconds": str(seconds),
         }
         stream = self._client.stream(self._path, params, idle_timeout=IDLE_TIMEOUT, opened=self._note_opening)
         async with aclosing(stream) as events:
             async for event in events:
                 self._apply(event["type"], event["object"])
+                heard = clock.monotonic()
+        # A server that shuts down ends its watches with no error, and another may take the next at once.
+        if clock.monotonic() < min(started + seconds, heard + IDLE_TIMEOUT) - _EARLY_SECONDS:
+            self._is_cut_off = True
+
+    def _begin_epoch(self) -> None:
+        if self.epoch:
+            self.resumed.set()
+        self.epoch += 1
 
     def _note_opening(self) -> None:
         if self._is_cut_off:
-            self.epoch += 1
+            self._begin_epoch()
         if self.problem:
             self.changed.set()
         self.problem, self._is_cut_off = None, False

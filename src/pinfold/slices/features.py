@@ -93,6 +93,11 @@ def features_kept(
     return replace(features, **dropped)
 
 
+def features_lacking(features: ServerFeatures, resource_slice: Mapping[str, Any]) -> set[str]:
+    """The names of the features that a slice uses, and that count as off."""
+    return {feature for feature, *_ in _uses(resource_slice) if not getattr(features, feature)}
+
+
 def features_refused(features: ServerFeatures, probe: Mapping[str, Any]) -> ServerFeatures:
     """`features` without that of a probe which the server found invalid (422)."""
     return features_kept(features, probe, {})

@@ -220,3 +220,43 @@ def test_lines_are_split_wherever_chunks_end(monkeypatch):
     monkeypatch.setattr(answers, "MAX_LINE", 3)
     with pytest.raises(ValueError, match="longer"):
         splitter.feed(b"long")
+
+
+@pytest.mark.parametrize(
+    ("stream", "is_cut_short"),
+    [((10,), True), ((100, 100), True), ((150,), False), ((100, 150), False), ((100, 100, 100), False)],
+)
+async def test_only_a_watch_that_ends_before_its_time_begins_an_epoch(stream, is_cut_short):
+    """`stream` has the seconds to each bookmark, and then to the end. The watch asks for 300."""
+    now, reopened = [0.0], asyncio.Event()
+
+    async def get(*_):
+        return {"metadata": {"resourceVersion": "1"}}
+
+    async def watch(*_, opened, **__):
+        opened()
+        if now[0]:
+            reopened.set()
+            await asyncio.Event().wait()
+        for seconds in stream[:-1]:
+            now[0] += seconds
+            yield {"type": "BOOKMARK", "object": item("", "2")}
+        now[0] += stream[-1]
+
+    clock = SimpleNamespace(monotonic=lambda: now[0])
+    informer = Informer(SimpleNamespace(get=get, stream=watch, clock=clock, random=lambda: 0), "/things")
+    async with running(informer.run()):
+        await until(reopened.is_set)
+        assert (informer.epoch, informer.resumed.is_set()) == (1 + is_cut_short, is_cut_short)
+
+
+async def test_an_optional_api_that_is_turned_on_later_is_listed():
+    async with StubApi() as api, Client(Credentials(api.url)) as client:
+        api.refused[SLICES] = 404
+        informer = Informer(client, SLICES, optional=True)
+        async with running(informer.run()):
+            await until(lambda: informer.absence)
+            api.put(f"{SLICES}/new", {})
+            api.refused.clear()
+            await until(lambda: "new" in informer.objects)
+            assert informer.absence is None
