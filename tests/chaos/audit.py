@@ -18,7 +18,11 @@ from tests.chaos.record import parse_samples
 _SCRIPT = "/run/chaos-auditor.py"
 _SCAN_SECONDS = 0.04
 _TAIL_BYTES = 1 << 16
-_FILES = "find /var/run/cdi/ -type f; find /var/lib/kubelet/plugins/*/dra-device-metadata -mindepth 1"
+_LEDGER = "/var/run/cdi/.pinfold"
+_FILES = (
+    "find /var/run/cdi/ ! -type d; cd /var/lib/kubelet; find plugins plugins_registry -type s; "
+    "find plugins/*/dra-device-metadata -mindepth 1"
+)
 _GAUGES = re.compile(
     r"^(?:dra_cpu_(?:allocated_cpus|available_cpus|resource_claims_active)"
     r"|pinfold_(?:shared_pool_cpus|pinned_containers|shared_containers|memory_claimed_bytes))\b.*",
@@ -40,8 +44,8 @@ class Audit:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
             return parse_samples(file.read().decode().split("\n")[-2] + "\n")[0]
 
-    def container(self, name):
-        return next((one for one in self.latest().containers.values() if one.name == name), None)
+    def containers(self, name):
+        return [one for one in self.latest().containers.values() if one.name == name]
 
 
 @contextlib.contextmanager
@@ -60,14 +64,27 @@ def take_stock(workloads, audit):
     """One line for each thing that a life could leave behind or take away."""
     api, node = workloads.cluster.api, workloads.node
     stock = [f"file {path}" for path in node.run(["sh", "-c", _FILES], check=False).split()]
+    stock.append(f"pool {node.run(['cat', f'{_LEDGER}/pool'], check=False)}")  # The standby goes by it.
     stock += [f"gauge {line}" for line in _GAUGES.findall(node.http_get(AGENT_PORT, "/metrics")[1])]
     stock += [f"claim {claim['metadata']['name']}" for claim in api.get(workloads.claims)["items"]]
     placeholders = api.get(f"/api/v1/pods?labelSelector={PLACEHOLDER}")["items"]
     stock += [f"placeholder {pod['metadata']['name']}" for pod in placeholders]
-    stock += [f"container {one.pod} on CPUs {one.cpus}" for one in audit.latest().containers.values()]
+    sample = audit.latest()  # An upgrade changes the names of pods, but not those of containers.
+    stock += [f"container {one.name} on CPUs {one.cpus}" for one in sample.containers.values()]
+    stock += ["an agent's connection"] * len(sample.agents) + ["a standby's connection"] * len(
+        sample.standbys
+    )
     for one in api.get(f"{DRA}/resourceslices")["items"]:
         stock += [f"device {device['name']}" for device in one["spec"].get("devices") or ()]
     return sorted(stock)
+
+
+def first_stock(workloads, audit):
+    """Once the agent has made the files that last as long as it serves."""
+    lasting = {f"file {_LEDGER}/{name}" for name in ("pool", "handover.sock")}
+    return wait_for(
+        "the ledger's lasting files", lambda: lasting <= {*(stock := take_stock(workloads, audit))} and stock
+    )
 
 
 def settled_stock(workloads, audit, before, timeout):

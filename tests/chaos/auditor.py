@@ -4,17 +4,23 @@ It needs only the standard library, and asks the agent nothing. Its one argument
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import re
+import socket
+import struct
 import sys
 import time
 from pathlib import Path
 
 CGROUPS = "/sys/fs/cgroup"
 BUNDLES = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
+PIPES = "/run/containerd/io.containerd.grpc.v1.cri/containers"
 CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 ALLOWED = re.compile(r"Cpus_allowed_list:\s*(\S+)\n")
+FIRST = re.compile(ALLOWED.pattern + r".*^(\d+|max)\n", re.DOTALL | re.MULTILINE)
+PIDFD_GETFD = 438  # On every architecture.
 ANNOUNCEMENT = "DRA_CPUSET_"
 UNLIMITED = 1 << 62
 HEARTBEAT_SECONDS = 1.0
@@ -65,16 +71,67 @@ def identify(container_id):
         "pod": notes["io.kubernetes.cri.sandbox-name"],
         "name": notes["io.kubernetes.cri.container-name"],
         "told": {k.removeprefix(ANNOUNCEMENT): v for k, v in env.items() if k.startswith(ANNOUNCEMENT)},
+        "bare": not spec["linux"].get("resources", {}).get("cpu", {}).get("cpus"),
+        "created": creation_time(container_id),
     }
 
 
-def nri_sockets():
-    """Whether the runtime listens, and the inode of its connection with a plugin, or 0."""
-    rows = [line.split() for line in read("/proc/net/unix").splitlines() if line.endswith("/nri/nri.sock")]
-    return {
-        "listening": any(row[3] == "00010000" for row in rows),
-        "link": max((int(row[6]) for row in rows if row[5] == "03"), default=0),
-    }
+def creation_time(container_id):
+    """The runtime makes the folder for a container's pipes just before it asks its plugins."""
+    try:
+        return round(Path(PIPES, container_id).stat().st_mtime - time.time() + now(), 3)
+    except OSError:
+        return 0.0
+
+
+def runtime_descriptors():
+    for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 - it is many times faster.
+        if read(f"/proc/{pid}/comm") == "containerd\n":
+            with contextlib.suppress(OSError):
+                yield from ((int(pid), path) for path in Path(f"/proc/{pid}/fd").iterdir())
+
+
+def peer_of(pid, descriptor):
+    """Who dialled that socket of that process. Not every kernel has the sock_diag that `ss` would use."""
+    process = os.pidfd_open(pid)
+    copy = ctypes.CDLL(None).syscall(PIDFD_GETFD, process, descriptor, 0)
+    os.close(process)
+    if copy < 0:
+        raise ProcessLookupError
+    with socket.socket(fileno=copy) as connection:
+        return struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
+
+
+def plugin_behind(inode):
+    """Its container, or None if the connection has just ended."""
+    for pid, path in runtime_descriptors():
+        with contextlib.suppress(OSError):
+            if str(path.readlink()) == f"socket:[{inode}]":
+                found = CONTAINER_ID.search(read(f"/proc/{peer_of(pid, int(path.name))}/cgroup"))
+                return found and identify(found[0])
+    return None
+
+
+class Links:
+    """The runtime's NRI sockets, by their inodes."""
+
+    def __init__(self):
+        self._plugins = {}
+
+    def scan(self):
+        rows = [row.split() for row in read("/proc/net/unix").splitlines() if row.endswith("/nri/nri.sock")]
+        accepted = [int(row[6]) for row in rows if row[5] == "03" and row[6] != "0"]
+        self._plugins = {
+            inode: one for inode in accepted if (one := self._plugins.get(inode) or plugin_behind(inode))
+        }
+        return {
+            "runtime": max((int(row[6]) for row in rows if row[3] == "00010000"), default=0),
+            "agents": self._pods("agent"),
+            "standbys": self._pods("standby"),
+        }
+
+    def _pods(self, name):
+        return {inode: one["pod"] for inode, one in self._plugins.items() if one["name"] == name}
 
 
 class Scanner:
@@ -82,13 +139,13 @@ class Scanner:
         self._version_1 = Path(CGROUPS, "cpuset").is_dir()
         top = Path(CGROUPS, "cpuset" if self._version_1 else "")
         self._pods = next(top.glob("kubepods*"))
-        self._known = {}
+        self._known, self._links = {}, Links()
 
     def scan(self):
         cgroups = dict(container_cgroups(self._pods))
         self._known = {key: known for key, known in self._known.items() if key in cgroups}
         found = {key[:12]: one for key, path in cgroups.items() if (one := self._container(key, path))}
-        return {**nri_sockets(), "containers": found}
+        return {**self._links.scan(), "containers": found}
 
     def _container(self, container_id, cgroup):
         known = self._known.get(container_id)
@@ -101,8 +158,8 @@ class Scanner:
             if not known:
                 return None
             known["pid"] = pids[0]
-        if "first" not in known and (first := ALLOWED.search(read(f"/proc/{known['pid']}/root/tmp/first"))):
-            known["first"] = first[1]
+        if "first" not in known and (first := FIRST.search(read(f"/proc/{known['pid']}/root/tmp/first"))):
+            known["first"], known["first_memory"] = first[1], int(first[2].replace("max", "0"))
         limit, cpus = self._memory_limit(cgroup), allowed_cpus(pids)
         if not (cpus and limit):
             return None

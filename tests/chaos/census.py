@@ -14,6 +14,7 @@ from tests.chaos.record import CPU, HUGEPAGES, MEMORY, Booking, Listing, uptime
 
 PLACEHOLDER = "pinfold.dev/placeholder"
 _POLL_SECONDS = 0.3
+_PREEMPTIONS = ("PreemptionByScheduler", "TerminationByKubelet")
 _UNITS = {"m": Fraction(1, 1000), "": 1, "k": 10**3, "M": 10**6, "G": 10**9}
 _UNITS |= {"Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30, "Ti": 1 << 40}
 
@@ -44,14 +45,19 @@ class Census:
         status = self._api.get(f"/api/v1/nodes/{node.name}")["status"]
         self.capacity, self.allocatable = (dict(amounts(status[key])) for key in ("capacity", "allocatable"))
         self.listings = []
+        self.pods = {}  # As last listed. If each life asked for its own, the API server would do little else.
         self.kept_waiting = {}  # By pod: what the scheduler found too little of.
+        self.preempted = {}  # By pod: who did it.
 
     def look(self):
         pods, at = self._api.get("/api/v1/pods")["items"], time.monotonic() - self._boot
+        self.pods = {pod["metadata"]["name"]: pod for pod in pods}
         for pod in pods:
             for condition in pod["status"].get("conditions", ()):
                 if found := re.findall(r"Insufficient ([\w-]+)", condition.get("message", "")):
                     self.kept_waiting[pod["metadata"]["name"]] = found
+                if condition.get("reason") in _PREEMPTIONS:
+                    self.preempted[pod["metadata"]["name"]] = condition.get("message", "")
         bound = {
             pod["metadata"]["name"]: pod
             for pod in pods

@@ -1,10 +1,12 @@
 """The verdicts on a run. Each is a list of what went wrong, and passes when it is empty."""
 
 import itertools
+from collections import Counter
 
+from tests.chaos.links import handovers, unattended, unprovoked
 from tests.chaos.record import CPU, cpu_set
 from tests.chaos.sales import RELEASING, UNEXPLAINED, calm_seconds, gaps, oversales
-from tests.chaos.windows import CONNECTED, ON_A_CLAIM, holds, windows
+from tests.chaos.windows import ON_A_CLAIM, RUNTIME_NEW, holds, starts_beside_claims, windows
 
 DOUBLE = "No CPU in two claims"
 LOST = "No grant lost"
@@ -12,10 +14,14 @@ SHORT = "The pool covers its pods' requests"
 TWICE = "No page promised twice"
 UNHELD = "Every slipped claim held promptly"
 LEAKED = "Nothing leaked"
-MISPLACED = "No window while connected"
+UNCONFINED = "No window for a claimant"
+MISPLACED = "No window for others, but before a restarted runtime has a plugin"
 UNREPAIRED = "Every window closed promptly"
-UNREQUIRED = "No window but the agent's own"
-UNPROVOKED = "No disconnection without a kill"
+UNREQUIRED = "No window but the agent's and the standby's own"
+UNATTENDED = "The runtime always had a plugin, or got one promptly after its restart"
+UNPROVOKED = "No disconnection without a kill or an upgrade"
+UNROLLED = "Every upgrade rolled out, and at least half by a handover"
+PREEMPTED = "No pod was preempted"
 STUCK = "Every pod ran and ended"
 BLIND = "The auditor saw it all"
 CURTAILED = "The run was whole, with kills and a full node"
@@ -38,16 +44,22 @@ def judge(facts, samples):
         TWICE: [describe_spell(one, facts) for one in wrong if one.resource != CPU],
         UNHELD: [describe_spell(one, facts) for one in slips if calm_seconds(one, facts) > patience.holding],
         LEAKED: _leaks(facts),
-        MISPLACED: [describe(window) for window in found if window.cause == CONNECTED],
+        UNCONFINED: [describe(window) for window in found if window.is_claimant],
+        MISPLACED: [describe(one) for one in found if not one.is_claimant and one.cause != RUNTIME_NEW],
         UNREPAIRED: [describe(window) for window in found if window.connected > patience.repair],
-        UNPROVOKED: _unprovoked(samples, facts.kills, patience.blindness),
+        UNATTENDED: unattended(samples, facts.kills, patience),
+        UNPROVOKED: unprovoked(samples, facts),
+        UNROLLED: _unrolled(facts, samples),
+        PREEMPTED: [f"{pod}: {message}" for pod, message in facts.preempted.items()],
         STUCK: [f"{life.pod}: {life.trouble}" for life in facts.lives if life.trouble],
-        BLIND: _blind_spots(samples, facts.lives, patience.blindness) + _unlisted(facts),
+        BLIND: _blind_spots(samples, facts) + _unlisted(facts),
     }
     if facts.lives_wanted:
-        verdicts[CURTAILED] = _shortfalls(facts)
+        verdicts[CURTAILED] = _shortfalls(facts) + _untried(facts, samples)
     if facts.plugin_required:
-        verdicts[UNREQUIRED] = [describe(window) for window in found if window.name != "agent"]
+        verdicts[UNREQUIRED] = [
+            describe(window) for window in found if window.name not in ("agent", "standby")
+        ]
     return verdicts
 
 
@@ -102,7 +114,7 @@ def _lost_grants(samples, lives, held, found):
 
 
 def _leaks(facts):
-    before, after = set(facts.stock_before), set(facts.stock_after)
+    before, after = Counter(facts.stock_before), Counter(facts.stock_after)
     return [f"new: {one}" for one in sorted(after - before)] + [
         f"gone: {one}" for one in sorted(before - after)
     ]
@@ -117,28 +129,50 @@ def _shortfalls(facts):
     return problems
 
 
-def _unprovoked(samples, kills, blindness):
-    """An agent that crashes, or is dropped for a late reply, must not pass for one that was killed."""
-    times = [kill.time for kill in kills if kill.victim in ("agent", "containerd")]
-    return [
-        f"the connection ended at {after.time:.2f}"
-        for before, after in itertools.pairwise(samples)
-        if before.link not in (0, after.link) and not any(abs(after.time - at) <= blindness for at in times)
+def _untried(facts, samples):
+    """A run in which no window could have opened proves nothing."""
+    starts = starts_beside_claims(samples, facts.lives)
+    tried = {"while no agent was connected": any(not one.agents for one in starts)}
+    if facts.upgrades:
+        tried["during an upgrade"] = any(is_upgrading(facts, one.time) for one in starts)
+    return [f"nothing started beside a claim {when}; ask for more lives" for when in tried if not tried[when]]
+
+
+def is_upgrading(facts, time):
+    return any(one.began <= time <= one.ended for one in facts.upgrades)
+
+
+def _unrolled(facts, samples):
+    connected = {pod for one in samples for pod in (*one.agents.values(), *one.standbys.values())}
+    problems = [f"at {one.began:.2f}: {one.trouble}" for one in facts.upgrades if one.trouble]
+    problems += [
+        f"{pod} never connected" for one in facts.upgrades for pod in one.pods if pod not in connected
     ]
+    if len(facts.upgrades) < facts.upgrades_wanted:
+        problems.append(f"only {len(facts.upgrades)} of {facts.upgrades_wanted} upgrades began")
+    # The others met an agent that was dead, frozen or without a runtime.
+    if 2 * (count := len(handovers(samples, facts.upgrades))) < len(facts.upgrades):
+        problems.append(f"only {count} of {len(facts.upgrades)} upgrades had a handover")
+    return problems
 
 
-def _ran(lives):
-    return [life.pod for life in lives if not (life.trouble or life.handed_back)]
+def _ran(facts):
+    return [
+        one.pod for one in facts.lives if not (one.trouble or one.handed_back or one.pod in facts.preempted)
+    ]
 
 
 def _unlisted(facts):
     listed = {name for listing in facts.listings for name in listing.pods}
-    return [f"{pod} was never listed" for pod in _ran(facts.lives) if pod not in listed]
+    return [f"{pod} was never listed" for pod in _ran(facts) if pod not in listed]
 
 
-def _blind_spots(samples, lives, blindness):
-    seen = {container.pod for sample in samples for container in sample.containers.values()}
-    problems = [f"{pod} was never seen" for pod in _ran(lives) if pod not in seen]
-    if not any(sample.link for sample in samples):
+def _blind_spots(samples, facts):
+    heard = {one.pod for sample in samples for one in sample.containers.values() if one.first}
+    problems = [f"the first command of {pod} was never seen" for pod in _ran(facts) if pod not in heard]
+    if not any(sample.agents for sample in samples):
         problems.append("the agent was never seen connected")
-    return problems + [f"no scan for {one.gap} s before {one.time}" for one in samples if one.gap > blindness]
+    if not any(sample.standbys for sample in samples):
+        problems.append("the standby was never seen connected")
+    late = (one for one in samples if one.gap > facts.patience.blindness)
+    return problems + [f"no scan for {one.gap} s before {one.time}" for one in late]

@@ -2,7 +2,7 @@
 
 from lab.api import ApiError
 from lab.waiting import WaitTimeoutError, wait_for
-from testing.workloads import SHOW_CPUS, Pod, container, request
+from testing.workloads import Pod, container, request
 from tests.chaos import record
 from tests.chaos.census import claimed
 from tests.chaos.record import HUGEPAGES, RESOURCES, Life, uptime
@@ -13,16 +13,23 @@ CPU, CPU_AND_MEMORY, MEMORY, PLAIN = "CPU", "CPU+memory", "memory", "plain"
 LARGE = "large"  # It has no claim, and a few of its kind fill the node.
 SLIPPING = "slipping"  # It comes before its claim, so admission raises nothing.
 _RESTARTING, _FORCED, _REQUESTING = 0.2, 0.15, 0.5
-_POLL_SECONDS = 0.4
+_GREEDY = 0.3  # If every large pod took much CPU, a claim for one would seldom find room.
+_POLL_SECONDS = 0.2
 _PAGE = 2 * MIB
+_HOLD_SECONDS = 20  # A window shows only beside a claim that has CPUs, so those stay through whole outages.
+# One command, which reads its CPUs and then its memory limit on either version of cgroups.
+WITNESS = (
+    "cat /proc/self/status /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes "
+    "> /tmp/first 2> /dev/null"
+)
 
 
 class Lives:
     """`slowness` stretches every time, for an emulated node."""
 
-    def __init__(self, workloads, census, over, slowness=1, most_cpus=1):
+    def __init__(self, workloads, census, over, slowness=1, most_cpus=1, hold=_HOLD_SECONDS):
         self._workloads, self._api, self._census = workloads, workloads.cluster.api, census
-        self._over, self._slowness, self._most_cpus = over, slowness, most_cpus
+        self._over, self._slowness, self._most_cpus, self._hold = over, slowness, most_cpus, hold
 
     def live(self, name, kind, random):
         life = Life(name, kind, restarts=random.random() < _RESTARTING, forced=random.random() < _FORCED)
@@ -33,12 +40,13 @@ class Lives:
         try:
             for step in reversed(steps) if kind == SLIPPING else steps:
                 self._create(step)
-            self._until("it to run", lambda: _has_run(life, pod))
-            if not (life.handed_back or life.trouble):
+            self._while_there(life, "it to run", lambda: _has_run(life, self._census.pods[name]))
+            if not (life.handed_back or life.trouble or name in self._census.preempted):
                 if requests:
                     _note_allocation(life, self._until("its claim", lambda: self._api.get(claim)))
-                self._until("the books to have it", lambda: self._is_booked(life))
-                self._over.wait(random.uniform(0.2, 2) * self._slowness)
+                self._while_there(life, "the books to have it", lambda: self._is_booked(life))
+                longer = random.uniform(0, self._hold) * bool(life.cpus)
+                self._over.wait(random.uniform(0.2, 2) * self._slowness + longer)
         except WaitTimeoutError as error:
             life.trouble = f"{error}. {self._last_event(name)}"
         if life.forced:
@@ -47,7 +55,7 @@ class Lives:
             self._delete(pod.path + "?gracePeriodSeconds=0" * life.forced)
             if requests:
                 self._delete(claim)
-            self._until("it to go", lambda: self._api.find(pod.path) is None)
+            self._until("it to go", lambda: name not in self._census.pods)
         except WaitTimeoutError as error:
             life.trouble += f"{error}. {self._last_event(name)}"
         return life
@@ -64,7 +72,8 @@ class Lives:
         if kind == PLAIN:
             millicores, size = random.choice([0, 10]), random.choice([0, 16 * MIB])
         elif kind == LARGE:
-            millicores, size = share(record.CPU, 0.1, 0.35), share(record.MEMORY, 0.15, 0.35, MIB)
+            millicores = share(record.CPU, *((0.1, 0.35) if random.random() < _GREEDY else (0.02, 0.1)))
+            size = share(record.MEMORY, 0.15, 0.35, MIB)
             pages = share(HUGEPAGES, 0, 0.5, _PAGE)
         elif kind != CPU:
             size = share(record.MEMORY, *((0.1, 0.25) if kind == SLIPPING else (0.01, 0.04)), MIB)
@@ -89,7 +98,7 @@ class Lives:
         # One that is deleted by force ignores SIGTERM, and so still runs when its CPUs are allocated anew.
         trap = "" if life.forced else "trap 'exit 0' TERM; "
         seconds = 2 * self._slowness if life.restarts else 3000
-        command = ["sh", "-c", f"{SHOW_CPUS} > /tmp/first; {trap}sleep {seconds} & wait"]
+        command = ["sh", "-c", f"{WITNESS}; {trap}sleep {seconds} & wait"]
         made = container(claims=[life.pod] * has_claim, command=command)
         limits = {name: text for name, text in requests.items() if name == HUGEPAGES}
         made["resources"] |= {"requests": requests, "limits": limits}
@@ -97,6 +106,9 @@ class Lives:
 
     def _until(self, what, condition):
         return wait_for(what, condition, 180 + 60 * self._slowness, _POLL_SECONDS)
+
+    def _while_there(self, life, what, condition):
+        self._until(what, lambda: life.pod in self._census.preempted or condition())
 
     def _create(self, create):
         def exists():
@@ -120,7 +132,7 @@ class Lives:
 
 def _has_run(life, pod):
     """Or never will."""
-    status = pod.get()["status"]
+    status = pod["status"]
     if status["phase"] == "Failed":
         life.handed_back = status.get("reason") == "ClaimUndeliverable"
         life.trouble = "" if life.handed_back else f"it failed: {status.get('message')}"

@@ -1,10 +1,12 @@
 """All that a run leaves to be judged. Times are seconds since the node's boot."""
 
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
 SAMPLES, FACTS = "auditor.log", "facts.json"
+FROZEN = "frozen agent"
 RESOURCES = CPU, MEMORY, HUGEPAGES = "cpu", "memory", "hugepages-2Mi"  # In millicores and bytes.
 
 
@@ -17,6 +19,9 @@ class Container(msgspec.Struct, frozen=True):
     memory: int = 0
     pid: int = 0
     hugepages: int = 0  # Its pod's limit.
+    first_memory: int = 0  # The limit that its first command saw.
+    created: float = 0.0
+    bare: bool = False  # It started with no cpuset, so no plugin had set one.
 
 
 class Sample(msgspec.Struct, frozen=True):
@@ -24,10 +29,16 @@ class Sample(msgspec.Struct, frozen=True):
 
     time: float
     containers: dict[str, Container]
-    listening: bool  # The runtime, on its NRI socket.
-    link: int  # Names the agent's connection to that socket; 0 without one.
+    runtime: int  # Names the NRI socket on which the runtime listens; 0 without one.
+    # The pods that are connected to it, by connection.
+    agents: dict[int, str]
+    standbys: dict[int, str]
     scans: int = 1  # Since the sample before.
     gap: float = 0.0  # The longest time between two of those.
+
+    @property
+    def has_plugin(self):
+        return bool(self.agents or self.standbys)
 
 
 class Booking(msgspec.Struct, frozen=True):
@@ -65,13 +76,21 @@ class Life(msgspec.Struct):
 class Kill(msgspec.Struct, frozen=True):
     time: float
     victim: str
+    length: float = 0.0  # Of a freeze.
+
+
+class Upgrade(msgspec.Struct):
+    began: float
+    ended: float = 0.0
+    pods: list[str] = []  # The agent's and the standby's that it brought.
+    trouble: str = ""
 
 
 class Patience(msgspec.Struct, frozen=True):
-    """In seconds. The first two count from when the runtime accepts the agent's connection."""
+    """In seconds."""
 
-    handshake: float  # Until the runtime calls the agent's hooks.
-    repair: float  # Until what started without the agent is put right.
+    handshake: float  # From when the runtime accepts a plugin until it calls its hooks.
+    repair: float  # Until a new runtime has a plugin, and from then until what started before is put right.
     blindness: float  # Between two scans.
     lease: float = 20  # From a kill until a controller leads again.
     # Until a slipped claim is held or handed back, and a released CPU is in the pool. Outages do not count.
@@ -82,26 +101,31 @@ class Facts(msgspec.Struct):
     patience: Patience
     lives: list[Life] = []
     kills: list[Kill] = []
+    upgrades: list[Upgrade] = []
     # What the node and the API server hold, before the first life and after the last.
     stock_before: list[str] = []
     stock_after: list[str] = []
     plugin_required: bool = False
     setting: str = ""
     lives_wanted: int = 0
+    upgrades_wanted: int = 0
     capacity: dict[str, int] = {}
     allocatable: dict[str, int] = {}
     listings: list[Listing] = []
     kept_waiting: dict[str, list[str]] = {}  # By pod: what the scheduler found too little of.
+    preempted: dict[str, str] = {}  # By pod: who did it.
 
     def note(self, census):
         self.capacity, self.allocatable = census.capacity, census.allocatable
         self.listings, self.kept_waiting = list(census.listings), dict(census.kept_waiting)
+        self.preempted = dict(census.preempted)
 
 
 def uptime(node):
     return float(node.read("/proc/uptime").split()[0])
 
 
+@cache
 def cpu_set(text):
     ranges = (part.partition("-") for part in text.split(",") if part)
     return frozenset(cpu for low, _, high in ranges for cpu in range(int(low), int(high or low) + 1))

@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from statistics import median
 
-from tests.chaos.judge import describe, describe_spell, overlapping, spell_amount
+from tests.chaos.judge import describe, describe_spell, is_upgrading, overlapping, spell_amount
+from tests.chaos.links import handovers, restarts
 from tests.chaos.record import RESOURCES
 from tests.chaos.sales import calm_seconds, gaps, oversales
-from tests.chaos.windows import holds, windows
+from tests.chaos.windows import RUNTIME_NEW, holds, starts_beside_claims, windows
 
 
 def report(facts, samples, verdicts):
@@ -14,7 +15,7 @@ def report(facts, samples, verdicts):
     lines = ["Windows", *(f"  {describe(window)}" for window in found), ""]
     spells = sorted([*gaps(facts, samples[-1].time), *oversales(facts, samples)], key=lambda one: one.opened)
     lines += ["The books", *(f"  {describe_spell(one, facts)}" for one in spells), ""]
-    lines += [*_summary(facts, samples), *_books(facts), ""]
+    lines += [*_summary(facts, samples), *_outages(facts, samples, found), *_books(facts), ""]
     lines += [*_window_table(found), "", *_spell_table(spells, facts), ""]
     for verdict, problems in verdicts.items():
         lines += [f"{'FAILED' if problems else 'passed'}  {verdict}", *(f"    {one}" for one in problems)]
@@ -28,7 +29,8 @@ def _summary(facts, samples):
     containers = {key for sample in samples for key in sample.containers}
     return [
         facts.setting,
-        f"{len(lives)} lives in {seconds:.0f} s: {_tally(life.kind for life in lives)}",
+        f"{len(lives)} lives in {seconds:.0f} s, {60 * len(lives) / seconds:.0f} a minute: "
+        f"{_tally(life.kind for life in lives)}",
         f"{sum(life.restarts for life in lives)} restarted their container; "
         f"{sum(life.forced for life in lives)} were deleted by force",
         f"{len(kills)} kills: {_tally(kill.victim for kill in kills)}",
@@ -36,6 +38,25 @@ def _summary(facts, samples):
         f"{scans} scans of {len(containers)} containers: {scans / seconds:.0f} a second, "
         f"at most {max(sample.gap for sample in samples):.2f} s apart",
     ]
+
+
+def _outages(facts, samples, found):
+    starts = starts_beside_claims(samples, facts.lives)
+    alone = [one.attended - one.up for one in restarts(samples)]
+    struck = sum(any(one.began <= kill.time <= one.ended for kill in facts.kills) for one in facts.upgrades)
+    left = [one.length for one in found if one.cause == RUNTIME_NEW]
+    return [
+        f"{len(facts.upgrades)} upgrades{_lengths([one.ended - one.began for one in facts.upgrades])}; "
+        f"{len(handovers(samples, facts.upgrades))} had a handover, and {struck} met a kill",
+        f"{len(starts)} containers started beside a claim: {sum(not one.agents for one in starts)} with no "
+        f"agent connected, {sum(is_upgrading(facts, one.time) for one in starts)} during an upgrade",
+        f"{len(alone)} restarts of the runtime, each a time with no plugin{_lengths(alone)}",
+        f"{len(left)} windows from those{_lengths(left)}; {len(found) - len(left)} other windows",
+    ]
+
+
+def _lengths(seconds):
+    return f" (median {median(seconds):.2f} s, longest {max(seconds):.2f} s)" if seconds else ""
 
 
 def _books(facts):
@@ -65,9 +86,7 @@ def _spell_table(spells, facts):
 def _window_table(found):
     groups = defaultdict(list)
     for window in found:
-        groups["the agent's own container" if window.name == "agent" else window.fault, window.cause].append(
-            window
-        )
+        groups[window.fault, window.cause].append(window)
     yield f"{'Windows':34}{'opened while':14}{'count':>6}{'median':>9}{'longest':>9}{'connected':>11}"
     for (what, cause), group in sorted(groups.items()):
         lengths, connected = [one.length for one in group], max(one.connected for one in group)

@@ -1,5 +1,6 @@
-"""A whole run: a lab, the chart, the auditor, and lives and kills side by side."""
+"""A whole run: a lab, the chart, the auditor, and lives, kills and upgrades side by side."""
 
+import itertools
 import threading
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
@@ -12,16 +13,18 @@ from lab.progress import say
 from lab.restarter import containerd_restarter
 from lab.waiting import wait_for
 from testing.workloads import Workloads, container
-from tests.chaos.audit import auditing, settled_stock, take_stock, wait_for_releases
+from tests.chaos.audit import auditing, first_stock, settled_stock, wait_for_releases
 from tests.chaos.census import counting
 from tests.chaos.killer import Killer
 from tests.chaos.lives import CPU, CPU_AND_MEMORY, LARGE, MEMORY, PLAIN, SLIPPING, Lives
+from tests.chaos.logs import kept_logs
 from tests.chaos.record import Facts, Patience, save
+from tests.chaos.upgrader import Upgrader
 
 
 @dataclass(frozen=True)
 class Pace:
-    lanes: tuple[str, ...]  # Each runs pods of its kind, one after another.
+    lanes: tuple[tuple[str, ...], ...]  # Each runs pods of its kinds in turn, one after another.
     most_cpus: int
     slowness: int
     kill_pause: float
@@ -29,16 +32,18 @@ class Pace:
     hugepages: int = 0  # On each of two NUMA nodes.
 
 
+# With a lane of their own, slipping pods would always get the CPU first, since they request none.
+_PINNING = ((CPU, CPU_AND_MEMORY), (CPU_AND_MEMORY, SLIPPING, CPU))
 PACES = {
     "native": Pace(
-        (SLIPPING, CPU, CPU_AND_MEMORY, *[LARGE] * 3, *[MEMORY] * 8, *[PLAIN] * 8),
+        (*_PINNING, *[(LARGE,)] * 3, *[(MEMORY,)] * 10, *[(PLAIN,)] * 14),
         1,
         1,
         10,
         Patience(1, 5, 5),
     ),
     "vm": Pace(
-        (SLIPPING, CPU, CPU_AND_MEMORY, CPU_AND_MEMORY, LARGE, LARGE),
+        (*_PINNING * 2, *[(LARGE,), (PLAIN,)] * 2),
         2,
         5,
         30,
@@ -50,7 +55,7 @@ PACES = {
 _KUBELET = {"crashLoopBackOff": {"maxContainerRestartPeriod": "1s"}, "syncFrequency": "5s"}
 
 
-def run(folder, count, seed, require_plugin):
+def run(folder, count, upgrades, seed, require_plugin):
     """Leaves the samples, the facts and every log in `folder`."""
     options = chosen_options()
     gates = {**options.feature_gates, "KubeletCrashLoopBackOffMax": True}
@@ -63,18 +68,20 @@ def run(folder, count, seed, require_plugin):
         node, pace = cluster.node, PACES[cluster.node.kind]
         if pace.hugepages:
             _add_hugepages(cluster, pace.hugepages)
-        _install(cluster, require_plugin)
+        values = _install(cluster, require_plugin)
         workloads = Workloads(cluster, node)
         workloads.pod("bystander", container()).running()
         with auditing(node) as audit, counting(cluster, node) as census:
             killer = Killer(cluster, audit)
-            facts = Facts(
-                pace.patience, kills=killer.kills, plugin_required=require_plugin, lives_wanted=count
-            )
+            upgrader = Upgrader(cluster, audit, killer, values, pace.slowness)
+            facts = Facts(pace.patience, kills=killer.kills, upgrades=upgrader.upgrades)
+            facts.lives_wanted, facts.upgrades_wanted, facts.plugin_required = count, upgrades, require_plugin
             facts.setting = _setting(cluster, seed, require_plugin)
-            facts.stock_before = take_stock(workloads, audit)
+            facts.stock_before = first_stock(workloads, audit)
             try:
-                _live_and_kill(workloads, census, killer, facts.lives, pace, count, seed)
+                _live_and_kill(workloads, census, killer, upgrader, facts, pace, seed)
+                facts.note(census)
+                save(folder, facts)  # In case the wait is cut short by force.
                 say("Waiting for the node to be as it was")
                 wait_for("the API server", lambda: cluster.api.get(workloads.claims))
                 timeout = 60 + 30 * pace.slowness
@@ -88,7 +95,7 @@ def run(folder, count, seed, require_plugin):
             finally:
                 facts.note(census)
                 save(folder, facts)
-                (folder / "agent.log").write_text(killer.agent_log())
+                (folder / "pinfold.log").write_text(kept_logs(node))
 
 
 def _add_hugepages(cluster, count):
@@ -103,10 +110,14 @@ def _add_hugepages(cluster, count):
 
 
 def _install(cluster, require_plugin):
+    """Gives the values."""
     say("Installing Pinfold")
     with containerd_restarter(cluster.node) as command:
-        setup = {"requirePlugin": require_plugin, "restartCommand": command}
-        chart.install(cluster, {"setupRuntime": setup})
+        values = (
+            {"setupRuntime": {"requirePlugin": True, "restartCommand": command}} if require_plugin else {}
+        )
+        chart.install(cluster, values)
+    return values
 
 
 def _setting(cluster, seed, require_plugin):
@@ -120,27 +131,31 @@ def _setting(cluster, seed, require_plugin):
     )
 
 
-def _live_and_kill(workloads, census, killer, ended, pace, count, seed):
-    over, numbers = threading.Event(), iter(range(count))
+def _live_and_kill(workloads, census, killer, upgrader, facts, pace, seed):
+    over, numbers, ended, count = threading.Event(), itertools.count(), facts.lives, facts.lives_wanted
     lives = Lives(workloads, census, over, pace.slowness, pace.most_cpus)
 
-    def lane(kind):
-        while not over.is_set() and (number := next(numbers, None)) is not None:
+    def lane(kinds):
+        for kind in itertools.cycle(kinds):
+            # Lives go on beyond their count until the last upgrade is over, which its own timeout bounds.
+            if over.is_set() or ((number := next(numbers)) >= count and rolling.done()):
+                over.set()
+                return
             ended.append(life := lives.live(f"life-{number}", kind, Random(f"{seed}/{number}")))
             if life.trouble:
                 say(f"{life.pod}: {life.trouble}")
             if len(ended) % max(count // 20, 5) == 0:
-                say(f"{len(ended)} lives, {len(killer.kills)} kills")
+                say(f"{len(ended)} lives, {len(killer.kills)} kills, {len(upgrader.upgrades)} upgrades")
 
-    with ThreadPoolExecutor(len(pace.lanes) + 1) as threads:
-        rampage = threads.submit(killer.rampage, Random(seed), over, pace.kill_pause)
-        rampage.add_done_callback(lambda _: over.set())
-        lanes = [threads.submit(lane, kind) for kind in pace.lanes]
+    with ThreadPoolExecutor(len(pace.lanes) + 2) as threads:
+        rampage = threads.submit(killer.rampage, Random(seed), over, pace.kill_pause, pace.slowness)
+        rolling = threads.submit(upgrader.spread, facts.upgrades_wanted, lambda: len(ended) / count, over)
+        lanes = [threads.submit(lane, kinds) for kinds in pace.lanes]
         try:
-            wait(lanes, return_when=FIRST_EXCEPTION)
+            wait([rampage, rolling, *lanes], return_when=FIRST_EXCEPTION)
         except KeyboardInterrupt:
             say("Cut short. The lives that have begun end first, and are judged")
         finally:
             over.set()
-    for task in (rampage, *lanes):
+    for task in (rampage, rolling, *lanes):
         task.result()

@@ -48,7 +48,7 @@ def calm_seconds(spell, facts):
     for kill in sorted(facts.kills, key=lambda kill: kill.time):
         recovery = patience.lease if kill.victim in ("controller", "kube-apiserver") else patience.repair
         calm += max(min(kill.time, end) - since, 0)
-        since = max(since, kill.time + recovery)
+        since = max(since, kill.time + kill.length + recovery)
     return calm + max(end - since, 0)
 
 

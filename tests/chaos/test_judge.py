@@ -10,6 +10,7 @@ from tests.chaos import auditor, judge
 from tests.chaos.census import amounts
 from tests.chaos.record import (
     CPU,
+    FROZEN,
     HUGEPAGES,
     MEMORY,
     Booking,
@@ -20,12 +21,13 @@ from tests.chaos.record import (
     Listing,
     Patience,
     Sample,
+    Upgrade,
     cpu_set,
     parse_samples,
 )
 from tests.chaos.report import report
 from tests.chaos.sales import NOT_HELD, RELEASING, SLIPPED, gaps, oversales
-from tests.chaos.windows import AGENT_DOWN, CONNECTING, OFF_ITS_CPUS, ON_A_CLAIM, RUNTIME_DOWN, windows
+from tests.chaos.windows import AGENT_DOWN, OFF_ITS_CPUS, ON_A_CLAIM, RUNTIME_NEW, UNLIMITED, windows
 
 LIVES = {
     "db": Life("db", "CPU", claim_uid="db-uid", cpus=1),
@@ -38,15 +40,22 @@ PLACEHOLDER = Booking({CPU: 1000}, is_placeholder=True)
 
 
 def claimant(pod="db", cpus="3", told="3", **fields):
-    return Container(pod, "main", cpus, {f"{pod}-uid": told}, **fields)
+    return Container(pod, "main", cpus, {f"{pod}-uid": told}, **{"first": told} | fields)
+
+
+def cache(memory=64, first_memory=64, cpus="0-3"):
+    return Container("cache", "main", cpus, first=cpus, memory=memory, first_memory=first_memory)
 
 
 def shared(cpus="0-2", name="main", **fields):
     return Container("web", name, cpus, **fields)
 
 
-def at(time, link=1, listening=True, **containers):
-    return Sample(time, containers, listening, link)
+def at(time, link=1, runtime=1, agents=None, standbys=None, **containers):
+    """Unless they are given, an agent has that link, and the standby is connected to any runtime."""
+    agents = ({link: "agent-a"} if link else {}) if agents is None else agents
+    standbys = ({100 + runtime: "standby-a"} if runtime else {}) if standbys is None else standbys
+    return Sample(time, containers, runtime, agents, standbys)
 
 
 def facts_of(samples, **fields):
@@ -65,19 +74,44 @@ def found(samples):
     return [(w.pod, w.fault, w.cause, w.length) for w in windows(samples, LIVES.values(), handshake=1)]
 
 
-def outage(repaired_at, intruder="main", listening=True):
+def outage(cpus="0-2"):
     """A shared container starts at 11, while the agent is away from 10 to 14."""
-    db, astray = claimant(), shared("0-3", intruder)
+    db = claimant()
     return [
         at(0, db=db),
-        at(10, link=0, listening=listening, db=db),
-        at(11, link=0, listening=listening, db=db, web=astray),
-        at(14, link=2, db=db, web=astray),
-        at(repaired_at, link=2, db=db, web=shared(name=intruder)),
+        at(10, link=0, db=db),
+        at(11, link=0, db=db, web=shared(cpus, bare=cpus == "0-3", created=10.5)),
+        at(14, link=2, db=db, web=shared()),
     ]
 
 
-KILLED = [Kill(10, "agent")]
+def restart(repaired_at=13.5, attended_at=13, **fields):
+    """The runtime is down from 10 to 12, and starts a shared container before it has a plugin."""
+    db, astray = claimant(), shared("0-3", **{"bare": True, "created": 12.1} | fields)
+    return [
+        at(9.5, db=db),
+        at(10, link=0, runtime=0, db=db),
+        at(12, link=0, runtime=2, standbys={}, db=db),
+        at(12.5, link=0, runtime=2, standbys={}, db=db, web=astray),
+        at(attended_at, link=0, runtime=2, db=db, web=astray),
+        at(repaired_at, link=2, runtime=2, db=db, web=replace(astray, cpus="0-2")),
+    ]
+
+
+def rollout(*, is_handed_over=True):
+    """From the pods of "a" to those of "b", between 10 and 20. A shared container starts meanwhile."""
+    db, old = claimant(), Container("agent-a", "agent", "0-2")
+    both, new = {101: "standby-a", 102: "standby-b"}, {"agents": {2: "agent-b"}}
+    return [
+        at(0, db=db, old=old),
+        at(12, link=int(is_handed_over), standbys=both, db=db, old=old, web=shared()),
+        at(13, **new, standbys=both, db=db, old=old),
+        at(15, **new, standbys={102: "standby-b"}, db=db),
+    ]
+
+
+KILLED, RESTARTED = [Kill(10, "agent")], [Kill(10, "containerd")]
+UPGRADE = Upgrade(10, 20, ["agent-b", "standby-b"])
 QUIET = [at(0, web=shared("0-3")), at(1, web=shared(), db=claimant()), at(2, web=shared("0-3"))]
 
 
@@ -86,10 +120,17 @@ def test_a_good_run_passes_and_has_no_window():
 
 
 def test_a_run_that_was_cut_short_or_killed_nothing():
-    assert failed(QUIET, lives_wanted=1, kills=KILLED) == set()
-    assert failed(QUIET, lives_wanted=2, kills=KILLED) == {judge.CURTAILED}
-    assert failed(QUIET, lives_wanted=1) == {judge.CURTAILED}
-    assert failed(QUIET, lives_wanted=1, kills=KILLED, kept_waiting={}) == {judge.CURTAILED}
+    assert failed(outage(), lives_wanted=1, kills=KILLED) == set()
+    assert failed(outage(), lives_wanted=2, kills=KILLED) == {judge.CURTAILED}
+    assert "nothing was killed" in judge.judge(facts_of(QUIET, lives_wanted=1), QUIET)[judge.CURTAILED][0]
+    assert failed(outage(), lives_wanted=1, kills=KILLED, kept_waiting={}) == {judge.CURTAILED}
+
+
+def test_a_run_in_which_no_window_could_have_opened():
+    assert failed(QUIET, lives_wanted=1, kills=KILLED) == {judge.CURTAILED}
+    for began, is_tried in ((10, True), (12, False)):
+        verdicts = failed(outage(), lives_wanted=1, kills=KILLED, upgrades=[Upgrade(began, 20)])
+        assert (judge.CURTAILED not in verdicts) == is_tried
 
 
 def test_two_claims_on_one_cpu():
@@ -105,9 +146,11 @@ def test_a_pod_that_was_deleted_by_force_may_lose_its_cpus_but_not_share_another
 
     in_pool = {"db": claimant(cpus="0-3"), "web": shared("0-3")}
     assert verdicts(1, **in_pool) == set()
-    assert verdicts(3, **in_pool) == verdicts(None, **in_pool) == {judge.LOST, judge.MISPLACED}
+    assert (
+        verdicts(3, **in_pool) == verdicts(None, **in_pool) == {judge.LOST, judge.UNCONFINED, judge.MISPLACED}
+    )
     assert verdicts(1, db=claimant(cpus="0-2"), queue=claimant("queue")) == set()
-    assert verdicts(1, db=claimant(cpus="0-3"), queue=claimant("queue")) == {judge.MISPLACED}
+    assert verdicts(1, db=claimant(cpus="0-3"), queue=claimant("queue")) == {judge.UNCONFINED}
     assert judge.DOUBLE in verdicts(1, db=claimant(), queue=claimant("queue"))
 
 
@@ -126,63 +169,129 @@ def test_a_claim_keeps_its_cpus_between_two_containers():
         pytest.param(
             [at(9, db=claimant()), at(10, link=0, db=claimant(cpus="0-2"))], id="moved in an outage"
         ),
-        pytest.param(
-            [
-                at(9, cache=Container("cache", "main", "0-3", memory=64)),
-                at(10, link=0, cache=Container("cache", "main", "0-3")),
-            ],
-            id="memory",
-        ),
+        pytest.param([at(9, cache=cache()), at(10, link=0, cache=cache(memory=0))], id="memory"),
     ],
 )
 def test_a_lost_grant(samples):
     assert judge.LOST in failed(samples, kills=KILLED)
 
 
-@pytest.mark.parametrize(("before", "after"), [([], ["file a"]), (["device a"], [])])
+@pytest.mark.parametrize(
+    ("before", "after"), [([], ["file a"]), (["device a"], []), (["a link"], ["a link"] * 2)]
+)
 def test_a_leak(before, after):
     assert failed(QUIET, stock_before=before, stock_after=after) == {judge.LEAKED}
 
 
-@pytest.mark.parametrize(("listening", "cause"), [(True, AGENT_DOWN), (False, RUNTIME_DOWN)])
-def test_a_window_in_an_outage_is_listed_and_passes(listening, cause):
-    samples = outage(14.5, listening=listening)
-    assert (failed(samples, kills=KILLED), found(samples)) == (set(), [("web", ON_A_CLAIM, cause, 3.5)])
-    facts = facts_of(samples, kills=KILLED)
-    assert f"{cause}: web/main was {ON_A_CLAIM} for 3.50 s, 0.50 s of it" in report(facts, samples, {})
+def test_a_kill_of_the_agent_excuses_no_window():
+    assert (failed(outage(), kills=KILLED), found(outage())) == (set(), [])
+    assert failed(outage("0-3"), kills=KILLED) == {judge.MISPLACED}
+    assert found(outage("0-3")) == [("web", ON_A_CLAIM, AGENT_DOWN, 3)]
+
+
+def test_an_upgrade_excuses_no_window():
+    samples = rollout()
+    samples[1].containers["web"] = shared("0-3", bare=True, created=11.9)
+    assert failed(samples, upgrades=[UPGRADE]) == {judge.MISPLACED}
+
+
+def test_a_window_after_a_restart_of_the_runtime_is_listed_and_passes():
+    samples = restart()
+    assert (failed(samples, kills=RESTARTED), found(samples)) == (
+        set(),
+        [("web", ON_A_CLAIM, RUNTIME_NEW, 1)],
+    )
+    text = report(facts_of(samples, kills=RESTARTED), samples, {})
+    assert f"{RUNTIME_NEW}: web/main was {ON_A_CLAIM} for 1.00 s, 0.50 s of it" in text
+    assert "1 windows from those (median 1.00 s, longest 1.00 s); 0 other windows" in text
+
+
+@pytest.mark.parametrize("fields", [{"created": 9}, {"created": 14.1}, {"bare": False}])
+def test_a_restart_excuses_only_what_was_created_before_any_plugin(fields):
+    assert failed(restart(**fields), kills=RESTARTED) == {judge.MISPLACED}
+
+
+def test_a_restart_does_not_excuse_a_container_that_was_right_before():
+    samples = restart()
+    samples[2].containers["web"] = replace(samples[3].containers["web"], cpus="0-2")
+    assert failed(samples, kills=RESTARTED) == {judge.MISPLACED}
+
+
+@pytest.mark.parametrize(
+    ("astray", "fault"),
+    [
+        (claimant("queue", "0-2", "2"), OFF_ITS_CPUS),
+        (claimant("queue", "2", "2", first="0-2"), OFF_ITS_CPUS),
+        (cache(), ON_A_CLAIM),
+        (cache(0, 0, "0-2"), UNLIMITED),
+        (cache(64, 0, "0-2"), UNLIMITED),
+    ],
+)
+def test_not_even_a_restart_excuses_a_window_of_a_claimant(astray, fault):
+    samples = restart()
+    for sample in samples[3:]:
+        del sample.containers["web"]
+    samples[3].containers["new"] = replace(astray, bare=True, created=12.1)
+    assert failed(samples, kills=RESTARTED) == {judge.UNCONFINED}
+    assert [one[1] for one in found(samples)] == [fault]
 
 
 def test_a_late_repair():
-    assert failed(outage(17.5), kills=KILLED) == {judge.UNREPAIRED}
+    assert failed(restart(16.5), kills=RESTARTED) == {judge.UNREPAIRED}
 
 
 def test_a_window_that_never_closes():
-    samples = outage(99)[:-1]
-    assert failed([*samples, replace(samples[-1], time=20)], kills=KILLED) == {judge.UNREPAIRED}
+    samples = restart()[:-1]
+    assert failed([*samples, replace(samples[-1], time=20)], kills=RESTARTED) == {judge.UNREPAIRED}
 
 
-def test_only_the_handshake_excuses_a_window_on_a_new_connection():
-    def restarted(time):
-        return [at(0, link=0, db=claimant()), at(1, link=2), at(time, link=2, again=claimant(cpus="0-3"))]
-
-    assert (failed(restarted(1.5)), found(restarted(1.5))) == (set(), [("db", OFF_ITS_CPUS, CONNECTING, 0)])
-    assert failed(restarted(2.5)) == {judge.MISPLACED}
+def test_a_runtime_that_is_left_without_a_plugin():
+    assert failed(restart(16, attended_at=15.5), kills=RESTARTED) == {judge.UNATTENDED}
+    samples = rollout()
+    samples[1] = at(12, link=0, standbys={}, db=claimant())
+    assert judge.UNATTENDED in failed(samples, upgrades=[UPGRADE])
 
 
 def test_a_window_between_two_scans_shows_in_the_first_command():
     assert failed([at(0, db=claimant()), at(1, db=claimant(), web=shared(first="0-3"))]) == {judge.MISPLACED}
-    assert failed([at(0, db=claimant(first="0-3"))]) == {judge.MISPLACED}
+    assert failed([at(0, db=claimant(first="0-3"))]) == {judge.UNCONFINED}
     assert failed([at(0, web=shared("0-3")), at(1, db=claimant(), web=shared(first="0-3"))]) == set()
 
 
-def test_with_the_plugin_required_only_the_agent_may_have_a_window():
-    assert failed(outage(14.5), kills=KILLED, plugin_required=True) == {judge.UNREQUIRED}
-    assert failed(outage(14.5, "agent"), kills=KILLED, plugin_required=True) == set()
+def test_with_the_plugin_required_only_pinfolds_own_containers_may_have_a_window():
+    assert failed(restart(), kills=RESTARTED, plugin_required=True) == {judge.UNREQUIRED}
+    assert failed(restart(name="agent"), kills=RESTARTED, plugin_required=True) == set()
 
 
-@pytest.mark.parametrize("kills", [[], [Kill(10, "kubelet")], [Kill(2, "agent")]])
+@pytest.mark.parametrize("kills", [[], [Kill(10, "kubelet")], [Kill(2, "agent")], [Kill(2, FROZEN, 3)]])
 def test_an_outage_that_no_kill_explains(kills):
-    assert failed(outage(14.5), kills=kills) == {judge.UNPROVOKED}
+    assert failed(outage(), kills=kills) == {judge.UNPROVOKED}
+
+
+def test_an_agent_may_be_dropped_while_it_is_frozen():
+    assert failed(outage(), kills=[Kill(2, FROZEN, 8)]) == set()
+
+
+def test_the_agents_death_does_not_explain_the_standbys():
+    assert failed([at(0), at(10, standbys={})], kills=KILLED) == {judge.UNPROVOKED}
+
+
+def test_an_upgrade_explains_only_the_end_of_the_old_pods():
+    assert failed(rollout(), upgrades=[UPGRADE], upgrades_wanted=1) == set()
+    assert failed(rollout()) == {judge.UNPROVOKED}
+    crash = replace(rollout()[-1], time=16, agents={})
+    assert failed([*rollout(), crash], upgrades=[UPGRADE]) == {judge.UNPROVOKED}
+
+
+def test_upgrades_that_did_not_happen_or_had_no_handover():
+    assert failed(rollout(), upgrades=[UPGRADE], upgrades_wanted=2) == {judge.UNROLLED}
+    assert failed(rollout(), upgrades=[replace(UPGRADE, trouble="it hung")]) == {judge.UNROLLED}
+    assert failed(rollout(), upgrades=[replace(UPGRADE, pods=[*UPGRADE.pods, "other"])]) == {judge.UNROLLED}
+    assert failed(rollout(is_handed_over=False), upgrades=[UPGRADE]) == {judge.UNROLLED}
+
+
+def test_a_preempted_pod():
+    assert failed(QUIET, preempted={"web": "to make room"}) == {judge.PREEMPTED}
 
 
 def test_a_stuck_pod():
@@ -192,7 +301,8 @@ def test_a_stuck_pod():
 def test_an_auditor_that_misses_things():
     assert failed(QUIET, lives=list(LIVES.values())) == {judge.BLIND}
     assert failed([*QUIET, replace(at(9), gap=7)]) == {judge.BLIND}
-    assert failed([at(0, link=0)]) == {judge.BLIND}
+    assert failed([at(0, link=0)]) == failed([at(0, standbys={})]) == {judge.BLIND}
+    assert failed([at(0, db=claimant(first=""))]) == {judge.BLIND}
     assert failed(QUIET, listings=[]) == {judge.BLIND}
 
 
@@ -219,10 +329,10 @@ def test_a_placeholder_asks_nothing_of_the_pool():
 @pytest.mark.parametrize(("resource", "claimed"), [(MEMORY, 64), (HUGEPAGES, 4)])
 def test_a_page_that_is_promised_twice(resource, claimed):
     def verdicts(more):
-        cache = Booking({resource: claimed}, {resource: claimed})
+        held = Booking({resource: claimed}, {resource: claimed})
         web = Booking({resource: NODE[resource] - claimed + more})
-        samples = [at(0, web=shared(), cache=Container("cache", "main", "0-3", memory=64))]
-        return failed(samples, listings=[listed(0, cache=cache, web=web)])
+        samples = [at(0, web=shared(), cache=cache())]
+        return failed(samples, listings=[listed(0, cache=held, web=web)])
 
     assert (verdicts(0), verdicts(1)) == (set(), {judge.TWICE})
 
@@ -299,8 +409,8 @@ def test_quantities():
 
 
 def test_a_half_written_sample_is_left_out():
-    line = '{"time": 1, "containers": {}, "listening": true, "link": 1}\n'
-    assert parse_samples(line + line[:20]) == [at(1)]
+    line = '{"time": 1, "containers": {}, "runtime": 1, "agents": {"1": "agent-a"}, "standbys": {}}\n'
+    assert parse_samples(line + line[:20]) == [at(1, standbys={})]
 
 
 def test_cpu_lists():

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+from tests.chaos.links import restarts
 from tests.chaos.record import cpu_set
 
 ON_A_CLAIM = "on a claim's CPUs"
 OFF_ITS_CPUS = "not on exactly its claim's CPUs"
 UNLIMITED = "without its claim's memory limit"
 
-RUNTIME_DOWN, AGENT_DOWN, CONNECTING, CONNECTED = "runtime down", "agent down", "connecting", "connected"
+RUNTIME_DOWN, AGENT_DOWN, CONNECTED = "runtime down", "agent down", "connected"
+RUNTIME_NEW = "runtime new"  # The container was created before a restarted runtime had any plugin.
 
 
 @dataclass
@@ -34,8 +36,9 @@ class Window:
     cause: str
     opened: float
     was_right: bool  # The container had been seen without this fault.
+    is_claimant: bool
     length: float = 0.0  # Stays 0 if only the container's first command saw it.
-    connected: float = 0.0  # The longest that one connection lasted within it.
+    connected: float = 0.0  # The longest stretch of it in which a plugin was connected.
 
 
 def holds(samples, lives):
@@ -55,45 +58,68 @@ def holds(samples, lives):
 
 def windows(samples, lives, handshake):
     by_pod, held = {life.pod: life for life in lives}, holds(samples, lives)
-    found, current, births, heard = [], {}, {}, set()
-    link, linked_at = samples[0].link, float("-inf")
+    unattended = [(one.down, one.attended + handshake) for one in restarts(samples)]
+    found, current, births, heard, faulted = [], {}, {}, set(), set()
+    attended_since = None
+
+    def note(key, container, fault, sample):
+        life, was_right = by_pod.get(container.pod), births[key].time < sample.time
+        is_early = container.bare and any(since <= container.created <= until for since, until in unattended)
+        cause = RUNTIME_NEW if is_early and not was_right else _cause(sample)
+        is_claimant = bool(container.told or (life and life.claim_uid))
+        found.append(
+            Window(key, container.pod, container.name, fault, cause, sample.time, was_right, is_claimant)
+        )
+        faulted.add((key, fault))
+        return found[-1]
+
     for sample in samples:
         for window in current.values():
             window.length = sample.time - window.opened
-            if link:
-                window.connected = max(window.connected, sample.time - max(linked_at, window.opened))
-        if sample.link != link:
-            link, linked_at = sample.link, sample.time
-        cause = _cause(sample, sample.time - linked_at < handshake)
+            if attended_since is not None:
+                window.connected = max(window.connected, sample.time - max(attended_since, window.opened))
+        if not sample.has_plugin:
+            attended_since = None
+        elif attended_since is None:
+            attended_since = sample.time
         owed = {pod: hold for pod, hold in held.items() if not hold.is_forfeit(sample.time)}
         active = [hold for hold in owed.values() if hold.first <= sample.time <= hold.last]
         before, current = current, {}
         for key, container in sample.containers.items():
-            born, birth_cause = births.setdefault(key, (sample.time, cause))
-            who = key, container.pod, container.name
-            for fault in _faults(container, by_pod.get(container.pod), owed, active):
-                if (window := before.get((key, fault))) is None:
-                    found.append(window := Window(*who, fault, cause, sample.time, born < sample.time))
-                current[key, fault] = window
+            birth, life = births.setdefault(key, sample), by_pod.get(container.pod)
+            for fault in _faults(container.cpus, container.memory, life, owed.get(container.pod), active):
+                current[key, fault] = before.get((key, fault)) or note(key, container, fault, sample)
             if container.first and key not in heard:
                 heard.add(key)
-                older = [hold for hold in active if hold.first < born]
-                fault = _cpu_fault(container.first, held.get(container.pod), older)
-                if fault and not any((w.container_id, w.fault) == (key, fault) for w in found):
-                    found.append(Window(*who, fault, birth_cause, born, was_right=False))
+                own, older = held.get(container.pod), [hold for hold in active if hold.first < birth.time]
+                for fault in _faults(container.first, container.first_memory, life, own, older):
+                    if (key, fault) not in faulted:
+                        note(key, container, fault, birth)
     return found
 
 
-def _cause(sample, is_new_link):
-    if not sample.link:
-        return AGENT_DOWN if sample.listening else RUNTIME_DOWN
-    return CONNECTING if is_new_link else CONNECTED
+def starts_beside_claims(samples, lives):
+    """The samples in which a container is new while another's claim has CPUs: each could show a window."""
+    held, seen, found = holds(samples, lives).values(), set(samples[0].containers), []
+    for sample in samples:
+        for key in sample.containers.keys() - seen:
+            seen.add(key)
+            others = (hold for hold in held if hold.pod != sample.containers[key].pod)
+            if any(hold.first < sample.time <= hold.last for hold in others):
+                found.append(sample)
+    return found
 
 
-def _faults(container, life, held, active):
-    if fault := _cpu_fault(container.cpus, held.get(container.pod), active):
+def _cause(sample):
+    if sample.agents:
+        return CONNECTED
+    return AGENT_DOWN if sample.runtime else RUNTIME_DOWN
+
+
+def _faults(cpus, memory, life, own, active):
+    if fault := _cpu_fault(cpus, own, active):
         yield fault
-    if life and life.memory and container.memory != life.memory:
+    if life and life.memory and memory != life.memory:
         yield UNLIMITED
 
 

@@ -1,4 +1,4 @@
-"""The chaos run's parts on a real node: its auditor sees what kills cause, and what is planted."""
+"""The chaos run's parts on a real node: its auditor sees what is planted, and no harm from a kill."""
 
 import threading
 from random import Random
@@ -6,15 +6,15 @@ from random import Random
 import pytest
 
 from lab.waiting import wait_for
-from testing.workloads import container
+from testing.workloads import STAY, container
 from tests.chaos import judge
-from tests.chaos.audit import auditing, settled_stock, take_stock
+from tests.chaos.audit import auditing, first_stock, settled_stock, take_stock
 from tests.chaos.census import counting
 from tests.chaos.killer import Killer
-from tests.chaos.lives import SLIPPING, Lives
+from tests.chaos.lives import SLIPPING, WITNESS, Lives
 from tests.chaos.record import CPU, MEMORY, Facts, Life, Patience, cpu_set
 from tests.chaos.sales import gaps, oversales
-from tests.chaos.windows import AGENT_DOWN, CONNECTED, ON_A_CLAIM, windows
+from tests.chaos.windows import CONNECTED, ON_A_CLAIM, windows
 from tests.e2e.memory import MIB, memory, memory_limit
 
 pytestmark = [pytest.mark.deployment, pytest.mark.needs(node="native", gate="DRAConsumableCapacity")]
@@ -31,11 +31,11 @@ def test_the_auditor_reports_a_planted_violation_and_only_that(cluster, node, ag
     cpuset = f"{web.cgroup('cpuset')}/cpuset.cpus"
 
     with auditing(node) as audit, counting(cluster, node) as census:
-        killer, before = Killer(cluster, audit), take_stock(workloads, audit)
-        lives = [Lives(workloads, census, threading.Event()).live("life", SLIPPING, Random(0))]
+        killer, before = Killer(cluster, audit), first_stock(workloads, audit)
+        lives = [Lives(workloads, census, threading.Event(), hold=0).live("life", SLIPPING, Random(0))]
         wait_for("its claim to go", lambda: not cluster.api.get(workloads.claims)["items"])
         wait_for("its placeholders to go", lambda: take_stock(workloads, audit) == before)
-        db = workloads.pinned("db").running()
+        db = workloads.pinned("db", script=f"{WITNESS}; {STAY}").running()
         lives.append(Life("db", "CPU", claim_uid=_uid(workloads, "db"), cpus=1))
         pool = set(online - db.cpus())
 
@@ -48,10 +48,12 @@ def test_the_auditor_reports_a_planted_violation_and_only_that(cluster, node, ag
 
         wait_for("the auditor to see the claim", lambda: seen_on("db") and seen_on("web") == pool)
         wait_for("the auditor to see the violation", plant)
-        link = audit.latest().link
+        wait_for("the repair", lambda: seen_on("web") == pool)
+        links = audit.latest()
         killer.kill("agent")
-        wait_for("another agent", lambda: audit.latest().link not in (0, link))
-        wait_for("the repairs", lambda: seen_on("web") == seen_on(agent.pod.name) == pool)
+        wait_for("another agent", lambda: audit.latest().agents.keys() - links.agents.keys())
+        assert [*links.agents.values()] == [agent.pod.name]
+        assert audit.latest().standbys == links.standbys
         db.delete()
         cluster.api.delete(workloads.claims)
         facts = Facts(PATIENCE, lives, killer.kills, before, settled_stock(workloads, audit, before, 60))
@@ -60,7 +62,7 @@ def test_the_auditor_reports_a_planted_violation_and_only_that(cluster, node, ag
 
     assert {name for name, problems in judge.judge(facts, samples).items() if problems} == {judge.MISPLACED}
     found = {(one.pod, one.fault, one.cause) for one in windows(samples, lives, PATIENCE.handshake)}
-    assert found == {("web", ON_A_CLAIM, CONNECTED), (agent.pod.name, ON_A_CLAIM, AGENT_DOWN)}
+    assert found == {("web", ON_A_CLAIM, CONNECTED)}  # The standby confined the new agent's container.
     held = {
         name
         for one in facts.listings
