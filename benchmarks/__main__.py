@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import (
     commands,
     fleet,
+    handover,
     neighbours,
     patch_statuses,
     placement_quality,
@@ -29,6 +30,7 @@ _PROTOCOLS = ("prepare", "burst", "hooks", "synchronize", "ready", "idle", "feat
 _OTHERS: dict[str, Callable[[argparse.Namespace], list[Figure]]] = {
     "pod-start": lambda options: pod_start.measure(options.peer),
     "neighbours": lambda _: neighbours.measure(),
+    "handover": lambda _: handover.measure(),
     "fleet": lambda _: fleet.measure(),
     "patch-statuses": lambda _: patch_statuses.measure(),
     "placement-time": lambda _: placement_time.measure(),

@@ -9,6 +9,7 @@ import pytest
 from benchmarks import __main__ as bench
 from benchmarks.drivers import drivers
 from benchmarks.figures import Figure, WrongAnswerError, percentile
+from benchmarks.handover.kubelet_counts import failures
 from benchmarks.protocols.claims import Held
 from benchmarks.protocols.node import Node, Workload
 from pinfold.model.cpuset import CpuSet
@@ -75,3 +76,25 @@ def test_a_fast_reply_counts_only_if_it_is_right(claimant, other, suits_pinfold,
         else:
             with pytest.raises(WrongAnswerError, match=driver.name):
                 node.check()
+
+
+def kubelet_metrics(operations, calls):
+    lines = [
+        f'dra_operations_duration_seconds_count{{is_error="{label}",operation_name="PrepareResources"}} {n}'
+        for label, n in operations.items()
+    ]
+    lines += [
+        f'dra_grpc_operations_duration_seconds_count{{driver_name="dra.cpu",grpc_status_code="{code}"}} {n}'
+        for code, n in calls.items()
+    ]
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize(("good", "bad"), [("false", "true"), ("true", "false")])
+def test_the_kubelets_failures_are_counted_whichever_way_round_it_labels_them(good, bad):
+    before = kubelet_metrics({good: 1}, {"OK": 1})
+    assert failures(before, kubelet_metrics({good: 5}, {"OK": 9})) == 0
+    assert failures(before, kubelet_metrics({good: 5, bad: 2}, {"OK": 9, "Unavailable": 1})) == 3
+    for readings in ((before, before), ("", before)):
+        with pytest.raises(WrongAnswerError):
+            failures(*readings)
