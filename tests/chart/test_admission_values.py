@@ -35,6 +35,7 @@ def webhooks(rendered):
 def test_each_part_has_its_webhooks_and_spares_the_exempt_namespaces(admission, policies):
     rendered = objects(admission=admission | {"exemptNamespaces": ["infra"]})
     hooks = webhooks(rendered)
+    assert hooks.pop("room.pinfold.dev")["failurePolicy"] == "Ignore"
     assert {
         name.removesuffix(".pinfold.dev"): one["failurePolicy"] for name, one in hooks.items()
     } == policies | CLAIM_CHECKS

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from pinfold.admission.metrics import AdmissionMetrics
+from pinfold.admission.reviews import ROOM
 from pinfold.kube.client import Client, Object
 from pinfold.kube.informer import Informer
 from pinfold.kube.queue import WorkQueue
@@ -117,7 +118,8 @@ class CertRotator:
         for informer in informers:
             await informer.synced.wait()
         configurations = [one for informer in informers for one in informer.objects.values()]
-        exempt = [_left_out(hook) for one in configurations for hook in one.get("webhooks") or ()]
+        hooks = (hook for one in configurations for hook in one.get("webhooks") or ())
+        exempt = [_left_out(hook) for hook in hooks if hook.get("name") != f"{ROOM}.pinfold.dev"]
         return set.intersection(*exempt) if exempt else set()
 
     async def run(self) -> None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from pinfold.kube.client import Object
 
+ROOM = "room"  # The one webhook for Pinfold's own namespace, which all others spare.
+
 
 @dataclass(frozen=True, slots=True)
 class Admitted:

@@ -19,7 +19,7 @@ from aiohttp import web
 from pinfold.admission.certificates import CertRotator
 from pinfold.admission.connections import Listener
 from pinfold.admission.metrics import AdmissionMetrics
-from pinfold.admission.reviews import Admitted, Review
+from pinfold.admission.reviews import ROOM, Admitted, Review
 from pinfold.admission.rules.amounts import RefusedError
 from pinfold.admission.rules.limits import TooLargeError, at_most, check_object
 from pinfold.config.keys import is_subdomain
@@ -140,7 +140,8 @@ class Webhook:
             with self._metrics.review_seconds.labels(name).time():
                 async with asyncio.timeout(_DEADLINE_SECONDS):
                     # The API server sends none of these, but it is not the only one that can call.
-                    is_exempt = request.get("namespace") in self._spared | await self._rotator.left_out()
+                    spared = set() if name == ROOM else self._spared | await self._rotator.left_out()
+                    is_exempt = request.get("namespace") in spared
                     if not is_exempt:
                         check_object(request["object"])
                     admitted = Admitted() if is_exempt else await review(request)

@@ -10,6 +10,7 @@ from pinfold.admission.pin_review import review_pinning
 from pinfold.admission.pod_claims import PodClaims
 from pinfold.admission.quota_review import quota_reviews
 from pinfold.admission.quotas import Counting, Enforcing
+from pinfold.admission.reviews import ROOM, Review
 from pinfold.admission.templates import Templating
 from pinfold.admission.webhook import Webhook
 from pinfold.config.programs import AdmissionConfig, ControllerConfig
@@ -35,12 +36,14 @@ class Admitting:
     def problem(self) -> str | None:
         return self._webhook.problem or self._inventory.problem
 
-    async def run(self) -> None:
+    async def run(self, review_room: Review | None = None) -> None:
         client, admission, inventory = self._client, self._admission, self._inventory
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(inventory.run())
             claims = PodClaims(client, inventory, pins=admission.pin)
             reviews = claim_reviews() | cover_reviews(admission.cover, inventory, claims)
+            if review_room:
+                reviews[ROOM] = review_room
             if admission.pin:
                 reviews["pin"] = partial(review_pinning, claims)
             if admission.quotas:

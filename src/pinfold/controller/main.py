@@ -24,15 +24,16 @@ from pinfold.patches.evicting import Evicting
 from pinfold.patches.statuses import Patching
 from pinfold.patches.view import View
 from pinfold.resources.memory.pointing import Pointing
+from pinfold.room.making import MakingRoom
 
 _LEASE = "pinfold-controller"
 
 
-def run(config: ControllerConfig) -> None:
-    run_until_signalled(serve(config), config.verbosity)
+def run(config: ControllerConfig, release: str = "") -> None:
+    run_until_signalled(serve(config, release), config.verbosity)
 
 
-async def serve(config: ControllerConfig) -> None:
+async def serve(config: ControllerConfig, release: str = "") -> None:
     metrics = ControllerMetrics()
     health = HealthServer(("lease",), lambda _: generate_latest(metrics.registry))
     async with Client(load_credentials(config.kubeconfig)) as client, asyncio.TaskGroup() as tasks:
@@ -40,6 +41,10 @@ async def serve(config: ControllerConfig) -> None:
         metrics.leading.set_function(lambda: lease.is_held)
         health.checks["lease"] = lambda: lease.problem
         tasks.create_task(health.run(config.bind_host, config.bind_port))
+        room = None
+        if release:  # Also without the webhook, for the gates that an earlier controller has set.
+            room = MakingRoom(client, config.namespace, release, metrics.reconciles)
+            Supervisor(tasks, metrics.count_loop_failure).start("room", room.run)
         admission_duties: Callable[[Informer], dict[str, Loop]] = lambda _: {}  # noqa: E731
         if config.admission:
             from pinfold.controller.admitting import Admitting  # Only this needs the cryptography library.
@@ -47,7 +52,7 @@ async def serve(config: ControllerConfig) -> None:
             admitting = Admitting(client, config, config.admission, metrics)
             admission_duties = admitting.duties
             health.checks["webhook"] = lambda: admitting.problem
-            tasks.create_task(admitting.run())
+            tasks.create_task(admitting.run(room.review if room else None))
         tasks.create_task(
             lease.lead(partial(_lead, client, config.namespace, health, metrics, admission_duties))
         )

@@ -60,6 +60,11 @@ rules:
     resources: [leases]
     resourceNames: [pinfold-controller]
     verbs: [get, update]
+  # See room.yaml. In this Role, which a rollback rewrites before the DaemonSets: without it, no pod is gated.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ .Release.Name }}-no-controller]
+    verbs: [get]
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

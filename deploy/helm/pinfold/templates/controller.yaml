@@ -71,6 +71,7 @@ spec:
           args:
             - controller
             - --namespace={{ .Release.Namespace }}
+            - --release={{ .Release.Name }}
             - --bind-address=:{{ $own.port }}
             - --v={{ .Values.logLevel }}
             {{- if $admits }}

@@ -77,12 +77,10 @@ spec:
             {{- with .restartCommand }}
             - {{ printf "--restart-command=%s" . | quote }}
             {{- end }}
-          {{- with $pool.resources.requests }}
           # No limits: the containerd that checks the new configuration runs in this container's cgroup.
+          # It has the pod's share. Requests of its own could not be shrunk to make room for the next agent.
           resources:
-            requests:
-              {{- toYaml . | nindent 14 }}
-          {{- end }}
+            requests: {cpu: "0", memory: "0"}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             privileged: true

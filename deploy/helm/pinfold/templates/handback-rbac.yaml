@@ -47,6 +47,9 @@ spec:
   matchConditions:
     - name: from-the-controller
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
+    - name: not-making-room
+      expression: >-
+        {{- print "!" (include "pinfold.room.judges" .) | nindent 8 }}
   variables:
     - name: after
       expression: dyn(object)

@@ -111,6 +111,9 @@ spec:
   matchConditions:
     - name: from-the-controller
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $controller }}"
+    - name: not-making-room
+      expression: >-
+        {{- print "!" (include "pinfold.room.judges" .) | nindent 8 }}
   variables:
     - name: after
       expression: dyn(object)

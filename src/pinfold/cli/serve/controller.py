@@ -16,6 +16,10 @@ def controller(
     namespace: Annotated[
         str, Parameter(metavar="NAME", help="Where the replicas keep their lease.")
     ] = "kube-system",
+    release: Annotated[
+        str,
+        Parameter(metavar="NAME", help="The Helm release for whose new pods it makes room on full nodes."),
+    ] = "",
     kubeconfig: Kubeconfig = None,
     bind_address: BindAddress = ":8081",
     verbosity: Verbosity = 2,
@@ -43,6 +47,8 @@ def controller(
     check_verbosity(verbosity)
     _check_name("--namespace", namespace, "kube-system")
     _check_name("--webhook-name", webhook_name, "pinfold-admission")
+    if release and not is_subdomain(release):
+        raise InputError(f"--release {release[:80]!r} is not a name; write one such as pinfold")
     host, port = parse_bind_address(bind_address)
     if uncovered_claims not in tuple(Cover):
         raise InputError(
@@ -63,7 +69,8 @@ def controller(
     run(
         ControllerConfig(
             namespace, Path(kubeconfig) if kubeconfig else None, host, port, verbosity, admission
-        )
+        ),
+        release,
     )
 
 

@@ -1,0 +1,143 @@
+"""Reading what a pod takes of its node, and where one of Pinfold's stands in a rollout."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pinfold.admission.rules.amounts import CPU, MEMORY, Object
+from pinfold.admission.rules.pods import containers, pod_request, stated
+from pinfold.model.errors import InputError
+from pinfold.model.quantity import parse_quantity
+
+GATE = "pinfold.dev/room"
+FULL_REQUESTS = "pinfold.dev/full-requests"  # On a pod that was shrunk, as `100m,100663296`.
+COMPONENT = "app.kubernetes.io/component"
+CONTROLLER = "controller"
+COMPONENTS = ("agent", "standby", CONTROLLER)
+PODS = "pods"
+
+# Millicores, bytes and pods. A difference drops what is not positive, so it is a shortfall.
+Amounts = Counter[str]
+_UNITS = {CPU: 1000, MEMORY: 1, PODS: 1}
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """One of Pinfold's own."""
+
+    name: str
+    component: str
+    node: str  # Where it runs or must run. Empty for a controller that has neither node nor nomination.
+    counted: Amounts  # By the scheduler, which still counts the old size during a resize.
+    requested: Amounts
+    spare: Amounts = field(default_factory=Amounts)  # What a resize can free.
+    lent: Amounts = field(default_factory=Amounts)  # What it lacks of its full requests.
+    created: str = ""
+    revision: str = ""
+    is_bound: bool = True
+    is_gated: bool = False
+    is_nominated: bool = False
+    is_ready: bool = True
+    is_leaving: bool = False
+
+
+def amounts(quantities: Mapping[str, str]) -> Amounts:
+    given = _UNITS.keys() & quantities.keys()
+    return +Amounts({name: math.ceil(parse_quantity(str(quantities[name])) * _UNITS[name]) for name in given})
+
+
+def has_ended(pod: Object) -> bool:
+    return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
+
+
+def counted(pod: Object) -> Amounts:
+    status = pod.get("status") or {}
+    reports = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
+    held = {
+        one["name"]: amounts(stated(one, "requests")) | amounts(one.get("allocatedResources") or {})
+        for one in reports
+    }
+    sizes = {one["name"]: _size(one) | held.get(one["name"], Amounts()) for one in containers(pod["spec"])}
+    claims = status.get("nodeAllocatableResourceClaimStatuses") or ()
+    return sum((amounts(one.get("resources") or {}) for one in claims), _total(pod["spec"], sizes))
+
+
+def read_pod(pod: Object) -> Pod:
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
+    labels, requested = metadata["labels"], _total(spec, {})
+    conditions = {one["type"]: one["status"] for one in status.get("conditions") or ()}
+    return Pod(
+        name=metadata.get("name", ""),
+        component=labels[COMPONENT],
+        node=spec.get("nodeName") or _node_of_daemon(spec) or status.get("nominatedNodeName", ""),
+        counted=counted(pod),
+        requested=requested,
+        # An init container keeps its requests, and the pod counts for no less.
+        spare=requested - _total(spec, {_main(pod)["name"]: Amounts()}),
+        lent=full_requests(pod) - _size(_main(pod)),
+        created=metadata.get("creationTimestamp") or "",
+        revision=labels.get("pod-template-hash", ""),
+        is_bound=bool(spec.get("nodeName")),
+        is_gated={"name": GATE} in (spec.get("schedulingGates") or ()),
+        is_nominated=bool(status.get("nominatedNodeName")),
+        is_ready=conditions.get("Ready") == "True",
+        is_leaving="deletionTimestamp" in metadata,
+    )
+
+
+def full_requests(pod: Object) -> Amounts:
+    """Of Pinfold's container, before any shrinking."""
+    cpu, _, memory = (pod["metadata"].get("annotations") or {}).get(FULL_REQUESTS, "").partition(",")
+    try:
+        return amounts({CPU: cpu, MEMORY: memory})
+    except InputError:
+        return _size(_main(pod))
+
+
+def note_of(requests: Amounts) -> str:
+    return ",".join(_quantities(requests).values())
+
+
+def resized(pod: Object, *, less: Amounts | None = None) -> Object:
+    """With smaller requests, or else with its full ones."""
+    main = _main(pod)
+    size = _size(main) - less if less else _size(main) | full_requests(pod)
+    # A resize may not remove a request, so one that is given up becomes 0.
+    requests = {name: _quantities(size).get(name, old) for name, old in stated(main, "requests").items()}
+    changed = main | {"resources": main["resources"] | {"requests": requests}}
+    everyone = [changed if one is main else one for one in pod["spec"]["containers"]]
+    return pod | {"spec": pod["spec"] | {"containers": everyone}}
+
+
+def _main(pod: Object) -> Object:
+    """Other admission may have put a container before ours."""
+    everyone: list[Object] = pod["spec"]["containers"]
+    return next((one for one in everyone if one["name"] in COMPONENTS), everyone[0])
+
+
+def _size(container: Object) -> Amounts:
+    return amounts(stated(container, "requests"))
+
+
+def _quantities(size: Amounts) -> dict[str, str]:
+    return {CPU: f"{size[CPU]}m", MEMORY: str(size[MEMORY])}
+
+
+def _total(spec: Object, sizes: Mapping[str, Amounts]) -> Amounts:
+    """What the pod requests, if the named containers have these sizes."""
+
+    def sized(one: Object) -> Object:
+        size = sizes.get(one["name"])
+        return one if size is None else one | {"resources": {"requests": _quantities(size)}}
+
+    spec = spec | {kind: list(map(sized, spec.get(kind) or ())) for kind in ("initContainers", "containers")}
+    own = Amounts({name: math.ceil(pod_request(spec, name) * _UNITS[name]) for name in (CPU, MEMORY)})
+    return own + amounts(spec.get("overhead") or {}) + Amounts({PODS: 1})
+
+
+def _node_of_daemon(spec: Object) -> str:
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
+    fields = (one for term in required.get("nodeSelectorTerms", ()) for one in term.get("matchFields", ()))
+    return next((one["values"][0] for one in fields if one["operator"] == "In"), "")

@@ -1,0 +1,62 @@
+"""An upgrade on a node that has no room for a second agent."""
+
+import pytest
+
+from lab import chart
+from lab.api import ApiError
+from lab.helm import NAMESPACE
+from lab.waiting import wait_for
+from pinfold.model.quantity import parse_quantity
+from testing.workloads import container
+from tests.e2e.identities import client
+
+pytestmark = pytest.mark.deployment
+
+
+def millicores(pod):
+    requests = (one["resources"].get("requests", {}) for one in pod["spec"]["containers"])
+    return int(sum(parse_quantity(one.get("cpu", "0")) for one in requests) * 1000)
+
+
+def asking(amount):
+    return container(resources={"claims": [], "requests": {"cpu": f"{amount}m"}})
+
+
+def test_an_upgrade_on_a_full_node_preempts_nobody_and_hands_the_node_over(cluster, node, agent, workloads):
+    agent.ensure()
+    api = cluster.api
+    allocatable = api.get(f"/api/v1/nodes/{node.name}")["status"]["allocatable"]["cpu"]
+    there = api.get(f"/api/v1/pods?fieldSelector=spec.nodeName={node.name}")["items"]
+    free = int(parse_quantity(allocatable) * 1000) - sum(map(millicores, there))
+    filler = workloads.pod("filler", asking(free)).running()
+    # It would take any room that is freed and not reserved.
+    pending = workloads.pod("pending", asking(1))
+    pending.event("Insufficient cpu")
+    before = {pod["metadata"]["name"]: millicores(pod) for pod in api.get(chart.PODS)["items"]}
+
+    def replacements():
+        pods = {pod["metadata"]["name"]: millicores(pod) for pod in api.get(chart.PODS)["items"]}
+        return not pods.keys() & before.keys() and pods
+
+    agent.begin_rollout(podAnnotations={"example.com/release": "full"})
+    after = wait_for("the old pods to go", replacements, timeout=60)
+    chart.wait_ready(cluster)
+
+    reasons = {one["reason"] for one in api.get(f"{workloads.core}/events")["items"]}
+    assert not reasons & {"Preempted", "Preempting", "Killing"}
+    assert "deletionTimestamp" not in filler.get()["metadata"]
+    assert "nodeName" not in pending.get()["spec"]
+    assert sorted(after.values()) == sorted(before.values())
+    assert "took the node over" in agent.pod.log()
+
+    # The rights that this took reach no further.
+    path, limited = f"{chart.PODS}/{agent.pod.name}", agent.pod.get()
+    limited["spec"]["containers"][0]["resources"]["limits"] = {"cpu": "1"}
+    del limited["metadata"]["resourceVersion"]
+    token = cluster.kubectl("create", "token", "pinfold-controller", "-n", NAMESPACE).strip()
+    with client(cluster, token) as controller:
+        with pytest.raises(ApiError, match="may change only the requests"):
+            controller.replace(f"{path}/resize?dryRun=All", limited)
+        for change in ({"status": {"phase": "Failed"}}, {"metadata": {"labels": {"a": "b"}}}):
+            with pytest.raises(ApiError, match="may change only the requests"):
+                controller.patch(f"{path}/status?dryRun=All", change)
