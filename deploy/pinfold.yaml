@@ -255,6 +255,21 @@ rules:
     resources: [pods/eviction, events]
     verbs: [create]
 ---
+# Bind this to the service accounts whose pods may start while a required NRI plugin is away.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pinfold-tolerate-missing-plugins
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [pinfold.dev]
+    resources: [exemptions]
+    resourceNames: [tolerate-missing-plugins]
+    verbs: [use]
+---
 # The controller fails a pod whose claim its node cannot deliver.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -492,6 +507,11 @@ rules:
     resources: [leases]
     resourceNames: [pinfold-controller]
     verbs: [get, update]
+  # See room.yaml. In this Role, which a rollback rewrites before the DaemonSets: without it, no pod is gated.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [pinfold-no-controller]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -669,10 +689,9 @@ spec:
             - setup-runtime
             - --host-root=/host
           # No limits: the containerd that checks the new configuration runs in this container's cgroup.
+          # It has the pod's share. Requests of its own could not be shrunk to make room for the next agent.
           resources:
-            requests:
-              cpu: 100m
-              memory: 96Mi
+            requests: {cpu: "0", memory: "0"}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             privileged: true
@@ -902,6 +921,7 @@ spec:
           args:
             - controller
             - --namespace=kube-system
+            - --release=pinfold
             - --bind-address=:10473
             - --v=2
             - --webhook-name=pinfold-admission
@@ -999,6 +1019,26 @@ webhooks:
       # Finalizers and labels change without a call.
       - name: new-or-applied-again
         expression: oldObject == null || object.spec.?devices.?requests != oldObject.spec.?devices.?requests
+  - name: room.pinfold.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service:
+        name: pinfold-admission
+        namespace: "kube-system"
+        path: /room
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "kube-system"}
+    objectSelector:
+      matchLabels:
+        app.kubernetes.io/name: pinfold
+        app.kubernetes.io/instance: "pinfold"
+      matchExpressions:
+        - {key: app.kubernetes.io/component, operator: In, values: ["agent", "standby", "controller"]}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -1482,6 +1522,47 @@ spec:
       reason: Forbidden
       messageExpression: '"the name " + variables.name + " belongs to another node or driver"'
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pinfold-tolerate-missing-plugins
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    # Whoever may create pods in these has every node already.
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+  matchConditions:
+    # NRI also reads the key with /pod or /container.NAME after it. A pod that has it already can still be updated.
+    - name: sets-the-annotation
+      expression: >-
+        has(object.metadata.annotations) && object.metadata.annotations.exists(key,
+          key.startsWith("pinfold.dev/tolerate-missing-plugins") &&
+          (key == "pinfold.dev/tolerate-missing-plugins" || key.startsWith("pinfold.dev/tolerate-missing-plugins/")) &&
+          (oldObject == null || oldObject.metadata.?annotations[?key] != object.metadata.?annotations[?key]))
+  variables:
+    - name: account
+      expression: string(object.spec.?serviceAccountName.orValue("default"))
+  validations:
+    # A kubelet creates only the mirrors of its static pods. For the rest the pod's account decides, and not the
+    # caller, who is usually a controller that creates everybody's pods.
+    - expression: >-
+        "system:nodes" in request.userInfo.?groups.orValue([]) ||
+        authorizer.serviceAccount(request.namespace, variables.account).group("pinfold.dev").resource("exemptions")
+          .namespace(request.namespace).name("tolerate-missing-plugins").check("use").allowed()
+      reason: Forbidden
+      messageExpression: >-
+        "the annotation pinfold.dev/tolerate-missing-plugins is reserved; remove it, or have an admin run: kubectl create rolebinding " +
+        "pinfold-tolerate-missing-plugins-" + variables.account + " --clusterrole=pinfold-tolerate-missing-plugins --namespace=" + request.namespace +
+        " --serviceaccount=" + request.namespace + ":" + variables.account
+---
 # That right alone would also let it change any pod's labels and addresses.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1499,6 +1580,14 @@ spec:
   matchConditions:
     - name: from-the-controller
       expression: request.userInfo.username == "system:serviceaccount:kube-system:pinfold-controller"
+    - name: not-making-room
+      expression: >-
+        !((request.operation == "UPDATE" && request.namespace == "kube-system" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/name"].orValue("") == "pinfold" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/instance"].orValue("") == "pinfold" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/component"].orValue("") in ["agent", "standby", "controller"]) &&
+          (request.?subResource.orValue("") != "" ||
+            oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pinfold.dev/room")))
   variables:
     - name: after
       expression: dyn(object)
@@ -1541,6 +1630,14 @@ spec:
   matchConditions:
     - name: from-the-controller
       expression: request.userInfo.username == "system:serviceaccount:kube-system:pinfold-controller"
+    - name: not-making-room
+      expression: >-
+        !((request.operation == "UPDATE" && request.namespace == "kube-system" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/name"].orValue("") == "pinfold" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/instance"].orValue("") == "pinfold" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/component"].orValue("") in ["agent", "standby", "controller"]) &&
+          (request.?subResource.orValue("") != "" ||
+            oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pinfold.dev/room")))
   variables:
     - name: after
       expression: dyn(object)
@@ -1590,6 +1687,55 @@ spec:
       reason: Forbidden
       message: "a placeholder runs localhost/pinfold:0.1.0; if admission renames images, give the chart the new name"
 ---
+# Making room uses the rights that the controller has for placeholders and for hand-back.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pinfold-room
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "kube-system"}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/resize, pods/status], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:pinfold-controller"
+    - name: makes-room
+      expression: >-
+        ((request.operation == "UPDATE" && request.namespace == "kube-system" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/name"].orValue("") == "pinfold" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/instance"].orValue("") == "pinfold" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/component"].orValue("") in ["agent", "standby", "controller"]) &&
+          (request.?subResource.orValue("") != "" ||
+            oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pinfold.dev/room")))
+  variables:
+    - name: after
+      expression: dyn(object)
+    - name: before
+      expression: dyn(oldObject)
+  validations:
+    - expression: >-
+        [variables.after, variables.before].all(one,
+          one.metadata.all(field, field in ["managedFields", "annotations", "generation"] ||
+            variables.after.metadata[?field] == variables.before.metadata[?field]) &&
+          one.metadata.?annotations.orValue({}).all(key, key == "pinfold.dev/full-requests" ||
+            variables.after.metadata.?annotations[?key] == variables.before.metadata.?annotations[?key]) &&
+          one.status.all(field, field == "nominatedNodeName" ||
+            variables.after.status[?field] == variables.before.status[?field]) &&
+          one.spec.all(field, field == "schedulingGates" ||
+            field == "containers" && request.?subResource.orValue("") == "resize" ||
+            variables.after.spec[?field] == variables.before.spec[?field])) &&
+        variables.after.spec.containers.map(one, [one.?resources.?limits, one.?resizePolicy]) ==
+          variables.before.spec.containers.map(one, [one.?resources.?limits, one.?resizePolicy])
+      reason: Forbidden
+      message: of Pinfold's own pods, the controller may change only the requests, the gates and the nomination
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -1617,6 +1763,18 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
+  name: pinfold-tolerate-missing-plugins
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: pinfold-tolerate-missing-plugins
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
   name: pinfold-handback
   labels:
     app.kubernetes.io/name: pinfold
@@ -1636,4 +1794,16 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: pinfold-placeholder
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pinfold-room
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: pinfold-room
   validationActions: [Deny]
