@@ -39,7 +39,7 @@ from pinfold.resources.memory.rules.free_pages import Promise
 from pinfold.resources.memory.rules.grant import MemoryGrant
 from pinfold.resources.memory.rules.limits import LimitWrite
 from pinfold.resources.memory.rules.state import MemoryState, promises
-from pinfold.resources.memory.steering import Steering
+from pinfold.resources.memory.steering import STEERING_FILE, Steering
 from pinfold.resources.memory.supply import MemorySupply
 
 log = structlog.get_logger()
@@ -87,10 +87,11 @@ class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWri
         self._loops: dict[str, Loop] = {}
         self._checks: list[tuple[str, Check]] = []
         has_grown = bool(pools.grown())
+        has_steered = not is_barred and (cdi_directory / LEDGER_FOLDER / STEERING_FILE).exists()
         if is_barred:
             store.notify(Notice("FeatureOff", _STATIC_POLICY))
         # Switched off, it still serves what it has granted: those pods could not end otherwise.
-        if not (grants or has_grown or (is_wanted and numa_nodes)):
+        if not (grants or has_grown or has_steered or (is_wanted and numa_nodes)):
             log.info("memory and hugepages are not offered: they are off, or sysfs shows no memory")
             self._offer_nothing()
             return
@@ -107,6 +108,8 @@ class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWri
         self._loops["supply"] = self._supply.run
         if not is_barred:
             self._loops["steering"] = Steering(env, store, reader, cgroups, cdi_directory / LEDGER_FOLDER).run
+            if config.retire:
+                self._checks.append(("retirement", self._left_to_release))
         if memory.on_demand or has_grown:
             binder = Binder(
                 store, env.client, self._supply, self._growth, services, watches=bool(memory.on_demand)
@@ -118,6 +121,13 @@ class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWri
         node = self._store.state
         state = MemoryState.of(node)
         self._store.commit(node.having(replace(state, config=replace(state.config, offered=False))))
+
+    def _left_to_release(self) -> str | None:
+        state = MemoryState.of(self._store.state)
+        is_held = any(mems != state.everywhere for mems in state.steered.values())
+        if is_held or (state.steered and not self._services.is_reconciled):
+            return "some containers are still kept from a NUMA node"
+        return None
 
     def loops(self) -> Mapping[str, Loop]:
         return self._loops

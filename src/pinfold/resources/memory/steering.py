@@ -23,6 +23,7 @@ from pinfold.resources.memory.reader import MemoryReader
 from pinfold.resources.memory.rules.state import MemoryState, memory_hold
 from pinfold.resources.memory.rules.steering import NumaReading, Usage, headroom, is_tight, steered
 
+STEERING_FILE = "steering"  # In the ledger's folder, while any container is on record.
 _QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.1, 5.0
 _FILLING_SECONDS = 4.0  # In which all CPUs together can touch a whole NUMA node.
 _GATHER_SECONDS = 0.5
@@ -43,7 +44,7 @@ class Steering:
         ledger: Path,
     ) -> None:
         self._env, self._store, self._reader, self._cgroups = env, store, reader, cgroups
-        self._path = ledger / "steering"
+        self._path = ledger / STEERING_FILE
         self._thread = env.thread("steering")
         self._changed = store.changes(_inputs)
         self._usage = Usage()

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import json
 import socket
 
 import pytest
 
 from pinfold.host.files import Files
+from pinfold.host.records import VERSION, read_boot_id
 from pinfold.model.claim import ClaimRef
 from pinfold.model.memory import Pool
 from pinfold.resources.memory.hugepages import HugepagePools
@@ -14,12 +16,14 @@ from pinfold.resources.memory.hugetlb import Hugetlb
 from pinfold.resources.memory.reader import MemoryReader
 from testing.agent_rig import NODE_NAME, agent_rig
 from testing.fake_kubelet import FakeKubelet
+from testing.fake_runtime import make_container
 from testing.memory import HUGE, MIB, memory_files, pool_directory
-from testing.rig_steps import claim_files
+from testing.rig_steps import claim_files, make_cgroup
 from testing.stub_api import SLICES, claim_path
 from testing.sysfs import write_files
 from testing.values import EIGHT_CPUS
 from testing.waiting import until
+from tests.unit.agent.test_operations import get
 
 POOL = f"{pool_directory(1)}/nr_hugepages"
 
@@ -92,6 +96,26 @@ async def test_no_memory_is_offered_beside_the_kubelets_static_policy():
         await until(lambda: rig.api.items(SLICES))
         assert {item["spec"]["driver"] for item in rig.api.items(SLICES)} == {"dra.cpu"}
         assert not (rig.root / "var/lib/kubelet/plugins/dra.memory/dra.sock").exists()
+
+
+@pytest.mark.parametrize("flag", ["--retire", "--offer-memory=false"])
+async def test_an_agent_that_offers_no_memory_lets_go_of_steered_containers(flag):
+    record = {"version": VERSION, "bootId": read_boot_id(), "mems": {"web": "1"}}
+    files = memory_files() | {"var/run/cdi/.pinfold/steering": json.dumps(record)}
+    files["sys/fs/cgroup/kubepods/cpuset.cpus.effective"] = "0-7"
+    files["sys/fs/cgroup/kubepods/cpuset.mems.effective"] = "0-1"
+    files["sys/fs/cgroup/kubepods/besteffort/cgroup.procs"] = ""
+    for number in (0, 1):
+        files[f"sys/devices/system/node/node{number}/meminfo"] += f"\nNode {number} MemFree:  4000000 kB"
+    async with agent_rig(
+        EIGHT_CPUS, flag, before=lambda root, _: write_files(root, files), admit=False
+    ) as rig:
+        web = make_container("web", cpus="0-7")
+        (mems := make_cgroup(rig, web, "0-7").with_name("cpuset.mems")).write_text("1")
+        if flag == "--retire":
+            assert "kept from a NUMA node" in (await get(rig, "/readyz"))[1]
+        await rig.runtime.admit([web])
+        await until(lambda: mems.read_text() == "0-1")
 
 
 async def test_the_agent_gives_way_to_another_memory_driver():
