@@ -46,7 +46,19 @@ def synchronize(
     node = replace(node, runtime_problem=None, containers=tracked, stopped=frozenset(), sandboxes=sandboxes)
     node = _used(node, users)
     # The runtime reports specs, which can differ from the cgroups. With no check to follow, trust none.
-    return catch_up(node if node.sees_cgroups else untold(node, tracked), notices)
+    return catch_up(untold(node, _with_other_mems(node) if node.sees_cgroups else tracked), notices)
+
+
+def _with_other_mems(node: NodeState) -> list[str]:
+    """Those whose NUMA nodes changed unheard. The runtime's next write would bring the old ones back."""
+    known = node.containers
+    placed = [tracked for tracked in known.values() if tracked.container.memory.mems]
+    return [
+        update.container_id
+        for rules in (node.rules if placed else ())
+        for update in rules.updates(node, placed)
+        if update.memory.mems not in (NO_CPUS, known[update.container_id].container.memory.mems)
+    ]
 
 
 def create(node: NodeState, container: Container) -> Reply:

@@ -6,6 +6,7 @@ import pytest
 
 from pinfold.core.claims import book, erase
 from pinfold.core.containers import catch_up, create, stop, synchronize, untold
+from pinfold.model.container import MemoryResources
 from pinfold.model.errors import ContainerRefusedError
 from pinfold.resources.memory.rules.state import MemoryState
 from pinfold.resources.memory.rules.steering import NumaReading, Usage, headroom, steered
@@ -141,6 +142,15 @@ def test_the_runtime_is_told_and_a_restarted_agent_does_not_send_a_claimant_back
     assert told == {"db": "0-1", "hog": "1"}
     again = synchronize(node, [tracked.container for tracked in node.containers.values()])
     assert {one.container_id: str(one.memory.mems) for one in again.updates} == told
+
+
+@pytest.mark.parametrize(("recorded", "told"), [("1", ["0-1"]), ("0-1", [])])
+def test_a_runtime_that_has_not_heard_of_a_release_is_told_when_it_connects(recorded, told):
+    node = joined(memory_node(), "web")
+    node = node.having(replace(MemoryState.of(node), steered={"web": cpus("0-1")}))
+    web, shared = node.containers["web"].container, node.containers["web"].told
+    web = replace(web, resources=replace(web.resources, cpus=shared), memory=MemoryResources(cpus(recorded)))
+    assert [str(one.memory.mems) for one in synchronize(node, [web]).updates] == told
 
 
 def test_the_offer_leaves_out_what_others_use_or_request_and_does_not_follow_small_changes():
