@@ -57,7 +57,8 @@ def test_bad_claims(results, configs, cause):
 def test_one_mount_holds_a_requests_pages_on_all_nodes():
     configs = (mounted("/class", "pages", from_class=True), mounted("/huge"))
     grant = granted("a", result("1Gi"), pages("4Mi"), pages("2Mi", "hugepages-2m-numa000"), configs=configs)
-    (mount,) = (mount for edit in cdi_edits(grant).values() for mount in edit.get("mounts", ()))
+    mounts = (mount for edit in cdi_edits(grant).values() for mount in edit.get("mounts", ()))
+    (mount,) = (mount for mount in mounts if mount["containerPath"] != "/.pinfold-memory")  # The seal.
     assert mount["containerPath"] == "/huge"
     assert mount["options"][-2:] == [f"pagesize={HUGE}", f"size={6 * MIB}"]
 
