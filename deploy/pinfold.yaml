@@ -894,6 +894,8 @@ spec:
         app.kubernetes.io/instance: pinfold
         app.kubernetes.io/name: pinfold
         app.kubernetes.io/version: 0.1.0
+      annotations:
+        pinfold.dev/tolerate-missing-plugins: "true"
     spec:
       serviceAccountName: pinfold-controller
       hostNetwork: false

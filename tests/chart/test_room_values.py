@@ -28,3 +28,8 @@ def test_an_outgoing_controller_can_read_that_none_will_follow():
     assert MARK in objects(controller={"enabled": False})
     rules = rendered["Role", "pinfold-controller"]["rules"]
     assert [one["resourceNames"] for one in rules if one["resources"] == ["configmaps"]] == [[MARK[1]]]
+
+
+def test_the_controller_needs_no_agent_to_start_and_lift_an_agents_gate():
+    pod = objects()["Deployment", "pinfold-controller"]["spec"]["template"]
+    assert pod["metadata"]["annotations"] == {"pinfold.dev/tolerate-missing-plugins": "true"}

@@ -114,6 +114,11 @@ def test_a_leaving_pod_is_waited_for_but_not_for_ever():
     assert (step(full), step(full, waited=91)) == (None, LIFT)
 
 
+def test_a_leaving_controller_lifts_its_successors_gate_while_it_can():
+    full = node(old("controller", is_leaving=True), new("controller", is_nominated=True))
+    assert step(full) == Step(Verb.LIFT, "new-controller")
+
+
 def test_nothing_is_evicted_in_vain_and_the_controller_never():
     assert step(node(old(), new(size=101))) == LIFT
     assert step(node(old("controller"), new("controller"), slots=0)) == Step(Verb.LIFT, "new-controller")

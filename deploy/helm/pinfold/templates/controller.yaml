@@ -28,11 +28,12 @@ spec:
     metadata:
       labels:
         {{- merge (include "pinfold.labels" . | fromYaml) (dict "app.kubernetes.io/component" "controller") .Values.podLabels | toYaml | nindent 8 }}
-      {{- /* As an annotation, a new authority rolls the pods. */}}
-      {{- with merge (ternary dict (dict "pinfold.dev/client-ca" $clientCA) (empty $clientCA)) .Values.podAnnotations }}
       annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- /* It must not wait for an agent whose scheduling gate it has yet to lift. */}}
+        {{- $annotations := dict "pinfold.dev/tolerate-missing-plugins" "true" }}
+        {{- /* As an annotation, a new authority rolls the pods. */}}
+        {{- with $clientCA }}{{ $_ := set $annotations "pinfold.dev/client-ca" . }}{{ end }}
+        {{- merge $annotations .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       hostNetwork: {{ $own.hostNetwork }}

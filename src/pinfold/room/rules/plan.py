@@ -79,6 +79,8 @@ def _make_room(node: Node, new: Pod, waited: float, unresizable: Collection[str]
     older = node.bound(new.component)
     if not older or not (short := node.lacks(new.requested)):
         return Step(Verb.LIFT, new.name)
+    if new.component == CONTROLLER and all(one.is_leaving for one in older):
+        return Step(Verb.LIFT, new.name)  # Once they have gone, there may be nobody to do it.
     is_patient = waited < PATIENCE_SECONDS
     if is_patient and any(not one.is_bound and not one.is_gated for one in node.ours):
         return None
