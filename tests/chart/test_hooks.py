@@ -40,5 +40,12 @@ def test_it_runs_where_the_controller_does_or_else_with_the_agents():
     assert [placement(True), placement(False)] == [("controller", False), ("agents", True)]
 
 
+def test_it_preempts_no_workload_and_does_not_wait_for_ever():
+    job = hooks(controller={"resources": {"limits": {"memory": "1Gi"}}})["Job"]["spec"]
+    [container] = job["template"]["spec"]["containers"]
+    assert container["resources"] == {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "1Gi"}}
+    assert job["activeDeadlineSeconds"] == 600
+
+
 def test_the_plain_manifests_have_none():
     assert "helm.sh/hook" not in plain_manifests()

@@ -53,6 +53,8 @@ metadata:
     helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 spec:
   backoffLimit: 0
+  # Twice Helm's timeout. One that could not start must not do so days later, under another release.
+  activeDeadlineSeconds: 600
   # One that fails stays for a while, since older Helms do not print its log.
   ttlSecondsAfterFinished: 3600
   template:
@@ -95,8 +97,9 @@ spec:
           volumeMounts:
             - {name: file, mountPath: /etc/pinfold, readOnly: true}
           {{- end }}
+          # It is critical, so on a full node the scheduler would preempt a workload for any request.
           resources:
-            {{- toYaml $values.controller.resources | nindent 12 }}
+            {{- merge (dict "requests" (dict "cpu" "0" "memory" "0")) (pick ($values.controller.resources | default dict) "limits") | toYaml | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             runAsNonRoot: true
