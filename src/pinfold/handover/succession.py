@@ -27,7 +27,7 @@ from pinfold.kube.client import ApiError
 from pinfold.kube.events import node_reference, post_event
 from pinfold.kubelet.listeners import Listeners
 from pinfold.kubelet.server import SocketServer
-from pinfold.model.errors import InputError
+from pinfold.model.errors import InputError, StopError
 from pinfold.model.layout import CDI_DIRECTORY
 
 log = structlog.get_logger()
@@ -66,8 +66,10 @@ class Succession:
                     successor = await self._term()
                 except ExceptionGroup as group:
                     error = next(causes(group))
-                    is_new = self._config.generation is not None and not self._has_served
-                    if not (is_new and isinstance(error, InputError)) or self._config.refusal:
+                    # Some settings fail only once the node is ours. Later errors are all StopErrors.
+                    is_at_start = not (self._has_served and isinstance(error, StopError))
+                    may_fall_back = self._config.generation is not None and not self._config.refusal
+                    if not (may_fall_back and is_at_start and isinstance(error, InputError)):
                         raise
                     await self._fall_back(str(error))
                 else:

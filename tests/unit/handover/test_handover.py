@@ -152,3 +152,14 @@ async def test_without_last_good_settings_a_bad_one_ends_the_agent(rig):
         assert await process.wait() == 1
     assert len(rollout_events(rig)) == 1
     assert (await readiness(rig))[0] == 200
+
+
+async def test_a_setting_that_fails_only_once_the_node_is_ours_falls_back_too(rig):
+    db, own = await pinned(rig, "db")
+    await rig.kill()
+    async with next_agent(rig, "--rdt-only") as process:
+        await until(lambda: "last good settings stay" in rig.log() or process.returncode is not None)
+        assert process.returncode is None
+        assert [str(update.cpus) for update in (await rig.runtime.admit([db])).updates] == [own]
+        [message] = rollout_events(rig)
+        assert "claims are still prepared" in message
