@@ -40,6 +40,8 @@ _LOOK_SECONDS = 0.05  # A lock does not announce that it is free.
 _HEAD_START_SECONDS = 1.0  # Of the predecessor, to which a node goes back.
 _RETURN_SECONDS = 30.0
 _READY_LOOK_SECONDS = 1.0
+# An agent serves well with these checks failing. A retiring one is unready until the last claim has gone.
+_NO_FAULTS = ("retirement", "settings")
 
 
 class Succession:
@@ -142,19 +144,18 @@ class Succession:
         health.checks = checks
 
     async def _settle_in(self, health: HealthServer) -> None:
-        # A retiring agent serves well, and is unready until the last claim has gone.
-        problem = partial(health.first_problem, besides=("retirement", "settings"))
-        await self._takeover.prove(problem)
+        await self._takeover.prove(partial(health.first_problem, _NO_FAULTS))
         self._has_served = True
         self._listeners.take_sole_charge()
+
+    async def _note_start(self, health: HealthServer) -> None:
+        """Beside the wait for a successor: one that gets no answer reports ready untried."""
         if self._port.health not in (None, health):  # The node has come back, and the pod must stay ready.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_RETURN_SECONDS):
-                    while problem():  # noqa: ASYNC110 - checks are asked, and announce nothing.
+                    while health.first_problem(_NO_FAULTS):  # noqa: ASYNC110 - checks announce nothing.
                         await asyncio.sleep(_LOOK_SECONDS)
-        await self._port.open(health)
-
-    async def _note_start(self, health: HealthServer) -> None:
+        await asyncio.shield(self._port.open(health))  # A handover must not leave it closed.
         await health.is_listening.wait()
         self._port.say_started()
         if self._config.retire:

@@ -7,6 +7,7 @@ import fcntl
 import aiohttp
 import pytest
 
+from pinfold.handover.line import Line, Word
 from testing.agent_rig import agent_rig
 from testing.fake_runtime import make_container
 from testing.rig_steps import allocate, prepare, start
@@ -163,3 +164,18 @@ async def test_a_setting_that_fails_only_once_the_node_is_ours_falls_back_too(ri
         assert [str(update.cpus) for update in (await rig.runtime.admit([db])).updates] == [own]
         [message] = rollout_events(rig)
         assert "claims are still prepared" in message
+
+
+async def test_an_agent_that_takes_the_node_back_answers_the_next_at_once(rig):
+    """Or that one would report ready untried, and the DaemonSet would delete the one that works."""
+    async with next_agent(rig):
+        await rig.runtime.register()
+        rig.api.is_down = True
+        await rig.runtime.synchronize([])
+    await rig.runtime.admit()
+
+    with contextlib.closing(Line.dial(rig.root / "var/run/cdi/.pinfold/handover.sock")) as line:
+        line.send(Word.ASK, generation=6)
+        async with asyncio.timeout(5):
+            await line.receive(Word.AGREE)
+    assert await readiness(rig) == (200, "handover: ok\n")
