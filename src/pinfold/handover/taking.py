@@ -40,7 +40,7 @@ class Takeover:
 
     @property
     def is_unanswered(self) -> bool:
-        """The agent that has the node is hung, or knows no handover. Only its end frees the node."""
+        """The agent that has the node is hung, knows no handover, or refuses. Only its end frees the node."""
         return self._env.clock.monotonic() - self._answered_at > _ANSWER_SECONDS
 
     async def ask(self) -> None:
@@ -51,8 +51,10 @@ class Takeover:
             line.send(Word.ASK, generation=self._config.generation or 0)
             async with asyncio.timeout(_ANSWER_SECONDS):
                 answer, _ = await line.receive(Word.AGREE, Word.REFUSE)
+            if answer.word is Word.REFUSE:  # Generations can mislead. The DaemonSet knows which pod is to go.
+                return
             try:
-                if answer.word is Word.AGREE and await self._take(line):
+                if await self._take(line):
                     self.predecessor = line
                     closing.pop_all()
             finally:

@@ -179,3 +179,12 @@ async def test_an_agent_that_takes_the_node_back_answers_the_next_at_once(rig):
         async with asyncio.timeout(5):
             await line.receive(Word.AGREE)
     assert await readiness(rig) == (200, "handover: ok\n")
+
+
+async def test_an_agent_that_stays_refused_leaves_the_choice_to_its_daemon_set(rig):
+    """One that was made anew counts from 1, and deletes the pod that it adopted only for a ready one."""
+    async with next_agent(rig, generation=1):
+        await until(started(rig).exists, timeout=15)
+        assert rig.runtime.connections == 1
+        await rig.kill()
+        await rig.runtime.admit()
