@@ -67,12 +67,12 @@ class StandbyHooks:
     def _create(self, request: api.HookRequest) -> api.CreateContainerResponse:
         container, reply = request.container, api.CreateContainerResponse()
         who = {"pod": f"{request.pod.namespace}/{request.pod.name}", "container": container.name}
-        if seals.read_seals(container):
+        holdings = None if container.linux.resources.cpu.cpus else self._holdings()
+        # The CDI specs of an earlier release have no seal.
+        if seals.read_seals(container) or (holdings and holdings.is_claimant(_tokens(container))):
             log("warning", "refused a claimant, since no agent answered", **who)
             raise ContainerRefusedError(_REFUSAL)
-        if container.linux.resources.cpu.cpus:
-            return reply
-        if (holdings := self._holdings()) and (cpus := holdings.shared_cpus()):
+        if holdings and (cpus := holdings.shared_cpus()):
             reply.adjust.linux.resources.cpu.cpus = str(cpus)
             log("warning", "confined a container, since no agent answered", cpus=str(cpus), **who)
         return reply

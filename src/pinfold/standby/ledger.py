@@ -14,20 +14,20 @@ _DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionE
 
 
 def read_holdings(directory: Path, boot_id: str, online: CpuSet) -> Holdings | None:
-    """None where no agent has left a shared pool. A damaged record harms only its claim."""
+    """None where no agent has left a shared pool or a grant. A damaged record harms only its claim."""
 
     def current(path: Path) -> Any:
         record = json.loads(read_record(path))
         return record if record["bootId"] == boot_id else None
 
-    try:
-        noted = current(directory / POOL_FILE)
-        pool, usable = CpuSet.parse(noted["cpus"]), CpuSet.parse(noted["usable"])
-    except _DAMAGED:
-        return None
     shares: dict[str, CpuSet] = {}
     for path in directory.glob("dra.cpu_*.json"):
         with contextlib.suppress(*_DAMAGED):
             for share in current(path)["shares"]:
                 shares[share["token"]] = shares.get(share["token"], NO_CPUS) | CpuSet.parse(share["cpus"])
+    try:
+        noted = current(directory / POOL_FILE)
+        pool, usable = CpuSet.parse(noted["cpus"]), CpuSet.parse(noted["usable"])
+    except _DAMAGED:  # Or an earlier release has the node, which notes none.
+        return Holdings(online, online, shares) if shares else None
     return Holdings(pool & online, usable & online, shares)

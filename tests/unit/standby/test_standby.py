@@ -74,8 +74,17 @@ async def test_it_sets_only_what_nobody_has_set(rig):
     await runtime.admit()
     (rig.root / "var/run/cdi/.pinfold/dra.cpu_other.json").write_text("[")
     assert (await runtime.create(make_container("web"))).adjustment.cpus == pool
-    rig.pool_file.unlink()  # As when the agent has retired.
+    for path in (rig.pool_file, *rig.pool_file.parent.glob("dra.cpu_*.json")):
+        path.unlink()  # As when the agent has retired.
     assert (await runtime.create(make_container("web"))).adjustment is None
+
+
+async def test_it_guards_the_claims_of_a_release_that_left_neither_pool_nor_seals(rig):
+    rig.pool_file.unlink()
+    await rig.runtime.admit()
+    assert (await rig.runtime.create(make_container("web"))).adjustment.cpus == MACHINE.online - rig.own
+    with pytest.raises(HookError, match="the kubelet will try again"):
+        await rig.runtime.create(replace(rig.db, seals=frozenset()))
 
 
 async def test_the_agent_opens_no_seal_of_a_grant_that_it_lacks():
