@@ -8,6 +8,7 @@ from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ContainerRefusedError
 from pinfold.nri import api_pb2 as api
 from pinfold.nri import seals
+from pinfold.nri.errors import NriError
 from pinfold.nri.events import Event, event_mask
 from pinfold.standby.log import log
 from pinfold.standby.rules.confine import Holdings
@@ -29,7 +30,7 @@ class StandbyHooks:
         self._unset: list[tuple[str, set[str]]] = []  # Ids and tokens, from the parts of Synchronize so far.
 
     def answer(self, method: str, payload: bytes) -> bytes:
-        """Raises ContainerRefusedError."""
+        """Raises ContainerRefusedError, or NriError to hang up."""
         match method:
             case "Configure":
                 events = event_mask(Event.CreateContainer, Event.StartContainer)
@@ -47,6 +48,9 @@ class StandbyHooks:
 
     def _synchronize(self, request: api.SynchronizeRequest) -> api.SynchronizeResponse:
         """Takes in the containers that were created with no plugin at all."""
+        if request.more and not (request.pods or request.containers):
+            # It would send such parts until its deadline, and create no container meanwhile.
+            raise NriError("the node's containers are too large for the runtime to report")
         self._unset += [
             (container.id, _tokens(container))
             for container in request.containers

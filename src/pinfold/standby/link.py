@@ -1,6 +1,7 @@
 """One connection to the runtime, on a blocking socket: while the node is idle, nothing runs."""
 
 import socket
+import time
 from collections.abc import Callable
 
 from pinfold.model.errors import ContainerRefusedError
@@ -23,16 +24,23 @@ def serve(runtime: socket.socket, hooks: StandbyHooks, on_admission: Callable[[]
     )
     runtime.settimeout(_ADMISSION_SECONDS)
     runtime.sendall(framing.encode(Channel.RUNTIME, 1, Kind.REQUEST, call.SerializeToString()))
-    decoder = framing.Decoder()
+    decoder, began = framing.Decoder(), None  # When the first bytes of the next message came.
     while data := runtime.recv(_READ_SIZE):
-        for message in decoder.feed(data):
+        began = began or time.monotonic_ns()
+        for message in (messages := decoder.feed(data)):
             if message.body is None:
                 raise NriError("the node's pods and containers are too large for the runtime to report")
             if message.channel is Channel.PLUGIN:
-                response = _respond(hooks, ttrpc_pb2.Request.FromString(message.body)).SerializeToString()
+                request = ttrpc_pb2.Request.FromString(message.body)
+                response = _respond(hooks, request).SerializeToString()
+                # After a late one an old runtime calls no hook, but keeps the connection as if it would.
+                is_late = 0 < request.timeout_nano <= time.monotonic_ns() - began
+                if is_late and request.method == "Synchronize":
+                    raise NriError("reading the node's containers took longer than the runtime allows")
                 runtime.sendall(framing.encode(Channel.PLUGIN, message.stream_id, Kind.RESPONSE, response))
             elif (status := ttrpc_pb2.Response.FromString(message.body).status).code:
                 raise NriError(f"the runtime refused the plugin: {status.message}")
+        began = None if messages else began
         if hooks.is_synchronized and runtime.gettimeout():
             runtime.settimeout(None)
             on_admission()
@@ -44,6 +52,8 @@ def _respond(hooks: StandbyHooks, request: ttrpc_pb2.Request) -> ttrpc_pb2.Respo
         return ttrpc_pb2.Response(payload=hooks.answer(request.method, request.payload))
     except ContainerRefusedError as error:
         return ttrpc_pb2.Response(status=ttrpc_pb2.Status(code=Code.UNKNOWN, message=str(error)))
+    except NriError:
+        raise
     except Exception as error:  # A fault of the standby must not stop the node's containers.
         log("error", "an NRI hook failed", method=request.method, error=repr(error))
         return ttrpc_pb2.Response()

@@ -87,6 +87,22 @@ async def test_it_guards_the_claims_of_a_release_that_left_neither_pool_nor_seal
         await rig.runtime.create(replace(rig.db, seals=frozenset()))
 
 
+async def test_it_gives_up_a_synchronize_that_is_late_or_endless(rig):
+    runtime, patience = rig.runtime, rig.runtime.nanoseconds_allowed
+    await runtime.register()
+    runtime.nanoseconds_allowed = 1
+    with pytest.raises(ConnectionError):
+        await runtime.synchronize([])
+    runtime.nanoseconds_allowed = patience
+
+    await runtime.register()
+    with pytest.raises(ConnectionError):
+        await runtime.call("Synchronize", {3: True})
+    assert not (rig.root / "started").exists()
+    await runtime.admit()
+    await until((rig.root / "started").exists)
+
+
 async def test_the_agent_opens_no_seal_of_a_grant_that_it_lacks():
     async with agent_rig(MACHINE) as rig:
         with pytest.raises(HookError, match="no record of the CPUs"):
