@@ -56,7 +56,8 @@ def test_the_auditor_reports_a_planted_violation_and_only_that(cluster, node, ag
         assert audit.latest().standbys == links.standbys
         db.delete()
         cluster.api.delete(workloads.claims)
-        facts = Facts(PATIENCE, lives, killer.kills, before, settled_stock(workloads, audit, before, 60))
+        after = settled_stock(workloads, audit, before, 60)
+        facts = Facts(PATIENCE, lives, killer.kills, stock_before=before, stock_after=after)
         facts.note(census)
         samples = audit.samples()
 

@@ -1,8 +1,10 @@
 """The standby's answers. The runtime asks it last, and shows it what the agent has set."""
 
+import contextlib
 from collections.abc import Callable
+from pathlib import PurePath
 
-from pinfold.host.cgroupfs import read, under
+from pinfold.host.cgroupfs import cgroup_directory, read, under
 from pinfold.host.files import Files
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ContainerRefusedError
@@ -27,7 +29,8 @@ class StandbyHooks:
         self.is_synchronized = False
         self._holdings = holdings
         self._cpuset_root = cpuset_root
-        self._unset: list[tuple[str, set[str]]] = []  # Ids and tokens, from the parts of Synchronize so far.
+        # Ids, cgroups and tokens, from the parts of Synchronize so far.
+        self._unset: list[tuple[str, str, set[str]]] = []
 
     def answer(self, method: str, payload: bytes) -> bytes:
         """Raises ContainerRefusedError, or NriError to hang up."""
@@ -52,16 +55,16 @@ class StandbyHooks:
             # It would send such parts until its deadline, and create no container meanwhile.
             raise NriError("the node's containers are too large for the runtime to report")
         self._unset += [
-            (container.id, _tokens(container))
+            (container.id, container.linux.cgroups_path, _tokens(container))
             for container in request.containers
             if container.state != api.CONTAINER_STOPPED and not container.linux.resources.cpu.cpus
         ]
         reply = api.SynchronizeResponse(more=request.more)
         if request.more:
             return reply
-        if (holdings := self._holdings()) and (cpus := holdings.shared_cpus()):
-            for container_id, tokens in self._unset:
-                if not holdings.is_claimant(tokens):
+        if holdings := self._holdings():
+            for container_id, cgroup, tokens in self._unset:
+                if not holdings.is_claimant(tokens) and (cpus := self._for(cgroup, holdings).shared_cpus()):
                     update = reply.update.add(container_id=container_id, ignore_failure=True)
                     update.linux.resources.cpu.cpus = str(cpus)
         self._unset, self.is_synchronized = [], True
@@ -76,7 +79,7 @@ class StandbyHooks:
         if seals.read_seals(container) or (holdings and holdings.is_claimant(_tokens(container))):
             log("warning", "refused a claimant, since no agent answered", **who)
             raise ContainerRefusedError(_REFUSAL)
-        if holdings and (cpus := holdings.shared_cpus()):
+        if holdings and (cpus := self._for(container.linux.cgroups_path, holdings).shared_cpus()):
             reply.adjust.linux.resources.cpu.cpus = str(cpus)
             log("warning", "confined a container, since no agent answered", cpus=str(cpus), **who)
         return reply
@@ -90,9 +93,19 @@ class StandbyHooks:
             cpus = CpuSet.parse(read(path)) or holdings.usable
         except FileNotFoundError:  # As in a sandbox with a kernel of its own.
             return
+        holdings = self._for(container.linux.cgroups_path, holdings)
         if (left := holdings.without_others(cpus, _tokens(container))) != cpus:
             Files().write_value(path, str(left))
             log("warning", "moved a container off claimed CPUs", container=container.id, cpus=str(left))
+
+    def _for(self, cgroup: str, holdings: Holdings) -> Holdings:
+        """Within the CPUs of the nearest cgroup above that has a cpuset."""
+        for above in PurePath(cgroup_directory(cgroup) or "").parents:
+            for name in ("cpuset.cpus.effective", "cpuset.effective_cpus"):
+                with contextlib.suppress(OSError):
+                    if allowed := CpuSet.parse(read(f"{self._cpuset_root}/{above}/{name}")):
+                        return holdings.within(allowed)
+        return holdings
 
 
 def _tokens(container: api.Container) -> set[str]:

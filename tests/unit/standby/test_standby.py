@@ -87,6 +87,15 @@ async def test_it_guards_the_claims_of_a_release_that_left_neither_pool_nor_seal
         await rig.runtime.create(replace(rig.db, seals=frozenset()))
 
 
+async def test_it_keeps_within_a_cgroup_that_was_narrowed_after_the_agent_died(rig):
+    web, spare = make_container("web"), CpuSet.of([max(MACHINE.online - rig.own)])
+    pod_cgroup = rig.cpuset_file(web).parent.parent
+    pod_cgroup.mkdir(parents=True, exist_ok=True)
+    (pod_cgroup / "cpuset.cpus.effective").write_text(str(spare | rig.own))
+    assert [update.cpus for update in (await rig.runtime.admit([web])).updates] == [spare]
+    assert (await rig.runtime.create(web)).adjustment.cpus == spare
+
+
 async def test_it_gives_up_a_synchronize_that_is_late_or_endless(rig):
     runtime, patience = rig.runtime, rig.runtime.nanoseconds_allowed
     await runtime.register()

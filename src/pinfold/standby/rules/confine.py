@@ -12,6 +12,10 @@ class Holdings:
     usable: CpuSet  # All that pods may have.
     shares: Mapping[str, CpuSet]  # The CPUs of every grant, by token.
 
+    def within(self, allowed: CpuSet) -> "Holdings":
+        """An admin may have narrowed the pods' cgroup since. On cgroup v1, a wider cpuset fails the start."""
+        return Holdings(self.pool & allowed, self.usable & allowed or allowed, self.shares)
+
     def shared_cpus(self) -> CpuSet:
         """As for the agent, claims are the last to be intruded on."""
         claimed = CpuSet.union(self.shares.values())
