@@ -12,7 +12,8 @@ from pathlib import Path
 
 import structlog
 
-from pinfold.config.programs import AgentConfig
+from pinfold.config.keys import with_choices
+from pinfold.config.programs import AgentConfig, Choices
 from pinfold.daemon.endpoints import HealthServer
 from pinfold.daemon.supervisor import causes
 from pinfold.environment import Environment
@@ -179,6 +180,9 @@ class Succession:
     async def _fall_back(self, cause: str) -> None:
         """The agent that has the node keeps it. If that ends, we serve with the last good settings."""
         self._takeover.give_up()
+        if self._config.retire:
+            self._retire_despite(cause)
+            return
         self._may_ask = False
         await self._port.close()
         problem = f"the new agent cannot serve this node: {cause}"
@@ -198,3 +202,11 @@ class Succession:
         log.error(f"{problem}. The last good settings stay in force", reason="RolloutFailed")
         self._config = replace(last_good, refusal=cause)
         await asyncio.sleep(_HEAD_START_SECONDS)
+
+    def _retire_despite(self, cause: str) -> None:
+        """An uninstall must work after a failed rollout. The last good settings do, or the defaults."""
+        good = self._last_good.config() or with_choices(self._config, Choices())
+        if not self._config.refusal and good.choices == self._config.choices:
+            raise InputError(cause)
+        log.warning("retiring without the settings that were given", cause=cause)
+        self._config = replace(good, retire=True, refusal=None)

@@ -155,6 +155,22 @@ async def test_without_last_good_settings_a_bad_one_ends_the_agent(rig):
     assert (await readiness(rig))[0] == 200
 
 
+@pytest.mark.parametrize(
+    ("flag", "has_last_good"), [("--reserved-cpus=0-999", True), ("--reserved-cpus=x", False)]
+)
+async def test_a_bad_setting_does_not_keep_an_agent_from_retiring(rig, flag, has_last_good):
+    if not has_last_good:
+        (rig.root / "var/lib/kubelet/plugins/dra.cpu/last-good-settings").unlink()
+    async with next_agent(rig, flag, "--retire"):
+        reply = await rig.runtime.admit([make_container("web", cpus="1-7")])
+        assert [update.cpus for update in reply.updates] == [MACHINE.online]
+        await rig.runtime.admit([make_container("web", cpus=str(MACHINE.online))])  # It looks again.
+        await rig.kubelet.unprepare()  # The fake dials only for a call.
+        await until(started(rig).exists)
+        assert "settings" not in (await readiness(rig))[1]
+    assert rollout_events(rig) == []
+
+
 async def test_a_setting_that_fails_only_once_the_node_is_ours_falls_back_too(rig):
     db, own = await pinned(rig, "db")
     await rig.kill()

@@ -95,6 +95,7 @@ def agent(
 
     generation = _generation(rollout_generation)
     try:
+        retire = _retire_in_environment() if retire is None else retire
         chosen = cpu.choose(
             **asdict(memory),
             **asdict(cache),
@@ -103,7 +104,7 @@ def agent(
             hostname_override=hostname_override,
             kubeconfig=kubeconfig,
             startup_taint=startup_taint,
-            retire=_retire_in_environment() if retire is None else retire,
+            retire=retire,
         )
         settings = chosen.settings
         config = unconfigured(text_of(settings, "hostnameOverride"), text_of(settings, "kubeconfig"))
@@ -111,7 +112,9 @@ def agent(
     except InputError as error:
         if generation is None:
             raise
-        config = replace(unconfigured(hostname_override or "", kubeconfig), refusal=str(error))
+        config = replace(
+            unconfigured(hostname_override or "", kubeconfig), refusal=str(error), retire=bool(retire)
+        )
     # Its libraries take half a second to load, which --help and a bad flag need not wait for.
     with fast_imports():
         from pinfold.agent.main import run
