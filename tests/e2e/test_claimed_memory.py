@@ -1,10 +1,13 @@
 """Claimed memory is there when it is touched, whoever came first. Each NUMA node has 2 GiB."""
 
 import contextlib
+import json
 import re
 
 import pytest
 
+from lab import chart
+from lab.helm import RELEASE, helm
 from lab.waiting import wait_for
 from pinfold.model.quantity import parse_quantity
 from tests.e2e.memory import (
@@ -90,3 +93,23 @@ def test_a_pod_that_requests_nothing_is_moved_away(cluster, node, agent, workloa
     wait_for("the claim to be ready", lambda: is_ready(workloads, "db"))
     touch(node, db)
     assert mebibytes_by_node(node, db).keys() == {0}
+
+
+@pytest.mark.lengthy
+def test_an_uninstall_lets_go_of_a_container_that_was_created_steered(cluster, node, agent, workloads):
+    agent.ensure()
+    aligned_claim(workloads, "db", memory("1200Mi", where=on_node(0)))
+    db = workloads.pod("db", late_toucher(cluster, 1, claims=["db"])).running()
+    web = workloads.pod("web", late_toucher(cluster, 1, limits={"memory": "1200Mi"})).running()
+    assert allowed_mems(node, web.pid()) == "1"
+    db.delete()
+    try:
+        helm("uninstall", RELEASE, "--timeout=5m", kubeconfig=cluster.kubeconfig)
+        chart.wait_gone(cluster)
+    finally:
+        agent.stop()
+
+    assert allowed_mems(node, web.pid()) == "0-1"
+    container_id = web.status()["containerID"].partition("://")[2]
+    spec = json.loads(node.run(["ctr", "--namespace=k8s.io", "containers", "info", "--spec", container_id]))
+    assert spec["linux"]["resources"]["cpu"]["mems"] == "0-1"
