@@ -37,7 +37,7 @@ EVENTS = {
 }
 OLD_CONTAINERD = Runtime("containerd", "1.7.24~ds1")
 NEW_CONTAINERD = Runtime("containerd", "v2.4.0", "v0.12.1")
-RUNNING, STOPPED = 3, 4
+CREATED, RUNNING, STOPPED = 1, 3, 4
 _PLUGIN_CHANNEL, _RUNTIME_CHANNEL = 1, 2
 _READ_BUFFER = 4096
 

@@ -31,6 +31,9 @@ def synchronize(
     `lasting` are the users of claims that have not ended, with or without a container. `recalled` are
     those that an earlier agent recorded, by claim UID; that record can lag behind the containers.
     """
+    # A kubelet that dies between creation and start makes another container, and leaves the first for good.
+    filled = {_slot(one) for one in running if not one.is_unstarted}
+    running = [one for one in running if not (one.is_unstarted and _slot(one) in filled)]
     users = {uid: pod for uid, pod in node.users.items() if pod in lasting}
     # Of two pods with one claim, the one that has it already keeps it.
     for rules in node.rules:
@@ -86,7 +89,7 @@ def create(node: NodeState, container: Container) -> Reply:
     containers = {
         container_id: other
         for container_id, other in node.containers.items()
-        if not (other.phase is Phase.STARTING and _same_slot(other.container, container))
+        if not (_has_yet_to_start(other) and _slot(other.container) == _slot(container))
     }
     containers[container.id] = Tracked(container.adjusted(adjustment), Phase.STARTING, holds, adjustment.cpus)
     node = sandbox_started(node, container.sandbox)
@@ -111,6 +114,7 @@ def started(node: NodeState, container: Container) -> Outcome:
     if tracked.phase is Phase.STARTING:
         return Outcome(_with(node, replace(tracked, phase=Phase.RUNNING)), notices)
     # Listed at Synchronize in mid-start, when an update reaches its spec but not its cgroup.
+    tracked = replace(tracked, container=replace(tracked.container, is_unstarted=False))
     return Outcome(_with(node, tracked.telling(NO_CPUS)), notices)
 
 
@@ -225,5 +229,9 @@ def _with(node: NodeState, tracked: Tracked) -> NodeState:
     return replace(node, containers={**node.containers, tracked.container.id: tracked})
 
 
-def _same_slot(one: Container, other: Container) -> bool:
-    return one.name == other.name and one.sandbox.id == other.sandbox.id
+def _has_yet_to_start(tracked: Tracked) -> bool:
+    return tracked.phase is Phase.STARTING or tracked.container.is_unstarted
+
+
+def _slot(container: Container) -> tuple[str, str]:
+    return container.sandbox.id, container.name

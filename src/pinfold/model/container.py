@@ -69,6 +69,7 @@ class Container:
     native_pages: Mapping[int, int] = field(default_factory=dict, compare=False)
     # The resources whose seal keeps it from starting.
     seals: frozenset[str] = field(default=frozenset(), compare=False)
+    is_unstarted: bool = field(default=False, compare=False)  # By the runtime's list at Synchronize.
 
     def adjusted(self, adjustment: "Adjustment") -> "Container":
         """With the memory settings that its spec has after the adjustment."""

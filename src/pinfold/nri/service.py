@@ -158,7 +158,11 @@ class PluginService:
         for each in request.containers:
             if each.state != api.CONTAINER_STOPPED:
                 self._room.note(each.pod_sandbox_id, each.id, size := each.ByteSize())
-                self._containers[each.id] = self._read(each, size, self._sandboxes.get(each.pod_sandbox_id))
+                container = self._read(each, size, self._sandboxes.get(each.pod_sandbox_id))
+                is_unstarted = each.state == api.CONTAINER_CREATED
+                self._containers[each.id] = (
+                    replace(container, is_unstarted=True) if is_unstarted else container
+                )
         reply = api.SynchronizeResponse(more=request.more)
         if not request.more:
             updates = self._hooks.synchronize(self._take_containers())

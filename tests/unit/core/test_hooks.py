@@ -284,3 +284,21 @@ def test_being_pinned_by_one_claim_wins_no_other(node, first_runs):
     said = node.answer(containers.synchronize, running, recalled=recalled)
     assert said == Said(reasons=("ClaimInUse",))
     assert node.state.users == {"uid-a": first.sandbox, "uid-b": second.sandbox}
+
+
+def test_a_listed_container_that_never_started_gives_way_to_the_one_in_its_place():
+    def tracked_after(listed, *hooks):
+        state = containers.synchronize(node_state(), listed).node
+        for hook, subject in hooks:
+            state = hook(state, subject)[0]
+        return set(state.containers)
+
+    second = replace(container("web"), id="second")
+    first = replace(second, id="first", is_unstarted=True)
+    assert tracked_after([first]) == {"first"}
+    assert tracked_after([first, second]) == {"second"}
+    assert tracked_after([first], (containers.create, second)) == {"second"}
+    assert tracked_after([first], (containers.started, first), (containers.create, second)) == {
+        "first",
+        "second",
+    }

@@ -16,6 +16,7 @@ from pinfold.nri.errors import NriError
 from pinfold.nri.plugin import Plugin
 from pinfold.nri.service import Hooks
 from testing.fake_runtime import (
+    CREATED,
     EVENTS,
     NEW_CONTAINERD,
     STOPPED,
@@ -117,6 +118,13 @@ async def test_one_bad_container_does_not_spoil_synchronize(serving, runtime, ho
             APP,
         ]
     )
+
+
+async def test_synchronize_tells_which_containers_have_not_started(serving, runtime, hooks):
+    await runtime.register()
+    containers = [container_fields(replace(APP, id="coming"), CREATED), container_fields(APP)]
+    await runtime.call("Synchronize", {1: [pod_fields(APP.sandbox)], 2: containers})
+    assert [one.is_unstarted for one in hooks.synchronize.call_args.args[0]] == [True, False]
 
 
 async def test_only_our_variables_are_kept_and_the_last_wins(admitted, hooks):
