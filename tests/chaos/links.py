@@ -63,8 +63,11 @@ def unprovoked(samples, facts):
         for (_, before), (time, after) in itertools.pairwise(links):
             for link in before.keys() - after.keys():
                 pod = before[link]
-                is_replaced = link == last_link[pod] and any(
-                    one.began <= time <= one.ended and pod not in one.pods for one in facts.upgrades
+                # One that hands the node over connects again if its successor fails.
+                is_replaced = any(
+                    link == last_link[pod] or {*after.values()} & {*one.pods}
+                    for one in facts.upgrades
+                    if one.began <= time <= one.ended and pod not in one.pods
                 )
                 if not (is_replaced or _follows(time, facts.kills, victims, facts.patience.blindness)):
                     problems.append(f"the connection of {pod} ended at {time:.2f}")

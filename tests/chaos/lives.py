@@ -1,5 +1,7 @@
 """One pod's life, from its claim's creation to its deletion, whatever is down meanwhile."""
 
+import time
+
 from lab.api import ApiError
 from lab.waiting import WaitTimeoutError, wait_for
 from testing.workloads import Pod, container, request
@@ -17,6 +19,7 @@ _GREEDY = 0.3  # If every large pod took much CPU, a claim for one would seldom 
 _POLL_SECONDS = 0.2
 _PAGE = 2 * MIB
 _HOLD_SECONDS = 20  # A window shows only beside a claim that has CPUs, so those stay through whole outages.
+_OVERDUE_SECONDS = 15
 # One command, which reads its CPUs and then its memory limit on either version of cgroups.
 WITNESS = (
     "cat /proc/self/status /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes "
@@ -30,6 +33,7 @@ class Lives:
     def __init__(self, workloads, census, over, slowness=1, most_cpus=1, hold=_HOLD_SECONDS):
         self._workloads, self._api, self._census = workloads, workloads.cluster.api, census
         self._over, self._slowness, self._most_cpus, self._hold = over, slowness, most_cpus, hold
+        self._began = {}  # By pod, while it lives.
 
     def live(self, name, kind, random):
         life = Life(name, kind, restarts=random.random() < _RESTARTING, forced=random.random() < _FORCED)
@@ -37,6 +41,9 @@ class Lives:
         requests, stated = self._wants(kind, random)
         steps = [lambda: self._workloads.claim(name, *requests)] if requests else []
         steps.append(lambda: self._workloads.pod(name, self._container(life, bool(requests), stated)))
+        if kind not in (PLAIN, MEMORY):
+            self._give_way()
+        self._began[name] = time.monotonic()
         try:
             for step in reversed(steps) if kind == SLIPPING else steps:
                 self._create(step)
@@ -58,7 +65,19 @@ class Lives:
             self._until("it to go", lambda: name not in self._census.pods)
         except WaitTimeoutError as error:
             life.trouble += f"{error}. {self._last_event(name)}"
+        del self._began[name]
         return life
+
+    def _give_way(self):
+        """The scheduler keeps no room for a pod that waits, so a stream of others would starve it."""
+
+        def is_overdue(name, began):
+            pod = self._census.pods.get(name)
+            is_late = time.monotonic() - began > _OVERDUE_SECONDS * self._slowness
+            return is_late and pod is not None and "nodeName" not in pod["spec"]
+
+        while any(is_overdue(*one) for one in self._began.copy().items()) and not self._over.wait(1):
+            pass
 
     def _wants(self, kind, random):
         """The requests of its claim, and those of its container. Admission raises what is left out."""

@@ -283,6 +283,14 @@ def test_an_upgrade_explains_only_the_end_of_the_old_pods():
     assert failed([*rollout(), crash], upgrades=[UPGRADE]) == {judge.UNPROVOKED}
 
 
+def test_an_old_agent_that_connects_again_must_have_left_for_its_successor():
+    back = replace(rollout()[2], time=14, agents={3: "agent-a"})
+    again = replace(rollout()[-1], agents={4: "agent-b"})
+    killed = {"upgrades": [UPGRADE], "kills": [Kill(13.9, "agent")]}
+    assert failed([*rollout()[:3], back, again], **killed) == set()
+    assert judge.UNPROVOKED in failed([*rollout(is_handed_over=False)[:3], back, again], **killed)
+
+
 def test_upgrades_that_did_not_happen_or_had_no_handover():
     assert failed(rollout(), upgrades=[UPGRADE], upgrades_wanted=2) == {judge.UNROLLED}
     assert failed(rollout(), upgrades=[replace(UPGRADE, trouble="it hung")]) == {judge.UNROLLED}
