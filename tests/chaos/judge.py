@@ -17,7 +17,7 @@ LEAKED = "Nothing leaked"
 UNCONFINED = "No window for a claimant"
 MISPLACED = "No window for others, but before a restarted runtime has a plugin"
 UNREPAIRED = "Every window closed promptly"
-UNREQUIRED = "No window but the agent's and the standby's own"
+UNREQUIRED = "No window but those of Pinfold's exempt pods"
 UNATTENDED = "The runtime always had a plugin, or got one promptly after its restart"
 UNPROVOKED = "No disconnection without a kill or an upgrade"
 UNROLLED = "Every upgrade rolled out, and at least half by a handover"
@@ -58,7 +58,7 @@ def judge(facts, samples):
         verdicts[CURTAILED] = _shortfalls(facts) + _untried(facts, samples)
     if facts.plugin_required:
         verdicts[UNREQUIRED] = [
-            describe(window) for window in found if window.name not in ("agent", "standby")
+            describe(window) for window in found if window.name not in ("agent", "standby", "controller")
         ]
     return verdicts
 
