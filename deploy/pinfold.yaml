@@ -829,7 +829,8 @@ spec:
       # It uses no network, and so need not wait for the cluster's.
       hostNetwork: true
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 5
+      # While CPUs are claimed, it waits so long for the next standby.
+      terminationGracePeriodSeconds: 15
       nodeSelector:
         kubernetes.io/os: linux
       priorityClassName: system-node-critical

@@ -187,6 +187,8 @@ def _wait(cluster: Cluster, description: str, condition: Callable[[], bool]) -> 
 
 
 def wait_gone(cluster: Cluster) -> None:
+    """Once their DaemonSets are deleted. A standby would guard the claims for its whole grace period."""
+    cluster.api.delete(f"{PODS}{_OURS},app.kubernetes.io/component=standby&gracePeriodSeconds=1")
     wait_for("the agents' pods to go", lambda: not _node_pods(cluster), _timeout(cluster), interval=0.1)
 
 

@@ -19,6 +19,7 @@ from pinfold.standby.hooks import StandbyHooks
 from pinfold.standby.ledger import read_holdings
 from pinfold.standby.link import serve
 from pinfold.standby.log import log
+from pinfold.standby.relief import Relief
 from pinfold.standby.rules.confine import Holdings
 
 # A runtime that restarts creates containers as soon as it listens, with or without its plugins.
@@ -26,6 +27,7 @@ _DIAL_SECONDS = 0.005
 _DIALS_PER_LOOK = 200
 # Each admission holds up container creation, so only a connection that lasted earns a quick retry.
 _LASTING_SECONDS = 1.0
+_RELIEF_SECONDS = 0.1
 
 
 def main() -> None:
@@ -35,9 +37,11 @@ def main() -> None:
     parser.add_argument("--host-root", metavar="DIR", type=Path, default="/", help="Stands for the host's /.")
     parser.add_argument("--started-file", metavar="FILE", type=Path, help="Made once it is connected.")
     given = parser.parse_args()
-    for number in (signal.SIGTERM, signal.SIGINT):  # A container's first process has no default action.
-        signal.signal(number, lambda *_: sys.exit())
-    Standby(given.host_root, given.started_file).run()
+    standby = Standby(given.host_root, given.started_file)
+    signal.signal(signal.SIGINT, lambda *_: sys.exit())
+    for number in (signal.SIGTERM, signal.SIGALRM):
+        signal.signal(number, lambda *_: standby.leave())
+    standby.run()
 
 
 class Standby:
@@ -49,16 +53,26 @@ class Standby:
         )
         self._boot_id = read(BOOT_ID)
         self._mounts = BindMounts([self._socket.parent, self._cdi])
+        self._relief = Relief(self._cdi)
 
     def run(self) -> None:
         while True:
             with self._dial() as runtime:
+                # Now, since newer runtimes synchronize no plugin while the last standby is being stopped.
+                self._relief.announce()
                 began = time.monotonic()
                 try:
                     serve(runtime, StandbyHooks(self._holdings, cpuset_root(self._cgroups)), self._admitted)
                 except (NriError, OSError, DecodeError) as error:
                     log("warning", "no NRI connection", cause=str(error))
             time.sleep(max(began + _LASTING_SECONDS - time.monotonic(), 0))
+
+    def leave(self) -> None:
+        """Not while claims need us: a rollout deletes our pod early if a kubelet's restart makes it unready."""
+        holdings = self._holdings()
+        if self._relief.has_come() or not (holdings and holdings.shares):
+            sys.exit()
+        signal.setitimer(signal.ITIMER_REAL, _RELIEF_SECONDS)
 
     def _dial(self) -> socket.socket:
         while True:

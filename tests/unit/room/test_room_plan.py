@@ -61,6 +61,7 @@ def test_an_agent_can_wait_only_where_it_replaces_one(ours, contested):
         ([old("controller", is_leaving=True)], ""),
         ([old("controller", revision="next")], ""),
         ([old("controller"), old("controller", name="second")], ""),
+        ([old("controller"), old("controller", name="second", is_leaving=True)], "n"),
     ],
 )
 def test_a_controller_can_wait_only_for_a_lone_older_one_that_stays(ours, contested):

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.standby.relief import Relief
 from pinfold.standby.rules.confine import Holdings
 from testing.agent_rig import agent_rig
 from testing.fake_runtime import NEW_CONTAINERD, OLD_CONTAINERD, HookError, make_container
@@ -94,6 +95,21 @@ async def test_it_keeps_within_a_cgroup_that_was_narrowed_after_the_agent_died(r
     (pod_cgroup / "cpuset.cpus.effective").write_text(str(spare | rig.own))
     assert [update.cpus for update in (await rig.runtime.admit([web])).updates] == [spare]
     assert (await rig.runtime.create(web)).adjustment.cpus == spare
+
+
+@pytest.mark.parametrize("is_relieved", [True, False], ids=["the next standby", "the claim's end"])
+async def test_told_to_stop_it_guards_a_claim_until(rig, is_relieved):
+    await rig.runtime.admit()
+    await until((rig.root / "started").exists)
+    rig.process.terminate()
+    await asyncio.sleep(0.3)
+    assert (await rig.runtime.create(make_container("web"))).adjustment.cpus == MACHINE.online - rig.own
+
+    if is_relieved:
+        Relief(rig.root / "var/run/cdi").announce()
+    else:
+        next(rig.pool_file.parent.glob("dra.cpu_*.json")).unlink()
+    assert await asyncio.wait_for(rig.process.wait(), 10) == 0
 
 
 async def test_it_gives_up_a_synchronize_that_is_late_or_endless(rig):

@@ -29,7 +29,8 @@ spec:
       # It uses no network, and so need not wait for the cluster's.
       hostNetwork: true
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 5
+      # While CPUs are claimed, it waits so long for the next standby.
+      terminationGracePeriodSeconds: 15
       {{- include "pinfold.onEveryNode" . | nindent 6 }}
       containers:
         - name: standby

@@ -49,8 +49,8 @@ def contested_node(new: Pod, ours: Iterable[Pod]) -> str:
     if new.component != CONTROLLER:
         return new.node if any(one.is_bound and one.node == new.node for one in others) else ""
     # Several replicas are spread, and one that is leaving could not lift the gate.
-    match others:
-        case [old] if old.is_bound and not old.is_leaving and old.revision != new.revision:
+    match [one for one in others if not one.is_leaving]:
+        case [old] if old.is_bound and old.revision != new.revision:
             return old.node
     return ""
 
