@@ -11,7 +11,7 @@ from lab.vm.machine import CPULESS_NODE, Machine, Topology
 # With the lab of the end-to-end tests, both drivers run on both versions of cgroups.
 MACHINES = (
     Machine(CPULESS_NODE, "cgroupfs"),
-    Machine(Topology(1, 2, 1, cpuless_nodes=1, node_mebibytes=1536), "systemd", cgroup_version=1),
+    Machine(Topology(1, 2, 1, cpuless_nodes=1, node_mebibytes=1792), "systemd", cgroup_version=1),
 )
 LIMIT = "640Mi"
 

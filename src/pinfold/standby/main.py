@@ -68,7 +68,7 @@ class Standby:
             time.sleep(max(began + _LASTING_SECONDS - time.monotonic(), 0))
 
     def leave(self) -> None:
-        """Not while claims need us: a rollout deletes our pod early if a kubelet's restart makes it unready."""
+        """Not while claims need us: a kubelet's restart makes our pod unready, and a rollout deletes it."""
         holdings = self._holdings()
         if self._relief.has_come() or not (holdings and holdings.shares):
             sys.exit()
