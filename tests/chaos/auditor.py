@@ -20,7 +20,7 @@ PIPES = "/run/containerd/io.containerd.grpc.v1.cri/containers"
 CONTAINER_ID = re.compile(r"[0-9a-f]{64}")
 ALLOWED = re.compile(r"Cpus_allowed_list:\s*(\S+)\n")
 FIRST = re.compile(ALLOWED.pattern + r".*^(\d+|max)\n", re.DOTALL | re.MULTILINE)
-PIDFD_GETFD = 438  # On every architecture.
+PIDFD_OPEN, PIDFD_GETFD = 434, 438  # On every architecture. A guest's Python has neither.
 ANNOUNCEMENT = "DRA_CPUSET_"
 UNLIMITED = 1 << 62
 HEARTBEAT_SECONDS = 1.0
@@ -93,8 +93,10 @@ def runtime_descriptors():
 
 def peer_of(pid, descriptor):
     """Who dialled that socket of that process. Not every kernel has the sock_diag that `ss` would use."""
-    process = os.pidfd_open(pid)
-    copy = ctypes.CDLL(None).syscall(PIDFD_GETFD, process, descriptor, 0)
+    syscall = ctypes.CDLL(None).syscall
+    if (process := syscall(PIDFD_OPEN, pid, 0)) < 0:
+        raise ProcessLookupError
+    copy = syscall(PIDFD_GETFD, process, descriptor, 0)
     os.close(process)
     if copy < 0:
         raise ProcessLookupError
