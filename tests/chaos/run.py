@@ -43,7 +43,8 @@ PACES = {
         Patience(1, 5, 5),
     ),
     "vm": Pace(
-        (*_PINNING * 2, *[(LARGE,), (PLAIN,)] * 2),
+        # With more, an upgrade overloads the emulator, and containerd's calls to its shims time out.
+        (*_PINNING, (PLAIN, LARGE)),
         2,
         5,
         30,
