@@ -38,6 +38,10 @@ def test_nothing_is_sold_twice():
     assert seen.keys() >= SITUATIONS
 
 
+def test_a_native_pod_is_not_let_go_for_a_claimant_that_cannot_return():
+    assert broken_promise(220) is None
+
+
 def test_a_seed_gives_the_same_story_again():
     one, other = Run(1), Run(1)
     one.play(20)

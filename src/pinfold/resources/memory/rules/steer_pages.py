@@ -63,10 +63,13 @@ def steer_natives(books: PageBooks, natives: Mapping[_Key, Native], everywhere: 
         while starved := _starved(books, plan, everywhere):
             plan |= {key: replace(plan[key], mems=everywhere) for key in starved}
         return plan
-    for key, one in plan.items():
+    # No release may rest on another of the same round, since a claimant's return can still be called off.
+    before = dict(plan)
+    for key, one in before.items():
         if one.mems != (usual := one.home or everywhere) and not one.is_cramped:
-            released = replace(one, mems=usual)
-            plan[key] = released if _is_safe(books, plan | {key: released}, everywhere) else one
+            released = {key: replace(one, mems=usual)}
+            if all(_is_safe(books, others | released, everywhere) for others in (before, plan)):
+                plan |= released
     return plan
 
 
