@@ -681,6 +681,16 @@ spec:
       priorityClassName: system-node-critical
       tolerations:
       - operator: Exists
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          minDomains: 2
+          whenUnsatisfiable: DoNotSchedule
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: pinfold
+              app.kubernetes.io/instance: "pinfold"
+              app.kubernetes.io/component: agent
       initContainers:
         - name: setup-runtime
           image: "localhost/pinfold:0.1.0"
@@ -836,6 +846,16 @@ spec:
       priorityClassName: system-node-critical
       tolerations:
       - operator: Exists
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          minDomains: 2
+          whenUnsatisfiable: DoNotSchedule
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: pinfold
+              app.kubernetes.io/instance: "pinfold"
+              app.kubernetes.io/component: standby
       containers:
         - name: standby
           image: "localhost/pinfold:0.1.0"

@@ -22,13 +22,53 @@ def asking(amount):
     return container(resources={"claims": [], "requests": {"cpu": f"{amount}m"}})
 
 
-def test_an_upgrade_on_a_full_node_preempts_nobody_and_hands_the_node_over(cluster, node, agent, workloads):
-    agent.ensure()
-    api = cluster.api
+def fill(api, node, workloads):
     allocatable = api.get(f"/api/v1/nodes/{node.name}")["status"]["allocatable"]["cpu"]
     there = api.get(f"/api/v1/pods?fieldSelector=spec.nodeName={node.name}")["items"]
     free = int(parse_quantity(allocatable) * 1000) - sum(map(millicores, there))
-    filler = workloads.pod("filler", asking(free)).running()
+    return workloads.pod("filler", asking(free)).running()
+
+
+def test_a_rollout_that_meets_no_controller_waits_for_one_and_preempts_nobody(
+    cluster, node, agent, workloads
+):
+    agent.ensure()
+    api = cluster.api
+    filler = fill(api, node, workloads)
+    before = {pod["metadata"]["name"] for pod in api.get(chart.PODS)["items"]}
+    controller = chart.controller_pods(cluster)[0]["metadata"]["name"]
+    pid = str(chart.AgentPod(cluster, node, controller, "controller").pid())
+
+    def refused():
+        pods = (pod for pod in api.get(chart.PODS)["items"] if pod["metadata"]["name"] not in before)
+        causes = [one.get("message", "") for pod in pods for one in pod["status"].get("conditions", ())]
+        return len([one for one in causes if "preemption: 0/1 nodes are available" in one]) == 2
+
+    node.run(["kill", "-STOP", pid])
+    try:
+        cluster.kubectl(
+            "rollout", "restart", "-n", NAMESPACE, "daemonset/pinfold", "daemonset/pinfold-standby"
+        )
+        wait_for("the scheduler to refuse both new pods", refused)
+    finally:
+        node.run(["kill", "-CONT", pid])
+    wait_for(
+        "the old pods to go",
+        lambda: len({pod["metadata"]["name"] for pod in api.get(chart.PODS)["items"]} & before) == 1,
+        timeout=90,
+    )
+    chart.wait_ready(cluster)
+
+    reasons = {one["reason"] for one in api.get(f"{workloads.core}/events")["items"]}
+    assert not reasons & {"Preempted", "Preempting", "Killing"}
+    assert "deletionTimestamp" not in filler.get()["metadata"]
+    assert "took the node over" in agent.pod.log()
+
+
+def test_an_upgrade_on_a_full_node_preempts_nobody_and_hands_the_node_over(cluster, node, agent, workloads):
+    agent.ensure()
+    api = cluster.api
+    filler = fill(api, node, workloads)
     # It would take any room that is freed and not reserved.
     pending = workloads.pod("pending", asking(1))
     pending.event("Insufficient cpu")

@@ -12,18 +12,20 @@ from pinfold.admission.reviews import Admitted
 from pinfold.kube.client import PAGE_SIZE, ApiError, Client, Object
 from pinfold.kube.informer import Informer
 from pinfold.kube.queue import WorkQueue
-from pinfold.room.rules.plan import Node, Step, Verb, contested_node, needs_gate, next_step
+from pinfold.room.rules.plan import Node, Step, Verb, contested_node, needs_gate, next_step, retry_held
 from pinfold.room.rules.pods import (
     COMPONENT,
     COMPONENTS,
     FULL_REQUESTS,
     GATE,
+    SPREAD,
     Amounts,
     Pod,
     amounts,
     counted,
     full_requests,
     has_ended,
+    is_hold,
     note_of,
     read_pod,
     resized,
@@ -54,8 +56,9 @@ class MakingRoom:
         self._queue = WorkQueue("room", self._reconcile, results)
         self._pods: dict[str, Pod] = {}  # By name, as are the next three.
         self._since: dict[str, float] = {}
-        self._unsettled: set[str] = set()  # Gated or shrunk.
+        self._unsettled: set[str] = set()  # Held, gated or shrunk.
         self._unresizable: set[str] = set()
+        self._retries: dict[str, dict[str, int]] = {}  # By node and revision.
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -71,11 +74,15 @@ class MakingRoom:
         new = read_pod(pod)
         if new.is_bound or new.is_gated or not (name := contested_node(new, self._pods.values())):
             return Admitted()
+        spec, changed = pod["spec"], {}
+        if new.is_held:
+            changed[SPREAD] = [one for one in spec[SPREAD] if not is_hold(one)]
         node, _ = await self._read_node(name)
-        if not needs_gate(new, node) or await self._is_being_removed():
-            return Admitted()
-        gates = [*(pod["spec"].get("schedulingGates") or ()), {"name": GATE}]
-        return Admitted(patch=[{"op": "add", "path": "/spec/schedulingGates", "value": gates}])
+        if needs_gate(new, node) and not await self._is_being_removed():
+            changed["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": GATE}]
+        return Admitted(
+            patch=[{"op": "add", "path": f"/spec/{key}", "value": to} for key, to in changed.items()]
+        )
 
     def _is_ours(self, namespace: str, pod: Object) -> bool:
         labels = pod["metadata"].get("labels") or {}
@@ -98,14 +105,17 @@ class MakingRoom:
             self._pods[name] = after
             if not before or (before.is_bound, before.is_nominated) != (after.is_bound, after.is_nominated):
                 self._since[name] = self._client.clock.monotonic()
-            if after.is_gated or after.lent:
+            if after.is_held or after.is_gated or after.lent:
                 self._unsettled.add(name)
+            if after.is_bound:
+                self._retries.get(after.node, {}).pop(after.revision, None)
         else:
             self._since.pop(name, None)
             self._unresizable.discard(name)
         touched = {"", *(one.node for one in (before, after) if one)}
         for pod in (self._pods[one] for one in self._unsettled):
-            if pod.node in touched:
+            # A node's first pod has the hold too, but nothing to wait for.
+            if pod.node in touched and (not pod.is_held or contested_node(pod, self._pods.values())):
                 self._queue.add(self._node_of(pod))
 
     def _node_of(self, pod: Pod) -> str:
@@ -134,11 +144,12 @@ class MakingRoom:
         node, bound = await self._read_node(name)
         now = self._client.clock.monotonic()
         waited = {one.name: now - self._since.get(one.name, now) for one in node.ours}
-        if any(one.is_gated for one in node.ours):
+        if any(one.is_gated or one.is_held for one in node.ours):
             self._queue.add_after(name, _GATED_SECONDS)
         elif any(one.lent for one in node.ours):
             self._queue.add_after(name, _SHRUNK_SECONDS)
-        if step := next_step(node, waited, self._unresizable):
+        retry = retry_held(node, waited, self._retries.get(name, {}))
+        if step := retry or next_step(node, waited, self._unresizable):
             await self._take(step, name, bound)
             log.info("making room", node=name, step=step.verb.name.lower(), pod=step.pod, **step.by)
 
@@ -163,8 +174,15 @@ class MakingRoom:
             case Verb.RESTORE:
                 await self._note(await client.update(f"{path}/resize", resized(bound[step.pod])), None)
             case Verb.EVICT:
-                eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": step.pod}}
-                await client.create(f"{path}/eviction", eviction, patient=False)
+                await self._evict(step.pod)
+            case Verb.RETRY if held := self._pods.get(step.pod):
+                await self._evict(step.pod)
+                retries = self._retries.setdefault(node, {})
+                retries[held.revision] = retries.get(held.revision, 0) + 1
+
+    async def _evict(self, name: str) -> None:
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        await self._client.create(f"{self._path}/{name}/eviction", eviction, patient=False)
 
     async def _note(self, pod: Object, note: str | None) -> Object:
         """Fails if the pod has changed since it was read, as when another replica has shrunk it."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pinfold.room.rules.plan import Node, Step, Verb, contested_node, needs_gate, next_step
+from pinfold.room.rules.plan import Node, Step, Verb, contested_node, needs_gate, next_step, retry_held
 from pinfold.room.rules.pods import FULL_REQUESTS, Amounts, Pod, counted, note_of, read_pod, resized
 
 
@@ -164,3 +164,22 @@ def test_a_shrunk_pod_knows_its_way_back():
     assert small["spec"]["containers"][0]["resources"] == {"requests": {"cpu": "0m", "memory": "1024"}}
     assert read_pod(small).lent == cpu(100)
     assert read_pod(resized(small)) == read_pod(pod)
+
+
+HELD = new(is_gated=False, is_held=True)
+
+
+@pytest.mark.parametrize(
+    ("ours", "waited", "retries", "expected"),
+    [
+        ([old(), HELD], 3, {}, Step(Verb.RETRY, "new-agent")),
+        ([old(), HELD], 3, {"next": 39, "earlier": 40}, Step(Verb.RETRY, "new-agent")),
+        ([old(), HELD], 3, {"next": 40}, EVICT),
+        ([old(), HELD], 2, {}, None),
+        ([old(is_leaving=True), HELD], 3, {"next": 40}, None),
+        ([old("standby"), HELD], 3, {}, None),
+        ([old(), new()], 3, {}, None),
+    ],
+)
+def test_a_pod_that_missed_the_webhook_is_sent_again_until_that_is_hopeless(ours, waited, retries, expected):
+    assert retry_held(node(*ours), {one.name: waited for one in ours}, retries) == expected

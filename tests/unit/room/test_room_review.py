@@ -8,6 +8,7 @@ from pinfold.kube.credentials import Credentials
 from pinfold.room.making import MakingRoom
 from testing.stub_api import StubApi
 from testing.waiting import running, until
+from tests.chart.test_chart import objects
 
 OWN = "/api/v1/namespaces/own"
 MARK = f"{OWN}/configmaps/pinfold-no-controller"
@@ -45,3 +46,22 @@ async def test_a_gate_is_set_only_on_a_full_node_by_a_controller_that_stays(case
     gates = [{"name": "other"}, {"name": "pinfold.dev/room"}]
     assert [one["value"] for one in admitted.patch] == ([gates] if is_gated else [])
     assert {method for method, _ in api.requests} == {"GET"}
+
+
+@pytest.fixture(params=["pinfold", "pinfold-standby"])
+def holds(request):
+    return objects()["DaemonSet", request.param]["spec"]["template"]["spec"]["topologySpreadConstraints"]
+
+
+async def test_the_webhook_takes_the_charts_hold_off_and_leaves_other_constraints(holds):
+    foreign = {"topologyKey": "zone", "maxSkew": 1, "minDomains": 3, "whenUnsatisfiable": "DoNotSchedule"}
+    async with StubApi() as api, Client(Credentials(api.url)) as client:
+        api.put("/api/v1/nodes/n", {"status": {"allocatable": {"cpu": "1", "pods": "110"}}})
+        api.put(f"{OWN}/pods/old", agent(nodeName="n"))
+        room = MakingRoom(client, "own", "pinfold", ControllerMetrics().reconciles)
+        async with running(room.run()):
+            await until(lambda: api.requests.count(("GET", f"{OWN}/pods")) == 2)
+            pod = agent(affinity=ON_NODE, topologySpreadConstraints=[*holds, foreign])
+            admitted = await room.review({"namespace": "own", "object": pod})
+
+    assert admitted.patch == [{"op": "add", "path": "/spec/topologySpreadConstraints", "value": [foreign]}]

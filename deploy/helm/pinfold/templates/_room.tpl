@@ -17,6 +17,24 @@
     oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pinfold.dev/room")))
 {{- end }}
 
+{{/*
+Holds a pod that the webhook has not seen off a node that has another of its component. No preemption could satisfy
+that, so the scheduler tries none. A daemon's pod has one domain, and with fewer than minDomains the skew is its count.
+*/}}
+{{- define "pinfold.room.hold" -}}
+{{- if and (include "pinfold.admits" .root) (not .root.Values.retire) -}}
+topologySpreadConstraints:
+  - topologyKey: kubernetes.io/hostname
+    maxSkew: 1
+    minDomains: 2
+    whenUnsatisfiable: DoNotSchedule
+    labelSelector:
+      matchLabels:
+        {{- include "pinfold.selector" .root | nindent 8 }}
+        app.kubernetes.io/component: {{ .component }}
+{{- end }}
+{{- end }}
+
 {{- define "pinfold.mutating.room" }}
 - name: room.pinfold.dev
   admissionReviewVersions: [v1]

@@ -51,6 +51,7 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 5
       {{- include "pinfold.onEveryNode" $ | nindent 6 }}
+      {{- include "pinfold.room.hold" (dict "root" $ "component" "agent") | nindent 6 }}
       {{- with $pool.nodes }}
       affinity:
         nodeAffinity:

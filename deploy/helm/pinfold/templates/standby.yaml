@@ -32,6 +32,7 @@ spec:
       # While CPUs are claimed, it waits so long for the next standby.
       terminationGracePeriodSeconds: 15
       {{- include "pinfold.onEveryNode" . | nindent 6 }}
+      {{- include "pinfold.room.hold" (dict "root" . "component" "standby") | nindent 6 }}
       containers:
         - name: standby
           image: {{ include "pinfold.image" . | quote }}

@@ -10,6 +10,8 @@ _VARIABLE = "PINFOLD_RETIRE"
 _RETIRE = {"name": _VARIABLE, "value": "true"}
 # What we changed. It is on the object, so that a run can undo what an interrupted one did.
 _UNDO = "pinfold.dev/before-retirement"
+# With it, a rollout waits for the controller, and a broken one is a common reason to uninstall.
+_HOLD = "topologySpreadConstraints"
 # Node by node, a large cluster would outlast Helm's timeout. No claim is left to be careful of.
 _ALL_AT_ONCE = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0}}
 
@@ -37,6 +39,7 @@ def retired(daemon_set: Object) -> Object:
         for container in containers:
             container["env"] = [*_other_variables(container), dict(_RETIRE)]
         undo = {"containers": [one["name"] for one in containers], "updateStrategy": spec["updateStrategy"]}
+        undo[_HOLD] = spec["template"]["spec"].pop(_HOLD, None)
         edited["metadata"].setdefault("annotations", {}).setdefault(_UNDO, json.dumps(undo))
         spec["updateStrategy"] = deepcopy(_ALL_AT_ONCE)
     return edited
@@ -46,9 +49,12 @@ def recalled(daemon_set: Object) -> Object:
     """With its former pods, which are to come back as fast as they went."""
     edited = deepcopy(daemon_set)
     if is_retired_by_us(edited):
-        names = json.loads(edited["metadata"]["annotations"][_UNDO])["containers"]
-        for container in _containers(edited["spec"]["template"]["spec"]):
-            if container["name"] in names:
+        undo = json.loads(edited["metadata"]["annotations"][_UNDO])
+        pod_spec = edited["spec"]["template"]["spec"]
+        if undo.get(_HOLD):
+            pod_spec[_HOLD] = undo[_HOLD]
+        for container in _containers(pod_spec):
+            if container["name"] in undo["containers"]:
                 container["env"] = _other_variables(container)
                 if not container["env"]:
                     del container["env"]

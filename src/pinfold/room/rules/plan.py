@@ -8,6 +8,7 @@ from pinfold.room.rules.pods import COMPONENTS, CONTROLLER, Amounts, Pod
 
 PATIENCE_SECONDS = 30.0  # For each of: the scheduler or a resize, another component's rollout, a pod's end.
 STUCK_SECONDS = 120.0
+HELD_SECONDS, MOST_RETRIES = 3.0, 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,7 @@ class Verb(Enum):
     SHRINK = auto()
     RESTORE = auto()
     EVICT = auto()
+    RETRY = auto()  # Evict a held pod, so that its DaemonSet sends another through the webhook.
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,16 @@ def needs_gate(new: Pod, node: Node) -> bool:
         if component != new.component and len(pods) == 1:
             wanted += pods[0].requested
     return bool(node.lacks(wanted))
+
+
+def retry_held(node: Node, waited: Mapping[str, float], retries: Mapping[str, int]) -> Step | None:
+    """`retries` are by revision. If the API server never reaches the webhook, the old pod must go first."""
+    for new in node.ours:
+        older = [one for one in node.bound(new.component) if not one.is_leaving]
+        if older and new.is_held and not new.is_leaving and waited[new.name] >= HELD_SECONDS:
+            is_hopeless = retries.get(new.revision, 0) >= MOST_RETRIES
+            return Step(Verb.EVICT, older[0].name) if is_hopeless else Step(Verb.RETRY, new.name)
+    return None
 
 
 def next_step(node: Node, waited: Mapping[str, float], unresizable: Collection[str] = ()) -> Step | None:

@@ -11,6 +11,7 @@ from pinfold.model.errors import InputError
 from pinfold.model.quantity import parse_quantity
 
 GATE = "pinfold.dev/room"
+SPREAD = "topologySpreadConstraints"
 FULL_REQUESTS = "pinfold.dev/full-requests"  # On a pod that was shrunk, as `100m,100663296`.
 COMPONENT = "app.kubernetes.io/component"
 CONTROLLER = "controller"
@@ -36,6 +37,8 @@ class Pod:
     created: str = ""
     revision: str = ""
     is_bound: bool = True
+    # The webhook has not seen it, so it cannot be bound beside the pod that it replaces.
+    is_held: bool = False
     is_gated: bool = False
     is_nominated: bool = False
     is_ready: bool = True
@@ -49,6 +52,12 @@ def amounts(quantities: Mapping[str, str]) -> Amounts:
 
 def has_ended(pod: Object) -> bool:
     return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
+
+
+def is_hold(constraint: Object) -> bool:
+    """Whether it is the chart's. Other admission may have added more."""
+    selected = (constraint.get("labelSelector") or {}).get("matchLabels") or {}
+    return "minDomains" in constraint and selected.get(COMPONENT) in COMPONENTS
 
 
 def counted(pod: Object) -> Amounts:
@@ -77,8 +86,9 @@ def read_pod(pod: Object) -> Pod:
         spare=requested - _total(spec, {_main(pod)["name"]: Amounts()}),
         lent=full_requests(pod) - _size(_main(pod)),
         created=metadata.get("creationTimestamp") or "",
-        revision=labels.get("pod-template-hash", ""),
+        revision=labels.get("pod-template-hash") or labels.get("controller-revision-hash", ""),
         is_bound=bool(spec.get("nodeName")),
+        is_held=not spec.get("nodeName") and any(map(is_hold, spec.get(SPREAD) or ())),
         is_gated={"name": GATE} in (spec.get("schedulingGates") or ()),
         is_nominated=bool(status.get("nominatedNodeName")),
         is_ready=conditions.get("Ready") == "True",
