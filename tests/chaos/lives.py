@@ -4,6 +4,7 @@ import time
 
 from lab.api import ApiError
 from lab.waiting import WaitTimeoutError, wait_for
+from pinfold.model.handback import handback_of
 from testing.workloads import Pod, container, request
 from tests.chaos import record
 from tests.chaos.census import claimed
@@ -153,11 +154,15 @@ def _has_run(life, pod):
     """Or never will."""
     status = pod["status"]
     if status["phase"] == "Failed":
-        life.handed_back = status.get("reason") == "ClaimUndeliverable"
+        life.handed_back = handback_of(pod) is not None
         life.trouble = "" if life.handed_back else f"it failed: {status.get('message')}"
         return True
     (own,) = status["containerStatuses"]
-    return "running" in own["state"] and own["restartCount"] >= life.restarts
+    # One that restarts can run and end between two of the kubelet's reports.
+    has_run = "running" in own["state"] or any(
+        own[key].get("terminated", {}).get("reason") == "Completed" for key in ("state", "lastState")
+    )
+    return has_run and own["restartCount"] >= life.restarts
 
 
 def _note_allocation(life, claim):

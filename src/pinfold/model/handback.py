@@ -19,6 +19,15 @@ class Mark:
     pod_uids: tuple[str, ...]  # Those that the claim was reserved for. A later pod gets a try of its own.
 
 
+def handback_of(pod: Mapping[str, Any]) -> str | None:
+    """Why a pod was handed back, if it was. The kubelet can erase its reason, but not the condition."""
+    status = pod.get("status") or {}
+    if status.get("phase") != "Failed":
+        return None
+    tellers = (status, *(status.get("conditions") or ()))
+    return next((one.get("message", "") for one in tellers if one.get("reason") == UNDELIVERABLE), None)
+
+
 def marks_of(claim: Mapping[str, Any]) -> list[Mark]:
     """Of a ResourceClaim. A node may have written anything as data."""
     marks = []

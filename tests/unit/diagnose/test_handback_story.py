@@ -20,6 +20,15 @@ def test_a_pod_before_and_after_its_hand_back(paper, pinfold):
     assert "[handback]: why" in pinfold("explain over")
 
 
+def test_the_cause_outlasts_a_kubelet_that_erases_the_reason(paper, pinfold):
+    paper.node("a")
+    told = {"type": "DisruptionTarget", "status": "True", "reason": "ClaimUndeliverable", "message": "why"}
+    paper.pod("over", nodeName="a", status={"phase": "Failed", "conditions": [told]})
+    paper.pod("evicted", nodeName="a", status={"phase": "Failed", "conditions": [told | {"reason": "Other"}]})
+    assert "[handback]: why" in pinfold("explain over")
+    assert "handback" not in pinfold("explain evicted")
+
+
 def test_fragments_are_not_blamed_on_the_users_selectors(paper, pinfold):
     devices = paper.node("a")
     for name in ("cpudevnuma000", "cpudevnuma001"):

@@ -7,7 +7,7 @@ from pinfold.diagnose.rules.cluster_devices import ClusterDevices, node_of, resu
 from pinfold.diagnose.rules.matching import Object, dig, keeps_off, name_of, selects
 from pinfold.diagnose.rules.reasons import NodeVerdict, Reason, judge
 from pinfold.diagnose.rules.wants import Answers, Request, requests_of
-from pinfold.model.handback import UNDELIVERABLE, marks_of
+from pinfold.model.handback import handback_of, marks_of
 
 _IMPLICIT = "deviceclass.resource.kubernetes.io/"
 _ALL_NODES_TRIED = 100  # In a larger cluster the scheduler stops once it has found enough.
@@ -146,9 +146,8 @@ def tell(case: Case, nodes: Sequence[Object], devices: ClusterDevices, answers: 
         shares=tuple(share for claim in case.claims for share in shares_of(claim)),
         scheduler=refusals[0].get("message", "") if refusals else "",
     )
-    if dig(subject, "status", "phase") == "Failed" and subject["status"].get("reason") == UNDELIVERABLE:
-        handed_back = Reason("handback", subject["status"].get("message", ""))
-        return replace(story, state="unclaimed", reasons=(handed_back,), shares=())
+    if (cause := handback_of(subject)) is not None:
+        return replace(story, state="unclaimed", reasons=(Reason("handback", cause),), shares=())
     if dig(subject, "status", "phase") in ("Succeeded", "Failed"):
         return replace(story, state="unclaimed", reasons=())
     if dig(subject, "status", "phase") == "Running" and case.obstacles:

@@ -41,6 +41,7 @@ from pinfold.resources.memory.rules.limits import LimitWrite
 from pinfold.resources.memory.rules.state import MemoryState, promises
 from pinfold.resources.memory.steering import STEERING_FILE, Steering
 from pinfold.resources.memory.supply import MemorySupply
+from pinfold.resources.memory.uncovered import UncoveredRecord
 
 log = structlog.get_logger()
 
@@ -106,6 +107,9 @@ class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWri
         self._supply = MemorySupply(env, store, pools, hugetlb)
         self._growth = Growth(self._supply, metrics)
         self._loops["supply"] = self._supply.run
+        uncovered = UncoveredRecord(store, cdi_directory / LEDGER_FOLDER, env.boot_id, env.files)
+        uncovered.recover()
+        self._loops["uncovered"] = uncovered.run
         if not is_barred:
             self._loops["steering"] = Steering(env, store, reader, cgroups, cdi_directory / LEDGER_FOLDER).run
             if config.retire:

@@ -1,19 +1,24 @@
 """Memory claims against what the kubelet sells."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
 
 from pinfold.core.claims import book, erase
 from pinfold.core.containers import create, resize, stop
+from pinfold.daemon.store import Store
+from pinfold.host.files import Files
 from pinfold.model.container import CpuResources
 from pinfold.model.errors import ClaimError
 from pinfold.model.memory import ORDINARY, Pool
 from pinfold.resources.memory.rules.account import with_uncovered
 from pinfold.resources.memory.rules.state import MemoryState
+from pinfold.resources.memory.uncovered import UncoveredRecord
 from pinfold.slices.features import ServerFeatures
 from testing.memory import GIB, MIB, config, granted, memory_node, offer_of, pages, proofs, result, tenant
 from testing.values import MEMORY_RULES, claim
+from testing.waiting import until
 
 # The node has 16Gi, of which 2Gi are hugepages and the kubelet keeps 1Gi. A point of OOM score is 16.4Mi.
 
@@ -54,6 +59,26 @@ def test_the_verdict_waits_for_a_container_and_lasts_until_the_claim_ends():
     assert accounts(node)["memory"][2] == 2048
     assert [one.pod.name for one in MEMORY_RULES.accounts(node)[0].uncovered] == ["db"]
     assert accounts(erase(node, MEMORY_RULES, "uid-db"))["memory"][2] == 0
+
+
+async def test_the_verdict_outlasts_an_agent_that_restarts_between_two_containers(tmp_path):
+    def start(node):
+        store = Store(node, pytest.fail)
+        record = UncoveredRecord(store, tmp_path, "boot", Files())
+        record.recover()
+        return store, asyncio.create_task(record.run())
+
+    store, recording = start(with_pod(memory_node(), "db", result("2Gi")))
+    store.commit(store.state.having(with_uncovered(store.state)))
+    await until((tmp_path / "uncovered").exists)
+    recording.cancel()
+
+    store, recording = start(book(memory_node(), MEMORY_RULES, granted("db", result("2Gi"))).node)
+    assert accounts(store.state)["memory"][2] == 2048
+    node = erase(store.state, MEMORY_RULES, "uid-db")
+    store.commit(node.having(with_uncovered(node)))
+    await until(lambda: not (tmp_path / "uncovered").exists())
+    recording.cancel()
 
 
 def test_a_claim_is_not_judged_by_the_requests_of_another_claims_container():
