@@ -1229,6 +1229,23 @@ spec:
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
+  name: dra.cpu-quiet
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"].?quiet.orValue(false)
+  config:
+    - opaque:
+        driver: dra.cpu
+        parameters: {apiVersion: v1alpha1, cpuConfig: {quiet: true}}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
   name: dra.cpu-single
   labels:
     app.kubernetes.io/name: pinfold

@@ -67,6 +67,17 @@ def _mask_sysctls() -> None:
             mount(double, real, flags=MS_BIND)
 
 
+def _hide_kernel_settings() -> None:
+    """Quiet CPUs would change these for the whole machine. Read-only would not do: a pod can remount."""
+    cpus = Path("/sys/devices/system/cpu")
+    folders = [Path("/proc/irq"), Path("/sys/devices/virtual/workqueue"), cpus / "cpufreq"]
+    for folder in filter(Path.is_dir, [*folders, *cpus.glob("cpu[0-9]*/power")]):
+        _empty(folder)
+    if (watchdog := Path("/proc/sys/kernel/watchdog_cpumask")).exists():
+        (_SCRATCH / watchdog.name).write_text(watchdog.read_text())
+        mount(_SCRATCH / watchdog.name, watchdog, flags=MS_BIND)
+
+
 def _show_only(cgroups: dict[str, str]) -> None:
     """Put our own cgroup at each mount point of a hierarchy."""
     staging = _SCRATCH / "cgroup"
@@ -106,6 +117,7 @@ def main() -> None:
     if not plan["rootless"]:
         _overlay_etc(plan["hostname"])
         _mask_sysctls()
+        _hide_kernel_settings()
         _show_only(plan["cgroups"])
         mount("none", "/", flags=syscalls.MS_REMOUNT | MS_BIND | syscalls.MS_RDONLY)
     mount("none", "/", flags=MS_REC | syscalls.MS_SHARED)

@@ -10,6 +10,7 @@ imagePullSecrets: []
 
 # The agent's configuration file: cpuDeviceMode, groupBy, reservedCPUs, sharedCPUs, allocator,
 # fullPhysicalCPUsOnly, separateCoreTypes, separateIsolatedCPUs, publishNodeAllocatableResourceMapping,
+# quietCPUs, quietExempt, allowedGovernors, allowedFrequencies, minWakeLatency,
 # offerMemory, reservedMemory, hugepagesOnDemand, healthPolicy, cacheClaimWays, cacheClaimGroups,
 # sharedBandwidth, manageRDT, rdtOnly, mountResctrl, resctrlMountOptions, hwdrc, rdtGroupFallback,
 # rdtGroupNamespaces, sysfsOverlay, kubeconfig.

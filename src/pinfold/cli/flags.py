@@ -75,6 +75,9 @@ class CpuFlags:
     separate_isolated_cpus: Annotated[
         bool | None, Parameter(help="Keep the CPUs of isolcpus for claims that ask for them.")
     ] = None
+    quiet_cpus: Annotated[
+        bool | None, Parameter(help="Offer CPUs that the host leaves too. It needs a reserved CPU.")
+    ] = None
     allocator: Annotated[
         Literal["cpumanager", "external"] | None,
         Parameter(metavar="WHO", help="With external, each claim names its CPUs. Default: cpumanager."),
@@ -93,6 +96,25 @@ class CpuFlags:
         settings = {**load_config(self.config), **from_flags(flags)}
         overlay = load_overlay(text_of(settings, "sysfsOverlay"))
         return Chosen(settings, cpu_config(settings, self.expose_pcie_roots), overlay)
+
+
+@Parameter(name="*", group="Quiet CPU options")
+@dataclass(frozen=True, kw_only=True)
+class QuietFlags:
+    quiet_exempt: Annotated[
+        list[str] | None,
+        Parameter(metavar="CGROUPS", help="Services that pin themselves, such as ovs-vswitchd.service."),
+    ] = None
+    allowed_governors: Annotated[
+        list[str] | None, Parameter(metavar="NAMES", help="The governors that claims may set. Default: none.")
+    ] = None
+    allowed_frequencies: Annotated[
+        str | None, Parameter(metavar="RANGE", help="What claims may set, such as 1GHz-3GHz. Default: none.")
+    ] = None
+    min_wake_latency: Annotated[
+        str | None,
+        Parameter(metavar="TIME", help="The lowest maxWakeLatency of a claim, such as 0us. Default: none."),
+    ] = None
 
 
 @Parameter(name="*", group="Memory options")
@@ -155,6 +177,7 @@ class RdtFlags:
 
 
 DEFAULT_CACHE_FLAGS = CacheFlags()
+DEFAULT_QUIET_FLAGS = QuietFlags()
 DEFAULT_RDT_FLAGS = RdtFlags()
 DEFAULT_CPU_FLAGS = CpuFlags()
 DEFAULT_MEMORY_FLAGS = MemoryFlags()

@@ -8,9 +8,11 @@ from enum import StrEnum
 from pinfold.config.health import parse_policy
 from pinfold.config.memory import MemoryConfig, parse_amounts, parse_growth
 from pinfold.config.programs import AgentConfig, Allocator, Choices, CpuConfig, DeviceMode, GroupBy
+from pinfold.config.quiet import QuietConfig, parse_exempt, parse_frequencies, parse_governors
 from pinfold.config.rdt import Budget, Ceiling, MountOptions, RdtConfig, parse_ceiling, parse_namespaces
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError
+from pinfold.model.tuning import parse_latency
 
 Value = str | bool
 Settings = Mapping[str, Value]  # Checked values, by config key. What is not set is absent.
@@ -74,6 +76,10 @@ def _ceiling(text: str) -> Ceiling | None:
     return parse_ceiling(text) if text.strip() else None
 
 
+def _latency(text: str) -> int | None:
+    return parse_latency(text) if text.strip() else None
+
+
 def _node_name(text: str) -> str:
     name = text.strip().lower()
     if name and not is_subdomain(name):
@@ -113,6 +119,11 @@ KEYS = {
     "fullPhysicalCPUsOnly": Key("full-physical-cpus-only", boolean),
     "separateCoreTypes": Key("separate-core-types", boolean),
     "separateIsolatedCPUs": Key("separate-isolated-cpus", boolean),
+    "quietCPUs": Key("quiet-cpus", boolean),
+    "quietExempt": Key("quiet-exempt", _checked_by(parse_exempt), ","),
+    "allowedGovernors": Key("allowed-governors", _checked_by(parse_governors), ","),
+    "allowedFrequencies": Key("allowed-frequencies", _checked_by(parse_frequencies)),
+    "minWakeLatency": Key("min-wake-latency", _checked_by(_latency)),
     "offerMemory": Key("offer-memory", boolean),
     "reservedMemory": Key("reserved-memory", _checked_by(parse_amounts), ";"),
     "hugepagesOnDemand": Key("hugepages-on-demand", _checked_by(parse_growth), ";"),
@@ -140,6 +151,7 @@ FLAG_ONLY = {
     "kubeletRootDir": "kubelet-root-dir",
     "hostRoot": "host-root",
     "resctrlDir": "resctrl-dir",
+    "quietRoot": "quiet-root",
     "logLevel": "v",
     "v": "v",
 }
@@ -176,6 +188,7 @@ def cpu_config(settings: Settings, expose_pcie_roots: bool = False) -> CpuConfig
         whole_cores_only=bool(settings.get("fullPhysicalCPUsOnly")),
         separate_core_types=bool(settings.get("separateCoreTypes")),
         separate_isolated=bool(settings.get("separateIsolatedCPUs")),
+        quiet=bool(settings.get("quietCPUs")),
     )
 
 
@@ -232,13 +245,31 @@ def rdt_config(settings: Settings) -> RdtConfig:
     )
 
 
+def quiet_config(settings: Settings) -> QuietConfig:
+    enabled = bool(settings.get("quietCPUs"))
+    for key in ("quietExempt", "allowedGovernors", "allowedFrequencies", "minWakeLatency"):
+        if settings.get(key) and not enabled:
+            raise ConflictError(key, "needs quietCPUs; set that to true, or drop this")
+    if enabled and settings.get("rdtOnly"):
+        raise ConflictError("rdtOnly", "serves no CPU claims, which quiet CPUs need; drop it or quietCPUs")
+    return QuietConfig(
+        enabled=enabled,
+        exempt=parse_exempt(text_of(settings, "quietExempt")),
+        governors=parse_governors(text_of(settings, "allowedGovernors")),
+        frequencies=parse_frequencies(text_of(settings, "allowedFrequencies")),
+        min_wake_latency=_latency(text_of(settings, "minWakeLatency")),
+    )
+
+
 def with_choices(config: AgentConfig, choices: Choices) -> AgentConfig:
     """All that settings decide, but for the node's name and the way to the API server."""
     settings = choices.settings
     rdt = replace(rdt_config(settings), directory=config.rdt.directory)
-    if rdt.managed and config.sysfs_only:
+    quiet = replace(quiet_config(settings), root=config.quiet.root)
+    if (rdt.managed or quiet.enabled) and config.sysfs_only:
+        feature = "RDT and cache claims" if rdt.managed else "quiet CPUs"
         raise InputError(
-            "dra-driver-cpu's install has neither the mounts nor the rights for RDT and cache claims; "
+            f"dra-driver-cpu's install has neither the mounts nor the rights for {feature}; "
             "install Pinfold's chart, or drop those settings"
         )
     return replace(
@@ -248,6 +279,7 @@ def with_choices(config: AgentConfig, choices: Choices) -> AgentConfig:
         # dra-driver-cpu's install has neither the classes nor the mounts for memory.
         memory=memory_config(settings, offered_by_default=not config.sysfs_only),
         rdt=rdt,
+        quiet=quiet,
         health_policy=parse_policy(text_of(settings, "healthPolicy")),
         sysfs_overlay=choices.overlay,
         startup_taint=text_of(settings, "startupTaint") or None,

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from pinfold.config.memory import MemoryConfig
+from pinfold.config.quiet import QuietConfig
 from pinfold.config.rdt import RdtConfig
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.health import DEFAULT_POLICY, HealthPolicy
@@ -43,6 +44,7 @@ class CpuConfig:
     whole_cores_only: bool = False
     separate_core_types: bool = False
     separate_isolated: bool = False
+    quiet: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +73,7 @@ class AgentConfig:
     memory: MemoryConfig = field(default_factory=MemoryConfig)
     health_policy: HealthPolicy = field(default_factory=lambda: DEFAULT_POLICY)
     rdt: RdtConfig = field(default_factory=RdtConfig)
+    quiet: QuietConfig = field(default_factory=QuietConfig)
     choices: Choices = field(default_factory=Choices, compare=False)  # What the settings above were made of.
     # Of the DaemonSet's template. None: it is part of no rollout, and neither takes over nor hands over.
     generation: int | None = None

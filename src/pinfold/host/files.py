@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pinfold.model.errors import InputError
@@ -42,6 +42,7 @@ class Files:
     _setxattr = staticmethod(os.setxattr)
     _getxattr = staticmethod(os.getxattr)
     _flock = staticmethod(fcntl.flock)
+    _setaffinity = staticmethod(os.sched_setaffinity)
 
     def __init__(self) -> None:
         self._locks: dict[Path, int] = {}
@@ -137,6 +138,9 @@ class Files:
         """Gives how many bytes it took."""
         with self._opened(device, os.O_RDWR) as descriptor:
             return self._pwrite(descriptor, content, offset)
+
+    def set_affinity(self, thread: int, cpus: Iterable[int]) -> None:
+        self._setaffinity(thread, set(cpus))
 
     def set_times(self, path: Path, nanoseconds: tuple[int, int]) -> None:
         self._utime(path, ns=nanoseconds)

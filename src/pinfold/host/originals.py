@@ -1,13 +1,14 @@
 """The journal of originals. Each note is kept where it lasts just as long as the value that it is about."""
 
 import contextlib
+import errno
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import msgspec
 
-from pinfold.host.files import Files, read_record
+from pinfold.host.files import MAX_RECORD_BYTES, Files, read_record
 from pinfold.host.records import VERSION, Header, decode_current
 from pinfold.model.originals import Note, Value, note_for, original_of
 
@@ -75,8 +76,10 @@ class LedgerOriginals(Generic[_Key, Value]):
             return
         if notes:
             record = _Record(VERSION, self._boot_id, list(notes.items()))
+            if len(content := msgspec.json.encode(record)) > MAX_RECORD_BYTES:
+                raise OSError(errno.EFBIG, "the next agent could not read so many notes")
             self._files.make_directory(self.path.parent, 0o700)
-            self._files.replace(self.path, msgspec.json.encode(record))
+            self._files.replace(self.path, content)
         else:
             self._files.remove(self.path)
         self.notes = notes

@@ -35,6 +35,11 @@ class Kubepods:
             self._directory = _search(self.root)
         return self._directory
 
+    def pods(self) -> list[Path]:
+        top = self.directory()
+        classes = (top, *_children(top, _QOS_CLASS)) if top else ()
+        return [pod for parent in classes for pod in _children(parent, _POD)]
+
     def cpuset(self) -> PodCpuset | None:
         """None where the cgroup is not in sight, and so no limit is known."""
         if (top := self.directory()) is None:

@@ -53,6 +53,7 @@ class Claim:
     pod_uids: tuple[str, ...] = ()  # The pods in `reservedFor`, in its order.
     pod_claim_name: str | None = None  # Set when the claim was made from a template.
     shared: bool = False  # Several pods may use it at once.
+    pci_addresses: tuple[str, ...] = ()  # Of its devices of other drivers, where they have been looked up.
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from pinfold.model.tuning import QUIET_ATTRIBUTE
+
 # The most CPUs that a share can have now in each way. Absent while all free CPUs would do.
 WHOLE_CORES = "dra.cpu/maxWholeCoreCPUs"
 SPREAD_CORES = "dra.cpu/maxSpreadCoreCPUs"
@@ -27,6 +29,10 @@ def at_least(limit: str, amount: int) -> str:
 def unlimited(limit: str) -> str:
     """For a request without an amount, which takes all of a device."""
     return f"{_read(limit, -1)} == -1"
+
+
+def is_quiet() -> str:
+    return f"{_read(QUIET_ATTRIBUTE, 'false')} == true"
 
 
 def not_refused(tag: str) -> str:
@@ -61,4 +67,4 @@ def _read(attribute: str, default: object) -> str:
     return f'device.attributes["dra.cpu"].?{attribute.partition("/")[2]}.orValue({default})'
 
 
-_SHAPES = {not_refused(""), *map(unlimited, LIMITS), *(at_least(limit, 1) for limit in LIMITS)}
+_SHAPES = {not_refused(""), is_quiet(), *map(unlimited, LIMITS), *(at_least(limit, 1) for limit in LIMITS)}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from pinfold.model.cpuset import MAX_CPU_ID
 from pinfold.model.machine import Cpu
+from pinfold.model.tuning import Disturbance
 
 REPORT_PATH = "/node"
 SYSFS_PATH = "/node/sysfs"
@@ -26,6 +27,14 @@ class ContainerReport:
 
 
 @dataclass(frozen=True, slots=True)
+class QuietReport:
+    refusal: tuple[str, ...] = ()  # Why none are offered, and the remedy.
+    problem: str = ""  # The first setting of the host that could not be read or written.
+    shortfalls: dict[str, str] = field(default_factory=dict)  # By the UID of each claim with a tuning.
+    disturbances: dict[str, tuple[Disturbance, ...]] = field(default_factory=dict)  # The same.
+
+
+@dataclass(frozen=True, slots=True)
 class NodeReport:
     """Sets of CPUs are in the kernel's list format."""
 
@@ -44,6 +53,7 @@ class NodeReport:
     has_resctrl: bool = False
     ways: int = 0  # Of an L3.
     remedies: dict[str, str] = field(default_factory=dict)  # For those problems that have one.
+    quiet: QuietReport | None = None  # None: it is off, and has nothing to tell.
 
     def __post_init__(self) -> None:
         if (

@@ -21,6 +21,7 @@ from pinfold.resources.cpu.rules.state import CpuState
 from pinfold.resources.cpu.shape import read_shape
 from pinfold.resources.memory.resource import MemoryResource
 from pinfold.resources.metrics import ResourceMetrics
+from pinfold.resources.quiet.resource import QuietResource, require_rights_to_undo
 
 Maker = Callable[[AgentConfig, Environment, Store[NodeState], Services], Resource[Any, Any, Any]]
 
@@ -46,6 +47,7 @@ class Builtin:
         self.node = node.having(CpuState(offer=offer))
         if serves_claims(config):
             require_no_static_policy(self._kubelet_root)
+            require_rights_to_undo(config, env)
         if config.rdt.managed:  # Now, and not while a handover keeps the runtime waiting.
             import_module("pinfold.resources.rdt.resource")
 
@@ -61,6 +63,7 @@ class Builtin:
         if serves_claims(self._config):
             yield partial(CpuResource, metrics=self._metrics.cpu, checkpoint=self._checkpoint)
             yield partial(MemoryResource, metrics=self._metrics.memory)
+            yield partial(QuietResource, metrics=self._metrics.quiet)
         elif any(self._ledger.glob("dra.*_*.json")):
             raise InputError(
                 "claims are still prepared on this node, and --rdt-only would neither enforce nor release "

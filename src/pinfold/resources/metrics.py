@@ -5,6 +5,7 @@ from prometheus_client import CollectorRegistry
 from pinfold.core.state import NodeState
 from pinfold.resources.cpu.metrics import CpuMetrics
 from pinfold.resources.memory.metrics import MemoryMetrics
+from pinfold.resources.quiet.metrics import QuietMetrics
 from pinfold.resources.rdt.metrics import RdtMetrics
 
 
@@ -12,6 +13,7 @@ class ResourceMetrics:
     def __init__(self, registry: CollectorRegistry) -> None:
         self.cpu = CpuMetrics(registry)
         self.memory = MemoryMetrics(registry)
+        self.quiet = QuietMetrics(registry)
         self.rdt = RdtMetrics(registry)
 
     def show(self, node: NodeState) -> None:

@@ -1,12 +1,14 @@
 """A claim's parameters, read with the drivers' own parsers before the claim is stored."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from pinfold.model import guards
 from pinfold.model.claim import Claim, ClaimRef, OpaqueConfig
 from pinfold.model.device import CACHE_DRIVER, CPU_DRIVER, MEMORY_DRIVER, OWN_DRIVERS
 from pinfold.model.errors import ClaimError
+from pinfold.model.tuning import QUIET_CLASS
 from pinfold.resources.cpu.rules.asks import amount_of, contradiction, selectors_for
 from pinfold.resources.cpu.rules.parameters import parameters_for
 from pinfold.resources.memory.rules.allocate import mount_path
@@ -22,6 +24,7 @@ _CLASS_PREFIXES = {
     "dra.hugepages-": MEMORY_DRIVER,
     "dra.cache": CACHE_DRIVER,
 }
+_QUIET_CLASS = OpaqueConfig({"apiVersion": "v1alpha1", "cpuConfig": {"quiet": True}}, from_class=True)
 
 
 def class_problems(spec: Object) -> Iterator[str]:
@@ -68,7 +71,9 @@ def guarded(namespace: str, devices: Object) -> list[Object]:
     def guard(name: str, ask: Object) -> Object:
         if _driver_of(ask) != CPU_DRIVER or ask.get("adminAccess"):
             return ask
-        wanted = selectors_for(ask, parameters_for(claim, name), guards.tag_of(namespace, devices, ask))
+        of_class = (_QUIET_CLASS,) if ask.get("deviceClassName") == QUIET_CLASS else ()
+        parameters = parameters_for(replace(claim, configs=claim.configs + of_class), name)
+        wanted = selectors_for(ask, parameters, guards.tag_of(namespace, devices, ask))
         own = ask.get("selectors") or []
         added = [one for text in wanted if (one := {"cel": {"expression": text}}) not in own]
         return ask | {"selectors": own + added} if added and len(own + added) <= _MOST_ENTRIES else ask

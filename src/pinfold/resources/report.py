@@ -13,8 +13,10 @@ from pinfold.host.cgroupfs import CGROUP_DIRECTORY, is_unified, read, under
 from pinfold.host.snapshot import resctrl_ways, snapshot
 from pinfold.model.errors import problem_of
 from pinfold.model.layout import CDI_DIRECTORY
-from pinfold.model.report import ID_LENGTH, ContainerReport, NodeReport
+from pinfold.model.report import ID_LENGTH, ContainerReport, NodeReport, QuietReport
 from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold
+from pinfold.resources.quiet.rules.answers import not_offered
+from pinfold.resources.quiet.rules.state import QuietState
 
 
 def report(config: AgentConfig, state: NodeState, problems: Mapping[str, str]) -> bytes:
@@ -38,8 +40,21 @@ def report(config: AgentConfig, state: NodeState, problems: Mapping[str, str]) -
         wants_resctrl=config.rdt.managed,
         has_resctrl=ways is not None,
         ways=ways or 0,
+        quiet=_quiet(state) if QuietState.NAME in state.states else None,
     )
     return msgspec.json.encode(found)
+
+
+def _quiet(state: NodeState) -> QuietReport | None:
+    quiet, tuned, refusal = QuietState.of(state), CpuState.of(state).tuned, not_offered(state)
+    if not (quiet.is_enabled or quiet.problem or tuned):
+        return None
+    return QuietReport(
+        (refusal.cause, refusal.remedy) if refusal else (),
+        quiet.problem,
+        {uid: verdict.shortfall for uid, verdict in tuned.items()},
+        {uid: verdict.disturbances for uid, verdict in tuned.items()},
+    )
 
 
 def _containers(config: AgentConfig, state: NodeState) -> tuple[ContainerReport, ...]:

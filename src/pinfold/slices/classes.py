@@ -7,6 +7,7 @@ _OF_CPUS = {
     **{level: f'.?level.orValue("") == "{level}"' for level in ("core", "l3", "numa", "socket")},
     **{kind: f'.?coreType.orValue("") == "{kind}"' for kind in ("p-core", "e-core")},
     "isolated": ".?isolated.orValue(false)",
+    "quiet": ".?quiet.orValue(false)",
 }
 _OF_MEMORY = {
     "dra.memory": ".?hugeTLB.orValue(true) == false",

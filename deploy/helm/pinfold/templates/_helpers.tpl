@@ -54,6 +54,29 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 {{- end }}
 
+{{/*
+The host's folders that quiet CPUs need, as YAML. A kernel may lack the watchdog's file, and systemd makes irqbalance's
+folder anew at each restart, so for those two it is the folder above.
+*/}}
+{{- define "pinfold.quietMounts" -}}
+{{- with .config }}
+{{- $power := or .allowedGovernors .allowedFrequencies (and (hasKey . "minWakeLatency") (ne (toString .minWakeLatency) "")) }}
+{{- if and .quietCPUs .rdtOnly }}
+  {{- fail (printf "%s: rdtOnly serves no CPU claims, which quiet CPUs need; drop it or quietCPUs" $.name) }}
+{{- else if .quietCPUs }}
+interrupts: /proc/irq
+watchdog: /proc/sys/kernel
+workqueues: /sys/devices/virtual/workqueue
+irqbalance: /run
+{{- if $power }}
+power: /sys/devices/system/cpu
+{{- end }}
+{{- else if or $power .quietExempt }}
+  {{- fail (printf "%s: quietExempt and the limits on power need quietCPUs; set it to true, or drop them" $.name) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{/* A pool can have that name too. */}}
 {{- define "pinfold.standbyName" -}}
 {{ include "pinfold.name" . }}-standby{{ if hasKey .Values.nodePools.pools "standby" }}-plugin{{ end }}

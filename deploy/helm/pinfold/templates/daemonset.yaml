@@ -4,6 +4,8 @@
 {{- $rdt := include "pinfold.poolRdt" $pool }}
 {{- $claims := not $pool.config.rdtOnly }}
 {{- $memory := ne (toString $pool.config.offerMemory) "false" }}
+{{- $quiet := $pool.config.quietCPUs }}
+{{- $quietMounts := include "pinfold.quietMounts" $pool | fromYaml }}
 {{- include "pinfold.checkRdt" $pool }}
 {{- if and $pool.setupRuntime.requirePlugin (not $pool.setupRuntime.enabled) }}
 {{- fail (printf "pool %s: setupRuntime.requirePlugin needs setupRuntime.enabled" $poolName) }}
@@ -44,8 +46,8 @@ spec:
     spec:
       serviceAccountName: {{ include "pinfold.name" $ }}
       hostNetwork: true
-      {{- /* resctrl takes thread ids as their writer sees them. */}}
-      {{- if or $pool.setupRuntime.enabled $rdt }}
+      {{- /* resctrl takes thread ids as their writer sees them, and quiet CPUs move the host's. */}}
+      {{- if or $pool.setupRuntime.enabled $rdt $quiet }}
       hostPID: true
       {{- end }}
       enableServiceLinks: false
@@ -111,6 +113,9 @@ spec:
             {{- if $rdt }}
             - {{ printf "--resctrl-dir=/host/fs/%s" (base $values.resctrlDir) | quote }}
             {{- end }}
+            {{- if $quiet }}
+            - --quiet-root=/host
+            {{- end }}
             {{- with $values.startupTaint }}
             - --startup-taint={{ . }}
             {{- end }}
@@ -158,8 +163,10 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              {{- /* Groups are made in resctrl's root, whose mode is 0555. */}}
-              {{- with concat ($values.addCapabilities | default list) (ternary (list "DAC_OVERRIDE") list (ne $rdt "")) | uniq }}
+              {{- /* Groups are made in the roots of resctrl and of the cgroups, whose mode is 0555. */}}
+              {{- $needed := ternary (list "DAC_OVERRIDE") list (ne $rdt "") }}
+              {{- if $quiet }}{{ $needed = list "DAC_OVERRIDE" "SYS_NICE" }}{{ end }}
+              {{- with concat ($values.addCapabilities | default list) $needed | uniq }}
               add: {{ toJson . }}
               {{- end }}
             seccompProfile: {type: RuntimeDefault}
@@ -194,6 +201,9 @@ spec:
             {{- if $rdt }}
             # The directory above, since resctrl's own may be missing, or be mounted later.
             - {name: resctrl, mountPath: /host/fs, mountPropagation: {{ if $pool.config.mountResctrl }}Bidirectional{{ else }}HostToContainer{{ end }}}
+            {{- end }}
+            {{- range $name, $path := $quietMounts }}
+            - {name: {{ $name }}, mountPath: /host{{ $path }}{{ if eq $path "/run" }}, readOnly: true, mountPropagation: HostToContainer{{ end }}}
             {{- end }}
             {{- if $pool.config }}
             - {name: config, mountPath: /etc/pinfold, readOnly: true}
@@ -240,6 +250,10 @@ spec:
         {{- if $rdt }}
         - name: resctrl
           hostPath: {path: {{ dir $values.resctrlDir | quote }}, type: Directory}
+        {{- end }}
+        {{- range $name, $path := $quietMounts }}
+        - name: {{ $name }}
+          hostPath: {path: {{ $path }}, type: Directory}
         {{- end }}
         {{- if $pool.setupRuntime.enabled }}
         - name: host

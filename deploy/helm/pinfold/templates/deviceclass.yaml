@@ -21,6 +21,7 @@ spec:
   "p-core" `.?coreType.orValue("") == "p-core"`
   "e-core" `.?coreType.orValue("") == "e-core"`
   "isolated" `.?isolated.orValue(false)`
+  "quiet" `.?quiet.orValue(false)`
 }}
 ---
 apiVersion: resource.k8s.io/v1
@@ -36,6 +37,12 @@ spec:
   selectors:
     - cel:
         expression: device.driver == "dra.cpu" && device.attributes["dra.cpu"]{{ $test }}
+  {{- if eq $name "quiet" }}
+  config:
+    - opaque:
+        driver: dra.cpu
+        parameters: {apiVersion: v1alpha1, cpuConfig: {quiet: true}}
+  {{- end }}
 {{- end }}
 {{- range $name, $test := dict
   "dra.memory" `.?hugeTLB.orValue(true) == false`

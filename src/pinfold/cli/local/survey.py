@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from pinfold.config.config_file import API_VERSION, nearest_key, read_config
 from pinfold.config.document import Fields, Items, Node, Scalar, documents
-from pinfold.config.keys import KEYS, ConflictError, cpu_config, rdt_config
+from pinfold.config.keys import KEYS, ConflictError, cpu_config, quiet_config, rdt_config
 from pinfold.config.manifest import config_map_problems
 from pinfold.config.overlay_file import read_overlay
 from pinfold.config.problems import FileError, Finding, Problem
@@ -63,6 +63,7 @@ def _read(roots: Sequence[Node]) -> Finding:
         return Finding(kind, problems=(Problem(shared.line if shared else None, cause),))
     try:
         rdt_config(settings)
+        quiet_config(settings)
     except ConflictError as error:
         node = roots[0].get(error.key) if isinstance(roots[0], Fields) else None
         return Finding(kind, problems=(Problem(node.line if node else None, str(error)),))

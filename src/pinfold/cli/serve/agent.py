@@ -11,12 +11,14 @@ from pinfold.cli.flags import (
     DEFAULT_CACHE_FLAGS,
     DEFAULT_CPU_FLAGS,
     DEFAULT_MEMORY_FLAGS,
+    DEFAULT_QUIET_FLAGS,
     DEFAULT_RDT_FLAGS,
     CacheFlags,
     CpuFlags,
     HostnameOverride,
     HostRoot,
     MemoryFlags,
+    QuietFlags,
     RdtFlags,
     host_root_path,
     node_name,
@@ -25,6 +27,7 @@ from pinfold.cli.serve.flags import BindAddress, Kubeconfig, Verbosity, check_ve
 from pinfold.cli.serve.startup import fast_imports
 from pinfold.config.keys import boolean, text_of, with_choices
 from pinfold.config.programs import AgentConfig, Choices
+from pinfold.config.quiet import QuietConfig
 from pinfold.config.rdt import RdtConfig
 from pinfold.model.errors import InputError
 
@@ -34,6 +37,15 @@ _MOST_DIGITS = 18
 def agent(
     *,
     cpu: CpuFlags = DEFAULT_CPU_FLAGS,
+    quiet: QuietFlags = DEFAULT_QUIET_FLAGS,
+    quiet_root: Annotated[
+        str | None,
+        Parameter(
+            metavar="DIR",
+            group="Quiet CPU options",
+            help="Where the agent finds the host's /run and its writable /proc and /sys.",
+        ),
+    ] = None,
     memory: MemoryFlags = DEFAULT_MEMORY_FLAGS,
     cache: CacheFlags = DEFAULT_CACHE_FLAGS,
     rdt: RdtFlags = DEFAULT_RDT_FLAGS,
@@ -82,6 +94,7 @@ def agent(
         return AgentConfig(
             node_name=node_name(node),
             rdt=RdtConfig(directory=Path(resctrl_dir) if resctrl_dir else None),
+            quiet=QuietConfig(root=Path(quiet_root) if quiet_root else None),
             host_root=host_root_path(host_root),
             kubelet_root=Path(kubelet_root_dir),
             kubeconfig=Path(kubeconfig) if kubeconfig else None,
@@ -97,6 +110,7 @@ def agent(
     try:
         retire = _retire_in_environment() if retire is None else retire
         chosen = cpu.choose(
+            **asdict(quiet),
             **asdict(memory),
             **asdict(cache),
             **asdict(rdt),

@@ -14,7 +14,7 @@ from pinfold.model.books import Account, spell
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER, MEMORY_DRIVER
 from pinfold.model.placeholder import Placeholder
-from pinfold.model.report import ID_LENGTH, NodeReport
+from pinfold.model.report import ID_LENGTH, NodeReport, QuietReport
 
 OK, UNKNOWN, WARNING, ERROR = "ok", "unknown", "warning", "error"
 CLUSTER = "cluster"
@@ -288,6 +288,8 @@ def _agent(node: NodeEvidence) -> Iterator[Finding]:
         yield from _cdi(node, report, runtime == "containerd" and _release(version) < (2,))
         yield from _cpusets(node, report)
         yield from _reserved(node, report)
+    if report.quiet:
+        yield from _quiet(node.name, report.quiet)
 
 
 def _cdi(node: NodeEvidence, report: NodeReport, is_off_by_default: bool) -> Iterator[Finding]:
@@ -342,6 +344,21 @@ def _reserved(node: NodeEvidence, report: NodeReport) -> Iterator[Finding]:
         if held := CpuSet.parse(cpus) & CpuSet.parse(report.reserved):
             message = f"CPUs {held} are reserved, but the claim with UID {uid} had them first and keeps them"
             yield Finding(WARNING, node.name, "reserved", message, "recreate its pod to move it")
+
+
+def _quiet(node: str, quiet: QuietReport) -> Iterator[Finding]:
+    if quiet.refusal:
+        yield Finding(ERROR, node, "quiet", *quiet.refusal[:2])
+    if quiet.problem:
+        yield Finding(ERROR, node, "quiet", quiet.problem, "restore the chart's mounts with `helm upgrade`")
+    for uid, cause in quiet.shortfalls.items():
+        if cause and cause != quiet.problem:
+            yield Finding(ERROR, node, "quiet", f"the claim with UID {uid} is not in force: {cause}")
+    for uid, found in quiet.disturbances.items():
+        for one in found:
+            yield Finding(WARNING, node, "quiet", f"for the claim with UID {uid}, {one.cause}", one.remedy)
+    if not (quiet.refusal or quiet.problem or any(quiet.shortfalls.values())):
+        yield Finding(OK, node, "quiet", f"offered, and in force for {len(quiet.shortfalls)} claim(s)")
 
 
 def has_errors(found: Sequence[Finding]) -> bool:

@@ -5,12 +5,12 @@ from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
 
+from pinfold.host import nested_cpusets
 from pinfold.host.cgroupfs import cpuset_root, is_unified, read, under
 from pinfold.host.files import Files
 from pinfold.host.originals import CgroupOriginals
 from pinfold.model.cgroup import ContainerReading, PodQuota
 from pinfold.model.cpuset import CpuSet
-from pinfold.resources.cpu import nested_cpusets
 
 _QUOTA_NOTE = "quota"
 _parse_cpus = lru_cache(maxsize=256)(CpuSet.parse)

@@ -3,6 +3,7 @@
 Nothing is synced. The files must outlive the agent, not the boot.
 """
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -10,16 +11,27 @@ import msgspec
 
 from pinfold.host.files import Files, read_record
 from pinfold.host.grant_files import CLAIM_UID
-from pinfold.host.records import FEW, VERSION, Header, decode_current
+from pinfold.host.records import FEW, VERSION, Header, Large, decode_current
 from pinfold.model.claim import ClaimRef
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import ClaimError, InputError
 from pinfold.model.layout import LEDGER_FOLDER
+from pinfold.model.tuning import NO_TUNING, Tuning
 from pinfold.resources.cpu.cdi import CdiSpecs
 from pinfold.resources.cpu.rules.grant import CpuGrant, Share
 
 _PREFIX = f"{CPU_DRIVER}_"
+
+
+class _Tuning(msgspec.Struct, rename="camel", omit_defaults=True):
+    quiet: bool = False
+    keep_interrupts: bool = False
+    max_wake_latency: Large | None = None
+    governor: str | None = None
+    min_frequency: Large | None = None
+    max_frequency: Large | None = None
+    pci_addresses: tuple[str, ...] = ()
 
 
 class _Share(msgspec.Struct, rename="camel"):
@@ -30,6 +42,7 @@ class _Share(msgspec.Struct, rename="camel"):
     cpus: str
     token: str
     shared_pool: bool = False
+    tuning: _Tuning | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Record(Header, rename="camel"):
@@ -46,7 +59,9 @@ class _Record(Header, rename="camel"):
 def encode_record(grant: CpuGrant, boot_id: str) -> bytes:
     claim = grant.claim
     shares = tuple(
-        _Share(s.request, s.pool, s.device, s.share_id, str(s.cpus), s.token, s.shared_pool)
+        _Share(
+            s.request, s.pool, s.device, s.share_id, str(s.cpus), s.token, s.shared_pool, _stored(s.tuning)
+        )
         for s in grant.shares
     )
     names = claim.namespace, claim.name, claim.uid
@@ -54,13 +69,21 @@ def encode_record(grant: CpuGrant, boot_id: str) -> bytes:
     return msgspec.json.encode(_Record(VERSION, boot_id, *names, grant.pod_uids, shares, *rest))
 
 
+def _stored(tuning: Tuning) -> _Tuning | msgspec.UnsetType:
+    return msgspec.UNSET if tuning == NO_TUNING else _Tuning(**asdict(tuning))
+
+
+def _share(s: _Share) -> Share:
+    tuning = NO_TUNING if s.tuning is msgspec.UNSET else Tuning(**msgspec.structs.asdict(s.tuning))
+    return Share(
+        CpuSet.parse(s.cpus), s.token, s.request, s.pool, s.device, s.share_id, s.shared_pool, tuning
+    )
+
+
 def decode_record(content: bytes, boot_id: str) -> CpuGrant | None:
     if (record := decode_current(content, boot_id, _Record)) is None:
         return None
-    shares = tuple(
-        Share(CpuSet.parse(s.cpus), s.token, s.request, s.pool, s.device, s.share_id, s.shared_pool)
-        for s in record.shares
-    )
+    shares = tuple(map(_share, record.shares))
     claim = ClaimRef(record.namespace, record.name, record.uid)
     return CpuGrant(claim, shares, record.pod_uids, record.pod_claim_name, record.adopted, record.shared)
 

@@ -17,10 +17,12 @@ from pinfold.core.state import NodeState, Tracked
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY, GONE, can_write_cpusets, is_unified
+from pinfold.kube.client import ApiError
+from pinfold.kube.pci import pci_addresses
 from pinfold.model.books import Account
 from pinfold.model.claim import Claim
 from pinfold.model.device import CPU_DRIVER
-from pinfold.model.errors import StopError
+from pinfold.model.errors import ClaimError, StopError, TransientError
 from pinfold.model.layout import CDI_DIRECTORY
 from pinfold.model.notice import Notice
 from pinfold.resources.cpu.carving import CpuCarver
@@ -37,6 +39,7 @@ from pinfold.resources.cpu.rules.grant import CpuGrant
 from pinfold.resources.cpu.rules.repair import CgroupWrite, LiftQuota, Observed, SetPodQuota, WriteCpuset
 from pinfold.resources.cpu.rules.state import CpuState, cpu_hold, sheds_quota
 from pinfold.resources.cpu.rules.status import unused_claims
+from pinfold.resources.cpu.rules.tuning import require_allowed, tunings_of, verdict_on
 from pinfold.resources.cpu.shape import Shape
 from pinfold.resources.cpu.shape_records import remember
 from pinfold.resources.cpu.takeover import Takeover
@@ -47,6 +50,8 @@ log = structlog.get_logger()
 
 _SLOW_CHECK_SECONDS = 30.0
 _BOOKS_SECONDS = 3.0
+# For the host's first answer to a tuning, and then for a failure to pass.
+_TUNING_SECONDS, _SETTLING_SECONDS = 15.0, 2.0
 
 
 class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
@@ -66,6 +71,8 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
     ) -> None:
         self._store = store
         self._services = services
+        self._client = env.client
+        self._quiet = config.quiet
         self._wants_mapping = config.cpu.node_allocatable
         self._metrics = metrics
         self._kubelet_root = config.host_path(config.kubelet_root)
@@ -109,10 +116,33 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
     async def complete(self, claim: Claim) -> Claim:
         # After a reboot the kubelet asks at once, and the claim could get the CPUs that it reserves.
         await self._store.until(lambda _: self._shape.books is not None, _BOOKS_SECONDS)
-        return claim
+        if not any(tuning.keep_interrupts for tuning in tunings_of(claim).values()):
+            return claim
+        try:
+            found = await pci_addresses(self._client, self._store.state.name, claim.ref)
+        except ApiError as error:
+            raise TransientError(
+                f"cannot find the devices of claim {claim.ref}: {error}; the kubelet will try again"
+            ) from error
+        return replace(claim, pci_addresses=found)
 
     def allocate(self, node: NodeState, claim: Claim, secret: str) -> CpuGrant:
-        return booking.allocate(node, claim, secret, self._requests.reader(), is_mapped=self._is_mapped())
+        grant = booking.allocate(node, claim, secret, self._requests.reader(), is_mapped=self._is_mapped())
+        require_allowed(grant, CpuState.of(node).offer, self._quiet)
+        return grant
+
+    async def deliver(self, grant: CpuGrant, *, is_new: bool) -> None:
+        """A claim gets all of its tuning or none: a refused one is unbooked, and so the host is restored."""
+        if not (is_new and grant.is_tuned):
+            return
+
+        def shortfall(node: NodeState) -> str | None:
+            verdict = verdict_on(grant, CpuState.of(node).tuned)
+            return verdict.shortfall if verdict else None
+
+        await self._store.until(lambda node: shortfall(node) is not None, _TUNING_SECONDS)
+        if not await self._store.until(lambda node: shortfall(node) == "", _SETTLING_SECONDS):
+            raise ClaimError(shortfall(self._store.state) or "the host has not left the CPUs in time")
 
     def accounts(self, node: NodeState) -> Sequence[Account]:
         """It reads a file for each pod, on the caller's thread."""

@@ -92,7 +92,7 @@ def _choose(
         try:
             chosen[request] = place_request(machine, free, request, grounds[request.within])
         except ClaimError as error:
-            problem = f"request {request.name!r} on {request.device}: {error}"
+            problem = f"request {request.name!r} on {request.device}: {error}{request.advice}"
             holders = [grant for grant in others if grant.cpus & request.within]
             if holders and isinstance(error, TooFewCoresError):
                 raise CpusTakenError(problem, holders) from None

@@ -8,6 +8,7 @@ from pinfold.model import guards
 from pinfold.model.device import CPU_CAPACITY
 from pinfold.model.errors import InputError
 from pinfold.model.quantity import parse_quantity
+from pinfold.model.tuning import NO_TUNING
 from pinfold.resources.cpu.rules.parameters import Parameters
 from pinfold.resources.cpu.rules.placement.place import Placement
 
@@ -50,9 +51,10 @@ def contradiction(ask: Ask, parameters: Parameters) -> str | None:
 
 def selectors_for(ask: Ask, parameters: Parameters, tag: str) -> list[str]:
     """They keep the scheduler from a device that could not deliver. Any other device passes them."""
-    if not (parameters.whole_cores or parameters.placement in _SPREADS or parameters.cpuset is not None):
+    amount, selectors = amount_of(ask), [] if parameters.tuning == NO_TUNING else [guards.is_quiet()]
+    is_placed = parameters.whole_cores or parameters.placement in _SPREADS or parameters.cpuset is not None
+    if not (is_placed or selectors):
         return []
-    amount, selectors = amount_of(ask), []
     if parameters.whole_cores:
         whole = guards.WHOLE_CORES
         selectors.append(guards.unlimited(whole) if amount is None else guards.at_least(whole, amount))

@@ -15,6 +15,7 @@ from pinfold.resources.cpu.rules.delivery import CPUSET_PREFIX
 from pinfold.resources.cpu.rules.grant import CpuGrant
 from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold, sheds_quota
 from pinfold.resources.cpu.rules.takeover import adopt
+from pinfold.resources.cpu.rules.tuning import with_tunings
 
 
 def allocate(
@@ -26,12 +27,14 @@ def allocate(
         raise ClaimError(f"CPUs {gone} were unplugged")
     if not is_mapped:
         require_room(node, grant, request_of)
-    return grant
+    return with_tunings(grant, claim)
 
 
 def renew(node: NodeState, held: CpuGrant, claim: Claim, secret: str) -> CpuGrant | None:
     if not still_allocated(held, claim):
         return None
+    if held.anonymous and not held.adopted:  # Its record was lost, and a CDI spec has no tuning.
+        return with_tunings(named(held, claim), claim)
     if not held.tokenless:
         return named(held, claim)
     offer, others = CpuState.of(node).offer, _others(node, held)

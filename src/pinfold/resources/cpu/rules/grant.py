@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pinfold.model.claim import ClaimRef
 from pinfold.model.cpuset import CpuSet
+from pinfold.model.tuning import NO_TUNING, Tuning
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,7 @@ class Share:
     device: str = ""
     share_id: str | None = None
     shared_pool: bool = False  # Its containers also run in the shared pool.
+    tuning: Tuning = NO_TUNING
 
     @property
     def parent_request(self) -> str:
@@ -38,6 +40,10 @@ class CpuGrant:
     @property
     def cpus(self) -> CpuSet:
         return CpuSet.union(share.cpus for share in self.shares)
+
+    @property
+    def is_tuned(self) -> bool:
+        return any(share.tuning != NO_TUNING for share in self.shares)
 
     @property
     def anonymous(self) -> bool:

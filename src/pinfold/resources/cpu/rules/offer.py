@@ -9,6 +9,7 @@ from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CPU_CAPACITY, ISOLATED_TAINT, NO_NAMES, CpuOffer, Device, DeviceNames, Mapped
 from pinfold.model.errors import InputError
 from pinfold.model.machine import Machine
+from pinfold.model.tuning import QUIET_ATTRIBUTE
 from pinfold.resources.cpu.rules.kinds import by_threads, in_packing_order, kinds
 from pinfold.resources.cpu.rules.names import Namer
 from pinfold.resources.cpu.rules.partition import partitioned
@@ -46,7 +47,9 @@ def offer(
     # In the other modes the scheduler decides each CPU, which leaves an allocator nothing to choose.
     external = config.allocator is Allocator.EXTERNAL and config.mode is DeviceMode.GROUPED
     layout = smt_layout(machine) if external else None
-    described = (_with_options(device, machine, config, layout) for device in devices)
+    described = [_with_options(device, machine, config, layout) for device in devices]
+    if config.quiet and reserved:
+        described = [replace(one, attributes={**one.attributes, QUIET_ATTRIBUTE: True}) for one in described]
     return CpuOffer(
         tuple(described),
         reserved,

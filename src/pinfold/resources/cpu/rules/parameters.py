@@ -1,5 +1,6 @@
 """A claim's opaque parameters for `dra.cpu`."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -9,9 +10,11 @@ from pinfold.model.allocation import hint, narrowness, section
 from pinfold.model.claim import Claim, OpaqueConfig
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError, InvalidClaimError
+from pinfold.model.tuning import NO_TUNING, Tuning, parse_frequency, parse_governor, parse_latency
 from pinfold.resources.cpu.rules.placement.place import Placement
 
-_OWN_KEYS = ("placement", "wholeCores", "sharedPool")  # Those that dra-driver-cpu lacks.
+_TUNING_KEYS = ("quiet", "keepInterrupts", "maxWakeLatency", "governor", "minFrequency", "maxFrequency")
+_OWN_KEYS = ("placement", "wholeCores", "sharedPool", *_TUNING_KEYS)  # Those that dra-driver-cpu lacks.
 _KEYS = ("cpuset", *_OWN_KEYS)
 MAX_KEYS = 32
 
@@ -24,6 +27,7 @@ class Parameters:
     whole_cores: bool = False
     shared_pool: bool = False
     cpuset: CpuSet | None = None  # The exact CPUs, where the claim names them.
+    tuning: Tuning = NO_TUNING
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +59,24 @@ def parameters_for(claim: Claim, request: str) -> Parameters:
             "set wholeCores: false or choose another placement"
         )
     shared_pool = _setting(configs, "sharedPool", _switch)
-    return Parameters(placement or Placement.PACKED, bool(whole_cores), bool(shared_pool), cpuset)
+    tuning = _tuning(configs)
+    if whole_cores is None:  # A busy sibling would undo the quiet.
+        whole_cores = tuning.quiet and placement is not Placement.SPREAD_CORES
+    return Parameters(placement or Placement.PACKED, whole_cores, bool(shared_pool), cpuset, tuning)
+
+
+def _tuning(configs: Sequence[_Config]) -> Tuning:
+    lowest, highest = (_setting(configs, f"{end}Frequency", _text(parse_frequency)) for end in ("min", "max"))
+    if lowest and highest and lowest > highest:
+        raise InvalidClaimError("cpuConfig.minFrequency is above maxFrequency; swap them, or drop one")
+    return Tuning(
+        quiet=bool(_setting(configs, "quiet", _switch)),
+        keep_interrupts=bool(_setting(configs, "keepInterrupts", _switch)),
+        max_wake_latency=_setting(configs, "maxWakeLatency", _text(parse_latency)),
+        governor=_setting(configs, "governor", _text(parse_governor)),
+        min_frequency=lowest,
+        max_frequency=highest,
+    )
 
 
 def _values(config: OpaqueConfig) -> Mapping[str, object]:
@@ -108,6 +129,16 @@ def _switch(key: str, value: object) -> bool:
             f"cpuConfig.{key} cannot be {value!r:.80}; write true or false, without quotes"
         )
     return value
+
+
+def _text(parse: Callable[[str], _Value]) -> Callable[[str, object], _Value]:
+    def read(key: str, value: object) -> _Value:
+        try:
+            return parse(value if isinstance(value, str) else json.dumps(value))
+        except InputError as error:
+            raise InvalidClaimError(f"cpuConfig.{key}: {error}") from None
+
+    return read
 
 
 def _named_cpus(configs: Sequence[_Config]) -> CpuSet | None:

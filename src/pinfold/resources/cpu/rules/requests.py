@@ -34,6 +34,12 @@ class CpuRequest:
     def leaves_no_choice(self) -> bool:
         return self.count == len(self.within)
 
+    @property
+    def advice(self) -> str:
+        """For a claim that gets whole cores without having named them."""
+        is_implied = self.parameters.whole_cores and self.parameters.tuning.quiet
+        return " (quiet CPUs are whole cores, unless wholeCores is false)" if is_implied else ""
+
 
 def cpu_requests(
     machine: Machine, offer: CpuOffer, claim: Claim, name: str, amounts: Sequence[tuple[Device, int]]
@@ -65,7 +71,7 @@ def cpu_requests(
     if parameters.whole_cores and (split := split_cores(machine, fixed)):
         raise ClaimError(
             f"it must have whole cores, but CPUs {fixed} leave out their siblings "
-            f"{CpuSet.union(split) - fixed}; ask for CPUs that make up whole cores"
+            f"{CpuSet.union(split) - fixed}; ask for CPUs that make up whole cores{requests[0].advice}"
         )
     return requests
 

@@ -9,6 +9,7 @@ from pinfold.core.state import NodeState, ResourceState, Tracked
 from pinfold.model.container import Container
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CpuOffer
+from pinfold.model.tuning import Tuned
 from pinfold.resources.cpu.rules.confine import limit_covers, shared_pool
 from pinfold.resources.cpu.rules.grant import CpuGrant
 
@@ -25,6 +26,7 @@ class CpuState(ResourceState[CpuGrant]):
     survives_unplugging: bool = True
     blind_rounds: int = 0  # Those in a row that found no running container's cgroup.
     unread: Collection[str] = frozenset()  # The claims with a container whose CPUs the last round missed.
+    tuned: Mapping[str, Tuned] = field(default_factory=dict)  # By claim UID. Quiet CPUs keep it current.
 
     @property
     def whole_offer(self) -> CpuOffer:

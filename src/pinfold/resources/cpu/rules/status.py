@@ -13,19 +13,20 @@ from pinfold.model.notice import Notice
 from pinfold.patches.rules.carve import parent_name, piece
 from pinfold.resources.cpu.rules.grant import CpuGrant, Share
 from pinfold.resources.cpu.rules.state import CpuState, cpu_hold
+from pinfold.resources.cpu.rules.tuning import tuning_facts, verdict_on
 
 _ID_LENGTH = 12
 
 
 def granted_cpus(node: NodeState, grant: CpuGrant) -> Granted:
-    devices = _devices_of(node, grant)
+    devices, verdict = _devices_of(node, grant), verdict_on(grant, CpuState.of(node).tuned)
 
     def described(share: Share) -> GrantedDevice:
         device = devices.get(share.device, Device(share.device))
         own = [fault for fault in node.faults if fault.cpus & share.cpus]
         # Admin access has no CPUs, and is there to see what others have.
         facts = (
-            _facts(node.machine, share, own)
+            {**_facts(node.machine, share, own), **tuning_facts(share, verdict)}
             if share.cpus
             else {"deviceCPUs": str(device.cpus), "claimedCPUs": str(device.cpus & CpuState.of(node).claimed)}
         )
@@ -123,7 +124,7 @@ def cpu_shortfalls(
             )
         for uid, cause in causes:
             found.setdefault(uid, cause)
-    return found
+    return {uid: verdict.shortfall for uid, verdict in state.tuned.items() if verdict.shortfall} | found
 
 
 def unread_claimants(node: NodeState, effective: Mapping[str, CpuSet]) -> dict[str, str]:

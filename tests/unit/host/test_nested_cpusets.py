@@ -1,7 +1,7 @@
 """On plain files. tests/e2e/test_ready.py has the kernel's verdict on the order of the writes."""
 
 from pinfold.host.files import Files
-from pinfold.resources.cpu.nested_cpusets import is_behind, move_tree
+from pinfold.host.nested_cpusets import is_behind, move_tree
 from testing.values import cpus
 
 TREE = {"": "0-7", "all": "0-7", "all/two": "2-3", "part": "3-5", "unset": ""}

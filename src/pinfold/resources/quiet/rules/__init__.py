@@ -1,0 +1,1 @@
+"""Where the host is to run, the way there and back, and what still disturbs a claim."""
