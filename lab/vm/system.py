@@ -28,7 +28,7 @@ _SUITE = "trixie"
 _KERNEL_SUITES = {1: "bookworm", 2: _SUITE}
 _KERNEL = "linux-image-cloud-amd64"
 _MODULES = ("virtio_pci", "virtio_blk", "virtio_net", "ext4", "overlay", "veth")
-_PACKAGES = ("systemd", "mount", "libseccomp2", "busybox-static")
+_PACKAGES = ("systemd", "mount", "libseccomp2", "busybox-static", "irqbalance")
 # The host's version, so that its bytecode and extension modules fit.
 _PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 _UNUSED = (

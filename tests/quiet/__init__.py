@@ -1,0 +1,1 @@
+"""Quiet CPUs against real kernels, on virtual nodes of their own. `guest/` has what runs there."""
