@@ -1,6 +1,5 @@
 """A claim's opaque parameters for `dra.cpu`."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -133,8 +132,8 @@ def _switch(key: str, value: object) -> bool:
 
 def _text(parse: Callable[[str], _Value]) -> Callable[[str, object], _Value]:
     def read(key: str, value: object) -> _Value:
-        try:
-            return parse(value if isinstance(value, str) else json.dumps(value))
+        try:  # Of other types, only a latency of 0 passes.
+            return parse(value if isinstance(value, str) else repr(value))
         except InputError as error:
             raise InvalidClaimError(f"cpuConfig.{key}: {error}") from None
 
