@@ -20,7 +20,7 @@ from benchmarks import (
     protocols,
     tenants,
 )
-from benchmarks.figures import Figure, WrongAnswerError
+from benchmarks.figures import Figure, WrongAnswerError, stolen_seconds
 from benchmarks.report import plot, row, table
 from lab.errors import LabError
 from testing.snapshots import SNAPSHOTS
@@ -29,7 +29,7 @@ from testing.snapshots import SNAPSHOTS
 _PROTOCOLS = ("prepare", "burst", "hooks", "synchronize", "ready", "idle", "features", "endurance")
 _OTHERS: dict[str, Callable[[argparse.Namespace], list[Figure]]] = {
     "pod-start": lambda options: pod_start.measure(options.peer),
-    "neighbours": lambda _: neighbours.measure(),
+    "neighbours": lambda options: neighbours.measure(options.peer),
     "handover": lambda _: handover.measure(),
     "fleet": lambda _: fleet.measure(),
     "patch-statuses": lambda _: patch_statuses.measure(),
@@ -49,10 +49,6 @@ def measure(options: argparse.Namespace) -> Iterator[Figure]:
     for name, benchmark in _OTHERS.items():
         if name in names:
             yield from benchmark(options)
-
-
-def stolen_seconds() -> float:
-    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -1,8 +1,10 @@
 """What a benchmark gives: figures, each beside its target."""
 
 import math
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 
 class WrongAnswerError(Exception):
@@ -25,3 +27,7 @@ class Figure:
 def percentile(values: Iterable[float], percent: int) -> float:
     ordered = sorted(values)
     return ordered[math.ceil(len(ordered) * percent / 100) - 1]
+
+
+def stolen_seconds() -> float:
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")

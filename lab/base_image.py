@@ -4,7 +4,9 @@ import hashlib
 import io
 import re
 import tarfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from lab.programs import debian
@@ -14,33 +16,37 @@ from lab.progress import say
 
 _SUITE = "trixie"
 # base-files goes first: it has the links from /bin and /lib into /usr.
-_PACKAGES = ("base-files", "busybox", "ca-certificates", "libstdc++6", "python3-venv")
-# Needed only by installation scripts, which do not run, or by modules that the agent never loads.
-_LEFT_OUT = (
-    *("awk", "debconf", "dpkg", "libdb5.3t64", "libncursesw6", "libreadline8t64", "libsqlite3-0"),
-    *("libtinfo6", "openssl", "tzdata"),
-)
+_BASE = ("base-files", "busybox")
+_PACKAGES = ("ca-certificates", "libstdc++6", "python3-venv")
+_FOR_INSTALLING = ("awk", "debconf", "dpkg", "openssl")  # Installation scripts do not run.
+# For modules that the agent never loads.
+_LEFT_OUT = ("libdb5.3t64", "libncursesw6", "libreadline8t64", "libsqlite3-0", "libtinfo6", "tzdata")
 _UNUSED = r"\./usr/(share/(doc|man|locale|lintian|info)|lib/[^/]+/gconv|lib/python3[^/]*/(test|pydoc_data))/"
 _APPLETS = ("sh", "cat", "ln", "ls", "rm")
 _AUTHORITIES = "ssl/certs/ca-certificates.crt"
 
 
 def base_root() -> Path:
-    """A tar file of the root file system, made on first use."""
-    recipe = repr((_SUITE, _PACKAGES, _LEFT_OUT, _UNUSED, _APPLETS))
+    return debian_root(_PACKAGES, _LEFT_OUT)
+
+
+def debian_root(packages: Sequence[str], left_out: Sequence[str]) -> Path:
+    """A tar file of a root file system with these and what they need, made on first use."""
+    packages, left_out = (*_BASE, *packages), (*_FOR_INSTALLING, *left_out)
+    recipe = repr((_SUITE, packages, left_out, _UNUSED, _APPLETS))
     entry = f"python-root-{architecture()}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
-    return cached(entry, _fill) / "root.tar"
+    return cached(entry, partial(_fill, list(packages), left_out)) / "root.tar"
 
 
-def _fill(folder: Path) -> None:
+def _fill(packages: list[str], left_out: Sequence[str], folder: Path) -> None:
     archive = debian.Archive(debian.find_mirror(), _SUITE, architecture())
-    packages = list(_PACKAGES)
     for package in packages:
-        packages += sorted(set(archive.dependencies(package)) - {*packages, *_LEFT_OUT})
+        packages += sorted(set(archive.dependencies(package)) - {*packages, *left_out})
     size = sum(int(archive.fields(package)["Size"]) for package in packages)
-    say(f"Downloading Debian's Python ({size / 10**6:.0f} MB)")
+    say(f"Downloading {len(packages)} of Debian's packages for an image ({size / 10**6:.0f} MB)")
     # What the installation scripts would have made.
-    made = {"passwd": b"root:x:0:0::/root:/bin/sh\n", "group": b"root:x:0:\n", _AUTHORITIES: b""}
+    users = b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"
+    made = {"passwd": users, "group": b"root:x:0:\n", _AUTHORITIES: b""}
     with ThreadPoolExecutor(4) as threads, tarfile.open(folder / "root.tar", "w") as root:
         for files in threads.map(archive.open, packages):
             with files:

@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import tarfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from lab.programs.catalog import architecture
@@ -19,12 +20,15 @@ _SETTINGS = {
 
 
 def write_archive(busybox: Path, archive: Path) -> None:
-    """Write both images in the format of `docker save`."""
-    layer = _layer(busybox)
+    write_images(_layer(busybox), _SETTINGS, archive)
+
+
+def write_images(layer: bytes, images: Mapping[str, Mapping[str, object]], archive: Path) -> None:
+    """In the format of `docker save`. `images` has the settings of each, by name."""
     with tarfile.open(archive, "w") as tar:
         _add(tar, "layer.tar", layer)
         manifest = []
-        for number, (name, settings) in enumerate(_SETTINGS.items()):
+        for number, (name, settings) in enumerate(images.items()):
             config = {
                 "architecture": architecture(),
                 "os": "linux",

@@ -1,0 +1,123 @@
+"""One column's turn: set the node up, crowd it, run the pod, and check that each ran where it should."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.figures import WrongAnswerError, percentile, stolen_seconds
+from benchmarks.neighbours import image, programs
+from benchmarks.neighbours.columns import HOST_CPU, QUIET, Column
+from benchmarks.neighbours.judge import PROGRAMS, Turn
+from benchmarks.node_lab import serving
+from lab import node_config
+from lab.cluster import Cluster
+from lab.node import Node
+from lab.waiting import wait_for
+from testing.workloads import Pod, Workloads, allowed_cpus, container, request
+
+HOGS_PER_CPU = 2
+_DATA = "/var/lib/neighbours"
+_NOBODY = 65534
+# The static policy needs some reservation, and this much leaves room for the pods on two CPUs.
+_STATIC = {"cpuManagerPolicy": "static", "kubeReserved": {"cpu": "1m"}}
+_SPIN = "timeout 120 sh -c 'while :; do :; done' & "
+# A node's agents: about a tenth of a CPU, in bursts of a few short processes.
+_HOST_LOAD = "for n in $(seq 2400); do head -c 1000000 /dev/zero | sha256sum > /dev/null; sleep 0.05; done"
+
+
+def hold_control_plane(cluster: Cluster) -> None:
+    """A worker has none, so in every column it keeps to the host's CPU."""
+    hold = (
+        "import contextlib, glob, os\n"
+        "for path in glob.glob('/proc/[0-9]*/task/*'):\n"  # The enclosure sees only its own.
+        "    with contextlib.suppress(ProcessLookupError):\n"
+        f"        os.sched_setaffinity(int(os.path.basename(path)), {{{HOST_CPU}}})"
+    )
+    cluster.control_plane.enclosure.run([sys.executable, "-c", hold])
+
+
+def take_turn(cluster: Cluster, column: Column) -> Turn:
+    node = cluster.node
+    node.run(["install", "--directory", f"--owner={_NOBODY}", _DATA])
+    with contextlib.ExitStack() as stack:
+        if column.is_static:
+            stack.enter_context(_static_policy(cluster))
+        if column.driver:
+            stack.enter_context(serving(node, column.driver))
+        workloads = Workloads(cluster, node)
+        stack.callback(workloads.clear)
+        hogs = _hogs(workloads) if column.is_crowded else None
+        pod = _pod(workloads, column).running()
+        if column.is_crowded:
+            stack.callback(node.spawn("host-load", ["sh", "-c", _HOST_LOAD]).kill)
+        _check_places(node, column, pod, hogs)
+        stolen, began = stolen_seconds(), time.monotonic()
+        time.sleep(programs.SETTLING_SECONDS + len(PROGRAMS) * programs.SECONDS)
+        wait_for("the programs to end", lambda: "terminated" in pod.status()["state"], interval=0.5)
+        steal = (stolen_seconds() - stolen) / (time.monotonic() - began) / (os.cpu_count() or 1)
+        if pod.status()["state"]["terminated"]["exitCode"] or (hogs and hogs.status()["restartCount"]):
+            raise WrongAnswerError(f"a program or a hog ended early: {pod.log()[-2000:]}")
+        found = json.loads(pod.log().splitlines()[-1])
+    tails = ", ".join(f"{name} {percentile(found[name], 99) * 1000:.2f} ms" for name in PROGRAMS)
+    print(f"  {column.name}: {tails}", file=sys.stderr)
+    return Turn({name: found[name] for name in PROGRAMS}, found["waits"], steal)
+
+
+def _hogs(workloads: Workloads) -> Pod:
+    """They request as much as the pod, so that the scheduler's weights favour neither."""
+    script = f"trap 'exit 0' TERM; {_SPIN * HOGS_PER_CPU * (os.cpu_count() or 1)} wait"
+    resources = {"claims": [], "requests": {"cpu": "999m"}}
+    return workloads.pod("hogs", container(script=script, resources=resources)).running()
+
+
+def _pod(workloads: Workloads, column: Column) -> Pod:
+    """Guaranteed, as the static policy needs."""
+    claims = []
+    if column.driver:
+        # A lone thread will do, for the sake of machines with two to a core.
+        single = (
+            {"apiVersion": "v1alpha1", "cpuConfig": {"wholeCores": False}} if column.name == QUIET else None
+        )
+        workloads.claim("own", request(1, deviceClassName=column.device_class), parameters=single)
+        claims = [{"name": "own"}]
+    main = container(
+        image=image.NAME,
+        command=["/usr/bin/python3", "-c", Path(programs.__file__).read_text()],
+        resources={"claims": claims, "limits": {"cpu": "1", "memory": "512Mi"}},
+        securityContext={"runAsUser": _NOBODY},
+        volumeMounts=[{"name": "data", "mountPath": "/data"}],
+    )
+    volumes = [{"name": "data", "hostPath": {"path": _DATA}}]
+    return workloads.pod("programs", main, volumes=volumes, restartPolicy="Never")
+
+
+def _check_places(node: Node, column: Column, pod: Pod, hogs: Pod | None) -> None:
+    own, daemons = pod.cpus(), allowed_cpus(node.read("/proc/1/status"))[0]
+    if len(own) != (1 if column.is_pinned else os.cpu_count()):
+        raise WrongAnswerError(f"{column.name}: the pod runs on CPUs {own}")
+    if hogs and column.is_pinned:
+        wait_for("the hogs to leave the pod's CPU", lambda: not own & hogs.cpus(), timeout=1)
+    if bool(own & daemons) == (column.name == QUIET):
+        raise WrongAnswerError(f"{column.name}: the node's daemons run on CPUs {daemons}")
+
+
+@contextlib.contextmanager
+def _static_policy(cluster: Cluster) -> Iterator[None]:
+    node = cluster.node
+
+    def restart_with(config: str) -> None:
+        node.stop("kubelet")
+        node.run(["rm", "/var/lib/kubelet/cpu_manager_state"])
+        node.write(node_config.KUBELET_CONFIG, config)
+        node.start("kubelet")
+        cluster.wait_usable()
+
+    usual = node.read(node_config.KUBELET_CONFIG)
+    # By default it moves other containers off a new pod's CPU only every 10 s.
+    restart_with(json.dumps(json.loads(usual) | _STATIC | {"cpuManagerReconcilePeriod": "500ms"}))
+    yield
+    restart_with(usual)
