@@ -106,14 +106,14 @@ class QuietFlags:
         Parameter(metavar="CGROUPS", help="Services that pin themselves, such as ovs-vswitchd.service."),
     ] = None
     allowed_governors: Annotated[
-        list[str] | None, Parameter(metavar="NAMES", help="The governors that claims may set. Default: none.")
+        list[str] | None, Parameter(metavar="NAMES", help="The governors that claims may set.")
     ] = None
     allowed_frequencies: Annotated[
-        str | None, Parameter(metavar="RANGE", help="What claims may set, such as 1GHz-3GHz. Default: none.")
+        str | None, Parameter(metavar="RANGE", help="What claims may set, such as 1GHz-3GHz.")
     ] = None
     min_wake_latency: Annotated[
         str | None,
-        Parameter(metavar="TIME", help="The lowest maxWakeLatency of a claim, such as 0us. Default: none."),
+        Parameter(metavar="TIME", help="The lowest maxWakeLatency of a claim, such as 0us."),
     ] = None
 
 

@@ -12,7 +12,8 @@ from pinfold.cli.local.samples import SAMPLES
 from pinfold.daemon.endpoints import Page
 from pinfold.host.snapshot import snapshot
 from pinfold.host.topology import read_machine
-from pinfold.model.report import ContainerReport, NodeReport
+from pinfold.model.report import ContainerReport, NodeReport, QuietReport
+from pinfold.model.tuning import Disturbance
 from testing.agent_rig import agent_rig
 from testing.fake_runtime import make_container
 from testing.machines import regular_machine
@@ -237,6 +238,30 @@ def test_a_copy_of_a_bundle_keeps_its_overlay(paper, pinfold, tmp_path):
     pinfold(f"doctor --bundle {tmp_path}/b")
     pinfold(f"doctor --host-root {tmp_path}/b --bundle {tmp_path}/c")
     assert (tmp_path / "c/overlay.json").read_text() == (tmp_path / "b/overlay.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("quiet", "status", "message"),
+    [
+        (QuietReport(refusal=("none is reserved", "reserve one")), 1, "none is reserved"),
+        (
+            QuietReport(problem="cannot set irq 9", shortfalls={"a": "cannot set irq 9"}),
+            1,
+            "cannot set irq 9",
+        ),
+        (QuietReport(shortfalls={"a": "no driver"}), 1, "the claim with UID a is not in force: no driver"),
+        (
+            QuietReport(disturbances={"a": (Disturbance("tick", "it ticks", "boot with nohz_full=2"),)}),
+            0,
+            "for the claim with UID a, it ticks",
+        ),
+    ],
+)
+def test_what_disturbs_quiet_cpus_is_a_warning_and_what_fails_an_error(
+    paper, pinfold, quiet, status, message
+):
+    healthy(paper, quiet=quiet)
+    assert complaints(pinfold("doctor -o json", status)) == {"quiet": message}
 
 
 def test_a_claim_on_reserved_cpus_is_a_warning(paper, pinfold):

@@ -353,7 +353,8 @@ def _quiet(node: str, quiet: QuietReport) -> Iterator[Finding]:
         yield Finding(ERROR, node, "quiet", quiet.problem, "restore the chart's mounts with `helm upgrade`")
     for uid, cause in quiet.shortfalls.items():
         if cause and cause != quiet.problem:
-            yield Finding(ERROR, node, "quiet", f"the claim with UID {uid} is not in force: {cause}")
+            message = f"the claim with UID {uid} is not in force: {cause}"
+            yield Finding(ERROR, node, "quiet", message, "remove that cause, or recreate its pod elsewhere")
     for uid, found in quiet.disturbances.items():
         for one in found:
             yield Finding(WARNING, node, "quiet", f"for the claim with UID {uid}, {one.cause}", one.remedy)
