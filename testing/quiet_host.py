@@ -27,6 +27,7 @@ WORKQUEUES = "sys/devices/virtual/workqueue/cpumask"
 DEFAULT = "proc/irq/default_smp_affinity"
 SYSTEM = f"{CGROUPS}/system.slice/cpuset.cpus"
 PAUSE = f"{CGROUPS}/kubepods/burstable/pod1/pause/cpuset.cpus"
+PAUSE_THREADS = PAUSE.replace("cpuset.cpus", "cgroup.threads")
 CONTAINER = "kubepods/burstable/pod1/main"
 
 
@@ -51,6 +52,7 @@ FILES = {
     f"{CGROUPS}/user.slice/cpuset.cpus": "4-7",
     SYSTEM: "",
     PAUSE: "",
+    PAUSE_THREADS: "4242",
     **{f"sys/devices/system/cpu/cpu{cpu}/power/pm_qos_resume_latency_us": "0" for cpu in range(8)},
 }
 

@@ -8,6 +8,7 @@ from benchmarks.drivers import Driver, drivers
 
 HOST_CPU = min(os.sched_getaffinity(0))
 ALONE, STATIC, QUIET = "Alone", "Static policy", "Quiet"
+_QUIET_CLASS = "dra.cpu-quiet"
 
 
 @dataclass(frozen=True)
@@ -22,17 +23,22 @@ class Column:
     def is_pinned(self) -> bool:
         return self.is_static or self.driver is not None
 
+    @property
+    def is_quiet(self) -> bool:
+        return self.device_class == _QUIET_CLASS
+
 
 def columns(peer: Path | None) -> list[Column]:
     def with_flags(driver: Driver, *flags: str) -> Driver:
         return replace(driver, program=(*driver.program, *flags))
 
     pinfold, *others = (with_flags(one, f"--reserved-cpus={HOST_CPU}") for one in drivers(peer))
+    quiet = Column(QUIET, with_flags(pinfold, "--quiet-cpus"), _QUIET_CLASS)
     return [
-        Column(ALONE, pinfold, is_crowded=False),
+        replace(quiet, name=ALONE, is_crowded=False),  # The best that this machine can do.
         Column("Unpinned"),
         Column(STATIC, is_static=True),
         *(Column("dra-driver-cpu", other) for other in others),
         Column("Pinned", pinfold),
-        Column(QUIET, with_flags(pinfold, "--quiet-cpus"), "dra.cpu-quiet"),
+        quiet,
     ]

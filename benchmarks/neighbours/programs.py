@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 SECONDS, PERIOD = 3, 0.002
-SETTLING_SECONDS = 1.5  # The kubelet is still busy with this pod.
+SETTLING_SECONDS = 1.5  # The kubelet is still busy with the last pod.
 _WORK = bytes(128 * 1024)
 _POSTGRESQL = "/usr/lib/postgresql/17/bin"
 _DATABASE = "--host=/data", "--username=bench", "postgres"
@@ -77,6 +77,10 @@ def main():
         _run("pgbench", "--initialize", "--quiet", *_DATABASE)
     words = "--port", "0", "--unixsocket", "/data/redis.sock", "--save", ""
     server = subprocess.Popen(["/usr/bin/redis-server", *words], stdout=subprocess.DEVNULL)
+    print("waiting", flush=True)
+    while not (go := Path("/data/go")).exists():
+        time.sleep(0.05)
+    go.unlink()
     time.sleep(SETTLING_SECONDS)
     polled, waits = poller()
     found = {"Poller": polled, "Redis": redis(), "PostgreSQL": postgresql(), "waits": waits}

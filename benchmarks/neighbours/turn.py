@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.figures import WrongAnswerError, percentile, stolen_seconds
 from benchmarks.neighbours import image, programs
-from benchmarks.neighbours.columns import HOST_CPU, QUIET, Column
+from benchmarks.neighbours.columns import HOST_CPU, Column
 from benchmarks.neighbours.judge import PROGRAMS, Turn
 from benchmarks.node_lab import serving
 from lab import node_config
@@ -50,17 +50,23 @@ def take_turn(cluster: Cluster, column: Column) -> Turn:
             stack.enter_context(serving(node, column.driver))
         workloads = Workloads(cluster, node)
         stack.callback(workloads.clear)
-        hogs = _hogs(workloads) if column.is_crowded else None
+        # The pod comes first, since the static policy moves running containers only every 10 s.
         pod = _pod(workloads, column).running()
+        wait_for("its servers", lambda: "waiting" in pod.log(), timeout=60)
+        hogs = load = None
         if column.is_crowded:
-            stack.callback(node.spawn("host-load", ["sh", "-c", _HOST_LOAD]).kill)
+            hogs, load = _hogs(workloads), node.spawn("host-load", ["sh", "-c", _HOST_LOAD])
+            stack.callback(load.kill)
         _check_places(node, column, pod, hogs)
+        node.write(f"{_DATA}/go", "")
         stolen, began = stolen_seconds(), time.monotonic()
-        time.sleep(programs.SETTLING_SECONDS + len(PROGRAMS) * programs.SECONDS)
+        time.sleep(programs.SETTLING_SECONDS + len(PROGRAMS) * programs.SECONDS + 0.5)
         wait_for("the programs to end", lambda: "terminated" in pod.status()["state"], interval=0.5)
         steal = (stolen_seconds() - stolen) / (time.monotonic() - began) / (os.cpu_count() or 1)
         if pod.status()["state"]["terminated"]["exitCode"] or (hogs and hogs.status()["restartCount"]):
             raise WrongAnswerError(f"a program or a hog ended early: {pod.log()[-2000:]}")
+        if load and not load.running():
+            raise WrongAnswerError(f"the host's load ended early: {load.log()[-2000:]}")
         found = json.loads(pod.log().splitlines()[-1])
     tails = ", ".join(f"{name} {percentile(found[name], 99) * 1000:.2f} ms" for name in PROGRAMS)
     print(f"  {column.name}: {tails}", file=sys.stderr)
@@ -79,9 +85,7 @@ def _pod(workloads: Workloads, column: Column) -> Pod:
     claims = []
     if column.driver:
         # A lone thread will do, for the sake of machines with two to a core.
-        single = (
-            {"apiVersion": "v1alpha1", "cpuConfig": {"wholeCores": False}} if column.name == QUIET else None
-        )
+        single = {"apiVersion": "v1alpha1", "cpuConfig": {"wholeCores": False}} if column.is_quiet else None
         workloads.claim("own", request(1, deviceClassName=column.device_class), parameters=single)
         claims = [{"name": "own"}]
     main = container(
@@ -101,7 +105,7 @@ def _check_places(node: Node, column: Column, pod: Pod, hogs: Pod | None) -> Non
         raise WrongAnswerError(f"{column.name}: the pod runs on CPUs {own}")
     if hogs and column.is_pinned:
         wait_for("the hogs to leave the pod's CPU", lambda: not own & hogs.cpus(), timeout=1)
-    if bool(own & daemons) == (column.name == QUIET):
+    if bool(own & daemons) == column.is_quiet:
         raise WrongAnswerError(f"{column.name}: the node's daemons run on CPUs {daemons}")
 
 
@@ -117,7 +121,6 @@ def _static_policy(cluster: Cluster) -> Iterator[None]:
         cluster.wait_usable()
 
     usual = node.read(node_config.KUBELET_CONFIG)
-    # By default it moves other containers off a new pod's CPU only every 10 s.
-    restart_with(json.dumps(json.loads(usual) | _STATIC | {"cpuManagerReconcilePeriod": "500ms"}))
+    restart_with(json.dumps(json.loads(usual) | _STATIC))
     yield
     restart_with(usual)

@@ -1,6 +1,7 @@
 """Quiet claims, and the node's host as its kernel shows it."""
 
 import json
+import re
 from pathlib import Path
 
 from lab.vm.system import PYTHON
@@ -8,8 +9,8 @@ from lab.waiting import wait_for
 from pinfold.model.cpuset import CpuSet
 from testing.workloads import container, request
 
-CONFIG = {"quietCPUs": True, "reservedCPUs": "0", "quietExempt": "pinned.service", "minWakeLatency": "0us"}
-VALUES = {"config": CONFIG}
+_POWER = {"minWakeLatency": "0us", "allowedGovernors": "performance"}
+VALUES = {"config": {"quietCPUs": True, "reservedCPUs": "0", "quietExempt": "pinned.service", **_POWER}}
 _FOLDER = "/run/quiet-tests"
 
 
@@ -67,6 +68,13 @@ class Guest:
             return {name: now for name, now in self.settings().items() if before.get(name, now) != now}
 
         self.wait_until("every setting to be restored", changed)
+
+    def nic(self):
+        """Its PCI address, and its interrupts."""
+        path = self.node.run(["readlink", "-f", "/sys/class/net/eth0"])
+        [address] = re.findall(r"([0-9a-f:.]{12})/virtio", path)
+        irqs = self.node.run(["ls", f"/sys/bus/pci/devices/{address}/msi_irqs"]).split()
+        return address, sorted(irqs, key=int)
 
     def start_service(self, name, command, *lines):
         """Gives its pid."""

@@ -40,16 +40,21 @@ def counters(node, name):
 
 
 def test_under_a_host_load_nothing_movable_runs_on_quiet_cpus(lab, guest, workloads):
-    shared = workloads.pod("shared").running()
+    shared, irqs = workloads.pod("shared").running(), guest.nic()[1]
+    for irq in irqs:  # Where the first claim comes.
+        lab.node.write(f"/proc/irq/{irq}/smp_affinity_list", "2")
     before = guest.settings()
     plain = workloads.pinned("plain", request(2)).running()
     guest.wait_until("pause containers to leave", lambda: [n for n in guest.on(plain.cpus()) if "pause" in n])
     pinned = disturbance(guest, plain, shared)
     assert pinned["host processes"]
+    assert max(pinned["interrupts"].get(irq, 0) for irq in irqs) > 1
+    assert any(name.startswith("kernel thread") for name in guest.on(plain.cpus()))
     plain.delete()
 
     db = quiet_pod(workloads, "db", maxWakeLatency="0us").running()
     cpus, data = db.cpus(), ready_data(workloads, "db")
+    assert 2 in cpus
     guest.wait_until_off(cpus)
     quiet = disturbance(guest, db, shared)
     assert (quiet.get("host processes"), quiet.get("unbound kernel threads")) == (None, None)
@@ -82,27 +87,32 @@ def test_drift_is_repaired_and_an_admins_change_outlasts_the_claim(lab, guest, w
     node.run(["systemctl", "daemon-reload"])
     node.run(["systemctl", "set-property", "--runtime", "lab.service", "AllowedCPUs=0-5"])
     node.write(WORKQUEUES, "3d")
+    node.write("/sys/class/net/eth0/threaded", "1")  # Starts kernel threads.
+    helper = node.spawn("helper", ["sleep", "3000"])
+    node.write("/sys/fs/cgroup/cgroup.procs", str(helper.pid))
     guest.wait_until_off(cpus)
     assert db.cpus() == cpus
+    new = [name for name in guest.settings() if re.search(rf" napi/|^process {helper.pid} ", name)]
+    assert len(new) > 1
     db.delete()
-    guest.wait_until_as(before | {"workqueues": CpuSet.parse("0,2-5")})
+    everywhere = dict.fromkeys(new, CpuSet.parse("0-5"))
+    guest.wait_until_as(before | everywhere | {"workqueues": CpuSet.parse("0,2-5")})
+    helper.kill()
+    node.write("/sys/class/net/eth0/threaded", "0")
     node.write(WORKQUEUES, "3f")
 
 
 @pytest.mark.lengthy
-def test_a_wish_that_the_node_cannot_meet_fails_that_claim_and_changes_nothing(lab, guest, workloads):
+def test_a_wish_that_the_node_cannot_meet_fails_that_claim_and_leaves_nothing(lab, guest, workloads):
     before = guest.settings()
-    assert "set allowedGovernors" in quiet_pod(workloads, "db", governor="performance").event(
-        "does not allow"
-    )
-    assert guest.settings()["workqueues"] == before["workqueues"]
+    assert "drop governor" in quiet_pod(workloads, "db", governor="performance").event("no cpufreq driver")
+    guest.wait_until_as(before)
 
 
 @pytest.mark.lengthy
 def test_irqbalance_keeps_the_admins_ban_and_ours_and_a_claim_keeps_its_nic(lab, guest, workloads):
     node = lab.node
-    [address] = re.findall(r"([0-9a-f:.]{12})/virtio", node.run(["readlink", "-f", "/sys/class/net/eth0"]))
-    irqs = sorted(node.run(["ls", f"/sys/bus/pci/devices/{address}/msi_irqs"]).split(), key=int)
+    address, irqs = guest.nic()
     nic = {"name": "eth0", "attributes": {"resource.kubernetes.io/pciBusID": {"string": address}}}
     pool = {"name": node.name, "generation": 1, "resourceSliceCount": 1}
     spec = {"driver": "nic.example.com", "nodeName": node.name, "pool": pool, "devices": [nic]}

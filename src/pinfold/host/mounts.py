@@ -39,5 +39,10 @@ def hugetlb_is_memory(mount_table: Path = Path("/proc/self/mounts")) -> bool:
     return False
 
 
+def has_nsdelegate() -> bool:
+    """Whether the kernel lets a process move others only within its cgroup namespace."""
+    return b"nsdelegate" in _MOUNT_TABLE.read_bytes()
+
+
 def _spelt(path: Path) -> bytes:
     return re.sub(rb"[ \t\n\\]", lambda match: b"\\%03o" % ord(match[0]), bytes(path))

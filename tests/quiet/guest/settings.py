@@ -1,6 +1,7 @@
 """Prints the CPUs that each part of the host may run on, as JSON. It uses nothing of Pinfold."""
 
 import contextlib
+import errno
 import json
 import os
 from pathlib import Path
@@ -25,9 +26,11 @@ def settings():
         "watchdog": listed(Path("/proc/sys/kernel/watchdog_cpumask").read_text()),
     }
     for path in Path("/proc/irq").glob("*/smp_affinity_list"):
-        with contextlib.suppress(OSError):  # The kernel refuses even the same value for a managed one.
-            path.write_text(text := path.read_text())
-            found[f"irq {path.parent.name}"] = listed(text)
+        try:
+            path.write_text("no list")
+        except OSError as error:  # The kernel refuses a managed one before it looks at the text.
+            if error.errno == errno.EINVAL:
+                found[f"irq {path.parent.name}"] = listed(path.read_text())
     for folder in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             head, _, tail = (folder / "stat").read_text().rpartition(")")

@@ -34,6 +34,13 @@ class Cpusets:
         for pod in self._kubepods.pods():
             yield from self._children(str(pod)[len(str(self._root)) + 1 :])
 
+    def is_idle(self, name: str) -> bool:
+        """Whether it has one thread. Version 1 shows none of another pid namespace."""
+        with contextlib.suppress(OSError):
+            file = "tasks" if self._kubepods.is_v1 else "cgroup.threads"
+            return len(read(f"{self._root}/{name}/{file}").split()) == 1
+        return False
+
     def read(self, setting: Setting) -> str:
         folder = f"{self._root}/{setting.name}"
         if setting.kind is Kind.CONTROLLER:

@@ -20,7 +20,6 @@ from pinfold.resources.quiet.power import Power
 from pinfold.resources.quiet.rules.desired import Desired
 from pinfold.resources.quiet.rules.settings import (
     BANS,
-    IRQ_DEFAULT,
     POWER,
     Change,
     Kind,
@@ -31,6 +30,7 @@ from pinfold.resources.quiet.rules.settings import (
     Setting,
     Write,
     agree,
+    ancestors,
 )
 from pinfold.resources.quiet.tasks import RootTasks
 
@@ -55,7 +55,7 @@ class QuietHost:
         self._tasks = RootTasks(cgroups, config.host_path("/proc"), exempt, files)
         self._masks = KernelMasks(root, files)
         self._irqbalance = Irqbalance(root)
-        self._power = Power(root / CPU_DIR.lstrip("/"), files)
+        self._power = Power(root / CPU_DIR.lstrip("/"), config.host_path("/sys/class/thermal"), files)
         self._parts: dict[Kind, Part] = {
             **dict.fromkeys((Kind.WORKQUEUES, Kind.WATCHDOG, Kind.IRQ_DEFAULT, Kind.IRQ), self._masks),
             **dict.fromkeys((Kind.CONTROLLER, Kind.CPUSET, Kind.PAUSE), self._cpusets),
@@ -75,12 +75,14 @@ class QuietHost:
                 failures[Setting(kinds[0], "*")] = _failure("find the host's settings of", kinds[0], error)
                 needed.extend(setting for setting in notes if setting.kind in kinds)
 
-        # New interrupts inherit our default, up to its end.
-        if desired.quiet or desired.pci_addresses or IRQ_DEFAULT in notes:
+        inherited = ancestors(notes)  # Up to the round that restores them.
+        moves_irqs = desired.quiet or desired.pci_addresses
+        if moves_irqs or Kind.IRQ in inherited:
             find(self._masks.settings, Kind.IRQ, Kind.IRQ_DEFAULT, Kind.WORKQUEUES, Kind.WATCHDOG)
             find(self._irqbalance.settings, *BANS)
-        if desired.quiet:
+        if desired.quiet or Kind.THREAD in inherited:
             find(self._tasks.settings, Kind.THREAD, Kind.SHELTER)
+        if desired.quiet:
             find(self._cpusets.of_host, Kind.CPUSET, Kind.CONTROLLER)
         if desired.for_pauses:
             needed += (setting for setting in notes if setting.kind is Kind.PAUSE)
@@ -100,11 +102,12 @@ class QuietHost:
         return Observed(
             values,
             stale=notes.keys() - needed,
+            idle_pauses={one for one in values if one.kind is Kind.PAUSE and self._cpusets.is_idle(one.name)},
             notes=notes,
             failures=failures,
             device_irqs=self._device_irqs(desired.pci_addresses),
             policies=policies,
-            leftovers=self._leftovers() if desired.quiet else Leftovers(),
+            leftovers=self._leftovers() if moves_irqs else Leftovers(),
         )
 
     def apply(self, observed: Observed, writes: Sequence[Write], online: CpuSet) -> Observed:

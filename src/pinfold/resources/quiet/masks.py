@@ -61,7 +61,7 @@ class KernelMasks:
         try:
             self._files.write_value(self._path(setting), f"{text}\n")
         except OSError as error:
-            if setting.kind is not Kind.IRQ or error.errno not in _IMMOVABLE:
+            if setting.kind is not Kind.IRQ or not self._is_immovable(setting, error):
                 raise
             self._is_fixed[setting.name] = True
             raise FileNotFoundError(errno.ENOENT, "it is no setting") from None
@@ -72,6 +72,15 @@ class KernelMasks:
             with contextlib.suppress(OSError):
                 masks = (read(f"{folder}/{name}_affinity_list") for name in ("smp", "effective"))
                 yield FixedIrq(irq, *map(cpus_of, masks))
+
+    def _is_immovable(self, setting: Setting, refusal: OSError) -> bool:
+        """A chip that has no affinity, as behind Intel's VMD, refuses even the present one as invalid."""
+        if refusal.errno in (errno.EINVAL, errno.ENOSYS):
+            try:
+                self._files.write_value(self._path(setting), f"{self.read(setting)}\n")
+            except OSError as error:
+                return error.errno == refusal.errno
+        return refusal.errno in _IMMOVABLE
 
     def _is_read_only(self, irq: str) -> bool:
         with contextlib.suppress(OSError):

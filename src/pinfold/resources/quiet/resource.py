@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Never
@@ -9,6 +10,7 @@ from typing import Never
 from pinfold.config.programs import AgentConfig
 from pinfold.core.claims import recovered
 from pinfold.core.resource import Check, Loop, Resource, Services
+from pinfold.core.rules import Plan
 from pinfold.core.state import NodeState, Tracked
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
@@ -62,12 +64,17 @@ class QuietResource(QuietRules, Resource[Never, Observed, Write]):
         return [("retirement", self._left_to_undo)] if self._config.retire else []
 
     def observe(self, node: NodeState, starting: Tracked | None) -> Observed:
-        desired, containers = Desired(node), None
+        desired = Desired(node)
         self._online = desired.online
-        # Only then is whatever else runs in a pod a pause container, or the like.
-        if node.in_sync and node.sees_cgroups:
-            containers = {cgroup_directory(one.container.cgroups_path) for one in node.containers.values()}
-        return self._host.observe(desired, containers)
+        return self._host.observe(desired, _containers(node))
+
+    def plan(self, node: NodeState, observed: Observed) -> Plan[Write]:
+        # A container that was created during the reading has been taken for a pause container.
+        new = [one for one in observed.values if one.kind is Kind.PAUSE and one not in observed.notes]
+        containers = _containers(node) if new else None
+        doubtful = {one for one in new if containers is None or one.name in containers}
+        values = {setting: value for setting, value in observed.values.items() if setting not in doubtful}
+        return super().plan(node, replace(observed, values=values))
 
     def apply(self, observed: Observed, writes: Sequence[Write]) -> Observed:
         return self._host.apply(observed, writes, self._online)
@@ -107,6 +114,13 @@ def require_rights_to_undo(config: AgentConfig, env: Environment) -> None:
     raise InputError(
         f"{lacking}, but claims on this node still use that; delete their pods, and restart the rollout"
     )
+
+
+def _containers(node: NodeState) -> set[str | None] | None:
+    """Their cgroups, if we know all. Whatever else runs in a pod is then a pause container, or the like."""
+    if not (node.in_sync and node.sees_cgroups):
+        return None
+    return {cgroup_directory(one.container.cgroups_path) for one in node.containers.values()}
 
 
 def _ledger(config: AgentConfig) -> Path:

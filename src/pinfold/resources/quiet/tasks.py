@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pinfold.host.cgroupfs import cpuset_root, is_unified, read
 from pinfold.host.files import Files
+from pinfold.host.mounts import has_nsdelegate
 from pinfold.model.cpuset import CpuSet
 from pinfold.resources.quiet.rules.settings import NO_SHELTER, PART_SHELTERED, Kind, Setting, cpus_of
 
@@ -24,7 +25,10 @@ class _Task(NamedTuple):
 
 
 class RootTasks:
-    """Processes get a cpuset and not an affinity, which their children would keep after the release."""
+    """Processes get a cpuset and not an affinity, which their children would keep after the release.
+
+    The exception is one that nsdelegate keeps us from moving, as a rule a helper that the kernel has started.
+    """
 
     def __init__(self, cgroup_root: Path, proc: Path, exempt: Collection[str], files: Files) -> None:
         self._is_v1 = not is_unified(cgroup_root)
@@ -43,6 +47,10 @@ class RootTasks:
             # An interrupt's thread follows its interrupt.
             if task.flags & (_KTHREAD | _NO_SETAFFINITY) == _KTHREAD and not task.name.startswith("irq/")
         ]
+        for pid in filter(self._is_fenced, self._processes()):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                tids = [int(path.name) for path in (self._proc / f"{pid}/task").iterdir()]
+                found += [Setting(Kind.THREAD, f"{tid}@{self._task(tid).started}") for tid in tids]
         return [*found, Setting(Kind.SHELTER)] if self._shelter.exists() or self._misplaced() else found
 
     def read(self, setting: Setting) -> str:
@@ -84,9 +92,19 @@ class RootTasks:
         """Each with the cgroup where it belongs."""
         folders = (Path(folder) for top in self._exempt for folder, _, _ in os.walk(top))
         exempt = {pid for folder in folders for pid in _pids(folder)}
-        strays = {pid for pid, task in self._in_root().items() if not task.flags & _KTHREAD}
+        strays = {pid for pid in self._processes() if not self._is_fenced(pid)}
         back = exempt.intersection(_pids(self._shelter)) if exempt else ()
         return dict.fromkeys(strays - exempt, self._shelter) | dict.fromkeys(back, self._root)
+
+    def _processes(self) -> list[int]:
+        return [pid for pid, task in self._in_root().items() if not task.flags & _KTHREAD]
+
+    def _is_fenced(self, pid: int) -> bool:
+        if self._is_v1:
+            return False
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return b"0::/.." in (self._proc / f"{pid}/cgroup").read_bytes() and has_nsdelegate()
+        return False
 
     def _in_root(self) -> dict[int, _Task]:
         tasks = {}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from testing.quiet_host import PaperHost, grant
+from testing.quiet_host import PaperHost, grant, write_files
 from testing.snapshots import SNAPSHOTS, read_snapshot
 
 
@@ -43,6 +43,22 @@ def test_a_limit_that_heat_has_lowered_is_not_taken_for_the_original(laptop):
     laptop.round(db)
     laptop.round()
     assert policy(laptop) == before
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        {cpufreq("bios_limit"): "1200000"},
+        {
+            f"sys/class/thermal/cooling_device0/{name}": text
+            for name, text in (("type", "Processor"), ("cur_state", "2"))
+        },
+    ],
+)
+def test_a_cap_that_was_there_first_is_not_restored_as_the_admins_limit(laptop, cause):
+    write_files(laptop.root, cause | {cpufreq("scaling_max_freq"): "1200000"})
+    assert "slows CPUs 2 now" in laptop.round(grant("db", "2", max_frequency=1_000_000))["db"].shortfall
+    assert laptop.writes == []
 
 
 def test_a_limit_that_the_admin_has_raised_is_left(laptop):

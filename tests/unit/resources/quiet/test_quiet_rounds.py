@@ -6,22 +6,30 @@ from dataclasses import replace
 
 import pytest
 
+from pinfold.config.programs import AgentConfig
+from pinfold.core.containers import create
+from pinfold.daemon.store import Store
+from pinfold.environment import Environment
 from pinfold.host.files import Files
 from pinfold.model.cpuset import CpuSet
 from pinfold.resources.quiet.journal import JOURNAL_FILE, Journal
 from pinfold.resources.quiet.masks import format_mask, parse_mask
+from pinfold.resources.quiet.resource import QuietResource
+from testing.fake_runtime import make_container
 from testing.quiet_host import (
     CGROUPS,
     CONTAINER,
     DEFAULT,
     MACHINE,
     PAUSE,
+    PAUSE_THREADS,
     SYSTEM,
     WORKQUEUES,
     PaperHost,
     grant,
     irq,
 )
+from testing.values import node_state
 
 DB, WEB = grant("db", "6-7", quiet=True), grant("web", "2", quiet=True)
 LATENCY = "sys/devices/system/cpu/cpu6/power/pm_qos_resume_latency_us"
@@ -51,9 +59,11 @@ def test_two_claims_do_not_overwrite_each_others_masks(host):
 
 
 def test_a_late_or_repeated_release_does_not_undo_the_next_claim_on_those_cpus(host):
+    following = grant("next", "6-7", quiet=True)
     host.round(DB)
-    for _ in range(2):
-        host.round(grant("next", "6-7", quiet=True))
+    host.round(DB, following)
+    for _ in range(2):  # A release is no step of its own: the first claim is merely gone.
+        host.round(following)
         assert (host.writes, host[WORKQUEUES]) == ([], "3f")
 
 
@@ -133,14 +143,43 @@ def test_a_plain_claim_moves_pause_containers_and_nothing_else(host):
     assert host.everything() == before
 
 
-def test_a_pause_container_that_its_runtime_has_placed_stays(host):
-    host[PAUSE] = "0-1"
+@pytest.mark.parametrize(("placed", "moved"), [("0-1", "0-1"), ("4-7", "4-5"), ("6-7", "0")])
+def test_a_pause_container_that_its_runtime_has_placed_leaves_only_the_claimed_cpus(host, placed, moved):
+    host[PAUSE] = placed
     host.round(DB)
-    assert host[PAUSE] == "0-1"
+    assert host[PAUSE] == moved
+    host.round()
+    assert host[PAUSE] == placed
 
 
-def test_the_host_does_not_gain_isolated_cpus(tmp_path):
+@pytest.mark.parametrize(("placed", "moved"), [("", "0-5"), ("6-7", "6-7")])
+def test_a_sandbox_that_does_its_pods_work_is_not_squeezed_onto_the_reserved_cpu(host, placed, moved):
+    host[PAUSE], host[PAUSE_THREADS] = placed, "4242\n4243"
+    host.round(grant("plain", "6-7"))
+    assert host[PAUSE] == moved
+
+
+def test_a_container_that_is_created_during_a_reading_is_not_taken_for_a_pause_container(host):
+    config = AgentConfig("n", host_root=host.root)
+    store = Store(node_state([grant("plain", "6-7")], MACHINE, reserved=CpuSet.of([0])), pytest.fail)
+    resource = QuietResource(config, Environment(client=None, boot_id="boot"), store, None, metrics=None)
+    earlier = replace(store.state, runtime_problem=None)
+    observed = resource.observe(earlier, None)
+
+    def moved(node):
+        return [write.setting.name for write in resource.plan(node, observed).writes[1:]]
+
+    pause = CONTAINER.replace("main", "pause")
+    assert moved(earlier) == [CONTAINER, pause]
+    assert moved(create(earlier, replace(make_container("main"), cgroups_path=f"/{CONTAINER}")).node) == [
+        pause
+    ]
+
+
+@pytest.mark.parametrize("unchosen", ["", "0-7"])
+def test_the_host_does_not_gain_isolated_cpus(tmp_path, unchosen):
     host = PaperHost(tmp_path, replace(MACHINE, isolated=CpuSet.parse("4-5")))
+    host[SYSTEM] = unchosen
     host.round(DB)
     assert (host[SYSTEM], host[irq(25)]) == ("0-3", "0-3")
 
@@ -176,6 +215,21 @@ def test_a_write_that_fails_is_the_claims_shortfall_and_a_managed_interrupt_is_n
     assert "cannot set irq 25: ENOSPC" in host.round(DB, files=failing(irq(25), errno.ENOSPC))["db"].shortfall
     assert [notice.reason for notice in host.review.standing] == ["HostSettingFailed"]
     assert host.round(DB, files=failing(irq(25), errno.EIO))["db"].shortfall == ""
+
+
+def test_an_interrupt_whose_chip_takes_no_affinity_fails_no_claim(host):
+    host["proc/irq/24/effective_affinity_list"] = "0-7"
+    assert host.round(DB, files=failing(irq(24), errno.EINVAL))["db"].shortfall == ""
+
+
+def test_one_that_refuses_only_the_new_cpus_is_tried_again(host):
+    class Unplugged(Files):
+        def write_value(self, path, text):
+            if path.endswith(irq(24)) and text != "0-7\n":
+                raise OSError(errno.EINVAL, "EINVAL")
+            super().write_value(path, text)
+
+    assert host.round(DB, files=Unplugged())["db"].shortfall == "cannot set irq 24: EINVAL"
 
 
 def test_what_could_not_be_restored_is_restored_later(host):
@@ -287,3 +341,15 @@ def test_a_claim_keeps_its_devices_interrupts_also_those_that_come_later(host):
     assert [host[irq(number)] for number in (24, 26, 30)] == ["0-5", "6-7", "6-7"]
     host.round()
     assert [host[irq(number)] for number in (24, 26, 30)] == ["0-7", "1", "0-7"]
+
+
+def test_interrupts_that_a_claim_cannot_have_are_not_quietly_left_out(host):
+    keeping = {"keep_interrupts": True, "pci_addresses": ("0000:00:03.0",)}
+    host["sys/bus/pci/devices/0000:00:03.0/msi_irqs/26"] = "msix"
+    verdicts = host.round(db := grant("db", "6-7", **keeping), grant("web", "2", **keeping))
+    assert (verdicts["db"].shortfall, host[irq(26)]) == ("", "6-7")
+    assert "another claim keeps" in verdicts["web"].shortfall
+    host.round()
+    host["proc/irq/26/effective_affinity_list"] = "1"
+    (host.root / irq(26)).chmod(0o444)
+    assert "only the kernel can move" in host.round(db)["db"].shortfall

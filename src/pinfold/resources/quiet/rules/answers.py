@@ -17,7 +17,7 @@ from pinfold.resources.cpu.rules.state import CpuState
 from pinfold.resources.quiet.rules.desired import Desired
 from pinfold.resources.quiet.rules.disturbances import disturbances
 from pinfold.resources.quiet.rules.plan import plan_writes
-from pinfold.resources.quiet.rules.settings import BANS, POWER, Observed, Write
+from pinfold.resources.quiet.rules.settings import BANS, POWER, Kind, Observed, Write
 from pinfold.resources.quiet.rules.state import QuietState
 from pinfold.resources.quiet.rules.wanted import Wanted
 
@@ -80,11 +80,14 @@ def _verdicts(node: NodeState, observed: Observed) -> Iterator[tuple[str, Tuned]
     for uid in dict.fromkeys(one.claim_uid for one in desired.tuned):
         quiet = CpuSet.union(one.cpus for one in desired.tuned if one.claim_uid == uid and one.tuning.quiet)
         causes = [wanted.refusals.get(uid), _NO_HOME if quiet and not desired.home else None]
+        # What irqbalance moves onto quiet CPUs is moved off again, so that ban may fail.
+        kinds = set(Kind) - POWER - BANS if quiet else set()
+        if any(one.tuning.pci_addresses for one in desired.tuned if one.claim_uid == uid):
+            kinds.add(Kind.BANNED_IRQS)
         causes += (
             cause
             for setting, cause in observed.failures.items()
-            # An irqbalance that does not answer moves nothing either.
-            if wanted.owners.get(setting) == uid or (quiet and setting.kind not in POWER | BANS)
+            if wanted.owners.get(setting) == uid or setting.kind in kinds
         )
         found = disturbances(quiet, state.offer.offered, node.machine, observed.leftovers)
         yield uid, Tuned(state.grants[uid].cpus, next(filter(None, causes), ""), tuple(found))

@@ -36,9 +36,9 @@ class Desired:
         # With no CPU left for the host, it stays where it is.
         self.quiet = CpuSet.union(one.cpus for one in self.tuned if one.tuning.quiet and self.home)
         self._for_pods = machine.usable & self.online
+        self._for_sandboxes = self.home & self._for_pods if self.claimed else NO_CPUS
         # No claim can come to these, so a pause container is moved once, and not for each new claim.
-        never_claimed = (offer.reserved | offer.shared) & self.home & self._for_pods
-        self.for_pauses = (never_claimed or self.home & self._for_pods) if self.claimed else NO_CPUS
+        self.for_pauses = (offer.reserved | offer.shared) & self._for_sandboxes or self._for_sandboxes
 
     @property
     def pci_addresses(self) -> list[str]:
@@ -53,11 +53,16 @@ class Desired:
         return CpuSet.union(node for node in self.numa_nodes if node & cpus) & self.home or self.home
 
     def of_cgroup(self, cpus: CpuSet) -> CpuSet:
-        """One that names no CPUs must not gain the isolated ones, which its processes have kept off."""
-        if cpus or not self._ordinary & self.quiet:
+        """One that chooses no CPUs must not gain the isolated ones, which its processes have kept off."""
+        if (cpus and not self.online <= cpus) or not self._ordinary & self.quiet:
             return self.off_quiet(cpus)
         return self.off_quiet(self._ordinary)
 
-    def of_pause(self, cpus: CpuSet) -> CpuSet:
-        """One that its runtime has placed stays there."""
-        return self.for_pauses if self.for_pauses and (not cpus or self._for_pods <= cpus) else cpus
+    def of_pause(self, cpus: CpuSet, *, is_idle: bool) -> CpuSet:
+        """Under gVisor or Kata it is not idle, and does all of its pod's work."""
+        if not self.for_pauses:
+            return cpus
+        if not cpus or self._for_pods <= cpus:
+            return self.for_pauses if is_idle else self._for_sandboxes
+        # Its runtime has placed it, and may have followed the pod's own claim.
+        return (cpus - self.claimed or self.for_pauses) if is_idle else cpus

@@ -10,7 +10,6 @@ from pinfold.model.originals import Note
 from pinfold.resources.quiet.rules.desired import Desired
 from pinfold.resources.quiet.rules.settings import (
     BANS,
-    IRQ_DEFAULT,
     NO_SHELTER,
     Change,
     Kind,
@@ -18,13 +17,15 @@ from pinfold.resources.quiet.rules.settings import (
     Remember,
     Write,
     agree,
+    ancestors,
     cpus_of,
+    is_ancestor,
 )
 from pinfold.resources.quiet.rules.wanted import Wanted
 
 _TURN = {kind: turn for turn, kind in enumerate(Kind)}
-# An earlier value of ours can turn up later: in irqbalance's answer, or on a new interrupt.
-_WITH_HISTORY = BANS | {Kind.IRQ_DEFAULT}
+_HEIRS = (Kind.IRQ, Kind.THREAD)
+# An earlier value of ours can turn up later: in irqbalance's answer, or on a new interrupt or thread.
 _HISTORY = 8
 
 
@@ -32,22 +33,23 @@ def plan_writes(desired: Desired, observed: Observed) -> list[Write]:
     wanted_of, online = Wanted(desired, observed).value, desired.online
     # What could not be read keeps its note. What is gone loses it.
     notes = {setting: note for setting, note in observed.notes.items() if setting in observed.failures}
-    heirlooms = dict(_heirlooms(desired, observed.notes.get(IRQ_DEFAULT)))
+    heirlooms = {kind: dict(_heirlooms(desired, note)) for kind, note in ancestors(observed.notes).items()}
     undoing, changes = [], []
     for setting, present in observed.values.items():
         kind, note = setting.kind, observed.notes.get(setting)
-        if note is None and kind is Kind.IRQ:
-            note = heirlooms.get(present)
+        if note is None and kind in heirlooms:
+            note = heirlooms[kind].get(present)
         original = _original(kind, note, present, online)
         if (wanted := wanted_of(setting, original)) != original:
-            history = note.ours if note and kind in _WITH_HISTORY and note.original == original else ()
+            has_history = kind in BANS or is_ancestor(setting)
+            history = note.ours if note and has_history and note.original == original else ()
             after = notes[setting] = _note(original, *history, wanted)
             if not agree(kind, present, wanted, online):
                 notes[setting] = _note(original, *history, present, wanted)
                 changes.append(Change(setting, wanted, after))
             continue
-        # While the default is ours every interrupt has a note, so that a new one is known by having none.
-        rest = Note(original, (original,)) if kind is Kind.IRQ and desired.quiet else None
+        # While the default is ours all its heirs have a note, so that a new one is known by having none.
+        rest = Note(original, (original,)) if kind in _HEIRS and desired.quiet else None
         if kind in BANS and note:  # A ban of ours may be on its way, whatever is shown.
             undoing.append(Change(setting, original, None if present == original else note, is_undoing=True))
         elif present != original:
@@ -85,10 +87,8 @@ def _original(kind: Kind, note: Note[str] | None, present: str, online: CpuSet) 
     return note.original if is_ours else present
 
 
-def _heirlooms(desired: Desired, default: Note[str] | None) -> Iterator[tuple[str, Note[str]]]:
-    """Notes for new interrupts, by their mask: each got our default, or the part of it on its NUMA node."""
-    if default is None:
-        return
+def _heirlooms(desired: Desired, default: Note[str]) -> Iterator[tuple[str, Note[str]]]:
+    """Notes for new heirs, by their mask: each got our default, or the part of it on its NUMA node."""
     for ours in default.ours:
         for within in (*desired.numa_nodes, desired.online, cpus_of(default.original)):
             if got := str(cpus_of(ours) & within):

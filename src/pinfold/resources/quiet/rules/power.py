@@ -23,6 +23,12 @@ def power_values(own: TunedCpus, observed: Observed, online: CpuSet) -> dict[Set
     if own.tuning.sets_policy:
         for policy in _policies(own.cpus, observed.policies, online):
             name = str(policy.cpus.lowest)
+            is_noted = Setting(Kind.MAX_FREQUENCY, name) in observed.notes
+            if own.tuning.max_frequency and policy.is_capped and not is_noted:
+                raise ClaimError(
+                    f"heat or the firmware slows CPUs {policy.cpus} now, and hides the limit that we would "
+                    "have to restore; try later, or drop maxFrequency"
+                )
             values |= {Setting(kind, name): value for kind, value in _policy_values(own.tuning, policy)}
     return values
 

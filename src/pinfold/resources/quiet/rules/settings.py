@@ -53,6 +53,7 @@ class Setting(NamedTuple):
 
 
 IRQ_DEFAULT = Setting(Kind.IRQ_DEFAULT)
+_KTHREADD = "2@"  # How its name begins.
 Notes = Mapping[Setting, Note[str]]
 
 cpus_of = lru_cache(maxsize=512)(CpuSet.parse)  # Thousands of interrupts have a few masks between them.
@@ -67,6 +68,7 @@ class Policy:
     lowest: int
     highest: int
     steps: tuple[int, ...] = ()  # Empty where the driver has no table.
+    is_capped: bool = False  # By the firmware or for heat. The kernel then hides the admin's own maximum.
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,7 @@ class Leftovers:
 class Observed:
     values: Mapping[Setting, str] = field(default_factory=dict)
     stale: Collection[Setting] = ()  # Read only because they have a note. No claim needs them any more.
+    idle_pauses: Collection[Setting] = ()  # Those with a single thread.
     notes: Notes = field(default_factory=dict)  # As they are stored.
     # Why a setting could not be read or written. Without a name: why those of its kind could not be found.
     failures: Mapping[Setting, str] = field(default_factory=dict)
@@ -115,6 +118,19 @@ class Change:
 
 
 Write = Remember | Change
+
+
+def ancestors(notes: Notes) -> dict[Kind, Note[str]]:
+    """The notes of the settings from which new interrupts and new kernel threads get their CPUs."""
+    return {
+        Kind.IRQ if setting == IRQ_DEFAULT else Kind.THREAD: note
+        for setting, note in notes.items()
+        if is_ancestor(setting)
+    }
+
+
+def is_ancestor(setting: Setting) -> bool:
+    return setting == IRQ_DEFAULT or (setting.kind is Kind.THREAD and setting.name.startswith(_KTHREADD))
 
 
 def agree(kind: Kind, one: str, other: str, online: CpuSet) -> bool:
