@@ -65,7 +65,7 @@ def take_turn(cluster: Cluster, column: Column) -> Turn:
         steal = (stolen_seconds() - stolen) / (time.monotonic() - began) / (os.cpu_count() or 1)
         if pod.status()["state"]["terminated"]["exitCode"] or (hogs and hogs.status()["restartCount"]):
             raise WrongAnswerError(f"a program or a hog ended early: {pod.log()[-2000:]}")
-        if load and not load.running():
+        if load and not load.running:
             raise WrongAnswerError(f"the host's load ended early: {load.log()[-2000:]}")
         found = json.loads(pod.log().splitlines()[-1])
     tails = ", ".join(f"{name} {percentile(found[name], 99) * 1000:.2f} ms" for name in PROGRAMS)
