@@ -14,6 +14,7 @@ from pinfold.cli.cluster.claim import covering
 from pinfold.cli.main import run
 from pinfold.diagnose.rules.compose import Order, Shape
 from pinfold.model.claim import SHARING_ANNOTATION
+from pinfold.model.cpuset import CpuSet
 from testing.catalogs import INDIVIDUAL, PARTITIONED, catalog, node
 from tests.unit.admission.test_raising import MIB, PAGES, growing, with_pages
 
@@ -31,6 +32,7 @@ NODES = {
     "partitioned": lambda: node(**PARTITIONED),
     "features/node-allocatable": lambda: node(node_allocatable=True),
     "memory/on-demand": growing,
+    "quiet/pod": lambda: node(quiet=True, reserved=CpuSet.of([0])),
 }
 SURE_OF_NOTHING = {
     "rdt/pod",

@@ -15,7 +15,7 @@ away from clusters whose nodes may count claims themselves.
 {{- $name := printf "%s-raise" (include "pinfold.name" .) }}
 {{- $labels := include "pinfold.labels" . }}
 {{- $namespaces := include "pinfold.admittedNamespaces" (dict "root" .) }}
-{{- $cpuClasses := "^dra[.]cpu(-(single|group|core|l3|numa|socket|p-core|e-core|isolated))?$" }}
+{{- $cpuClasses := "^dra[.]cpu(-(single|group|core|l3|numa|socket|p-core|e-core|isolated|quiet))?$" }}
 {{- /*
 Once the last policy on a kind of parameter is deleted, an API server never refreshes its cache of those again
 until it restarts. So each new binding has a mark of its own, which no template in such a cache can have.

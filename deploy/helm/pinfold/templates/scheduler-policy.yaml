@@ -32,7 +32,7 @@ spec:
         variables.spec.?devices.?requests.orValue([]).all(one,
           (has(one.exactly) ? [one.exactly] : one.?firstAvailable.orValue([])).all(ask,
             ask.?allocationMode.orValue("") != "All" ||
-            !ask.deviceClassName.matches("^dra[.]cpu(-(core|l3|numa|socket|p-core|e-core|isolated))?$")))
+            !ask.deviceClassName.matches("^dra[.]cpu(-(core|l3|numa|socket|p-core|e-core|isolated|quiet))?$")))
       message: >-
         allocationMode All on partitioned CPUs crashes the scheduler of Kubernetes {{ $release }};
         ask for a count or for one larger device, or upgrade to 1.35.6 or 1.36.2 and then run helm upgrade

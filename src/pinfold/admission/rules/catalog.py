@@ -14,6 +14,7 @@ from pinfold.model.device import (
     MEMORY_DRIVER,
 )
 from pinfold.model.guards import is_guard
+from pinfold.model.tuning import QUIET_ATTRIBUTE
 from pinfold.slices.stoppers import real_devices
 
 NUMA = "resource.kubernetes.io/numaNode"
@@ -27,6 +28,7 @@ MEMORY_CLASSES = {
 }
 
 _FORMS = (SINGLE, GROUP, CORE, "l3", "numa", "socket")
+_TRAITS = ("p-core", "e-core", "isolated", "quiet")
 _MAPPINGS = ("nodeAllocatableResourceMappings", "nodeAllocatableResources")
 _IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
 _OWN_DRIVER = re.compile(r"""["'](dra\.(?:cpu|memory|cache))["']""")
@@ -46,7 +48,7 @@ class Kind:
     least: int = 0
     step: int = 1
     numa: int | None = None
-    traits: frozenset[str] = frozenset()  # The core type, `isolated`, `external`, and those of hugepages.
+    traits: frozenset[str] = frozenset()  # Of `_TRAITS`, `external`, and those of hugepages.
     mapped: bool = False  # Whether the node's own accounting sees claims on it.
     in_slice: int = 1  # How many devices its slice has.
 
@@ -97,7 +99,7 @@ _CHART_CLASSES = {
     CPU_DRIVER: Scope(CPU_DRIVER, CPU),
     CACHE_DRIVER: Scope(CACHE_DRIVER, WAYS),
     **{f"dra.cpu-{form}": Scope(CPU_DRIVER, CPU, form) for form in _FORMS},
-    **{f"dra.cpu-{one}": Scope(CPU_DRIVER, CPU, trait=one) for one in ("p-core", "e-core", "isolated")},
+    **{f"dra.cpu-{one}": Scope(CPU_DRIVER, CPU, trait=one) for one in _TRAITS},
     **{name: Scope(MEMORY_DRIVER, resource) for resource, name in MEMORY_CLASSES.items()},
 }
 _ONLY_RESOURCE = {CPU_DRIVER: CPU, CACHE_DRIVER: WAYS}
@@ -203,6 +205,8 @@ def _kind(driver: str, device: Object, in_slice: int) -> Kind:
         traits.add(str(values.get("dra.cpu/coreType", "")))
         if any(taint["key"] == ISOLATED_TAINT.key for taint in device.get("taints") or ()):
             traits.add("isolated")
+        if values.get(QUIET_ATTRIBUTE):
+            traits.add("quiet")
         if "dra.cpu/cpuIDs" in values:
             traits.add("external")
     elif driver == MEMORY_DRIVER:
