@@ -105,6 +105,11 @@ class AgentControl:
         devices = self.devices()
         return sum(device["attributes"].get("dra.cpu/numCPUs", {"int": 1})["int"] for device in devices)
 
+    def metric(self, sample):
+        """By its name and labels, as they are served. None while it is absent."""
+        lines = self._node.http_get(AGENT_PORT, "/metrics")[1].splitlines()
+        return next((float(line.split()[-1]) for line in lines if line.startswith(f"{sample} ")), None)
+
     def booked(self):
         """The files of the claims that the node holds."""
         return self._node.run(["find", "/var/run/cdi/", "-name", "*.json"]).split()

@@ -5,6 +5,8 @@ import pytest
 from lab.waiting import wait_for
 from testing.workloads import DRA, container, request
 
+REQUESTED = 'pinfold_pool_requested{resource="cpu"}'
+
 
 def restart_agent(cluster, node, agent):
     pod = agent.pod
@@ -65,6 +67,7 @@ def test_grants_outlive_a_restart(cluster, node, agent, workloads, online, mode,
     assert db.running(restarts=1).first_cpus() == own
     db.delete()
     web.wait_for_cpus(online)
+    wait_for("its request to leave the books", lambda: agent.metric(REQUESTED) < 1, timeout=20)
     own = workloads.pinned("next", wish).running().cpus()
     assert (len(own), web.cpus()) == (1, online - own)
 

@@ -126,7 +126,10 @@ class RuntimeHooks:
         self._store.commit(*containers.sandbox_stopped(node, sandbox, pod_lasts=pod_lasts))
 
     def forget_ended_pods(self) -> None:
-        for pod in filterfalse(self._ends.is_lasting, self._store.state.absent_users()):
+        node = self._store.state
+        # containerd tells nothing of the end of a sandbox that is older than its own process.
+        unheard = filter(self._ends.has_lost_cgroup, node.empty_sandboxes())
+        for pod in (*unheard, *filterfalse(self._ends.is_lasting, node.absent_users())):
             self.stop_sandbox(pod)
 
     def reconcile_soon(self) -> None:

@@ -34,6 +34,9 @@ class PodEnds:
         self._doubted.set()
         return pod not in self._ended
 
+    def has_lost_cgroup(self, pod: Sandbox) -> bool:
+        return exists(self._hierarchy, pod.cgroup_parent) is False
+
     async def run(self, look_again: Callable[[], None]) -> None:
         while True:
             await self._doubted.wait()

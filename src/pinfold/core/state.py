@@ -119,6 +119,10 @@ class NodeState:
         """Those whose end no hook may tell: their sandbox has stopped, or we connected without it."""
         return frozenset(self.users.values()) - self.sandboxes
 
+    def empty_sandboxes(self) -> list[Sandbox]:
+        filled = {tracked.container.sandbox.id for tracked in self.containers.values()}
+        return sorted((pod for pod in self.sandboxes if pod.id not in filled), key=lambda pod: pod.id)
+
 
 class Outcome(NamedTuple):
     """What a transition gives."""

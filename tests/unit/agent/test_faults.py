@@ -198,6 +198,17 @@ async def test_a_pod_keeps_its_claim_when_its_sandbox_is_replaced_and_passes_it_
     await until(lambda: waiting.read_text() == "4-5")
 
 
+async def test_a_claim_passes_on_when_the_runtime_tells_nothing_of_its_pods_end(rig):
+    env = await prepare(rig, allocate(rig.api, "a"))
+    first, second = (make_container(name, env=env) for name in ("first", "second"))
+    cgroup = (await start(rig, first)).parent
+    await rig.runtime.stop(first)
+    with pytest.raises(HookError, match="in use by pod default/pod-first"):
+        await rig.runtime.create(second)
+    shutil.rmtree(cgroup.parent)
+    assert (await rig.runtime.create(second)).adjustment.cpus == cpus("4-5")
+
+
 async def test_two_claims_that_need_the_same_abandoned_one_both_get_its_cpus(rig):
     await prepare(rig, abandoned := allocate(rig.api, "a", 4))
     rig.api.remove(claim_path(abandoned))
