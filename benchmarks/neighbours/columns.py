@@ -8,7 +8,7 @@ from benchmarks.drivers import Driver, drivers
 
 HOST_CPU = min(os.sched_getaffinity(0))
 ALONE, STATIC, QUIET = "Alone", "Static policy", "Quiet"
-_QUIET_CLASS = "dra.cpu-quiet"
+_PEER, _QUIET_CLASS = "dra-driver-cpu", "dra.cpu-quiet"
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Column:
     device_class: str = "dra.cpu"
     is_static: bool = False
     is_crowded: bool = True
+    picks_cpu: bool = False  # Its claim keeps off the host's CPU by a selector, and not by a reservation.
 
     @property
     def is_pinned(self) -> bool:
@@ -32,13 +33,15 @@ def columns(peer: Path | None) -> list[Column]:
     def with_flags(driver: Driver, *flags: str) -> Driver:
         return replace(driver, program=(*driver.program, *flags))
 
-    pinfold, *others = (with_flags(one, f"--reserved-cpus={HOST_CPU}") for one in drivers(peer))
+    ours, *others = drivers(peer)
+    pinfold = with_flags(ours, f"--reserved-cpus={HOST_CPU}")
     quiet = Column(QUIET, with_flags(pinfold, "--quiet-cpus"), _QUIET_CLASS)
     return [
         replace(quiet, name=ALONE, is_crowded=False),  # The best that this machine can do.
         Column("Unpinned"),
         Column(STATIC, is_static=True),
-        *(Column("dra-driver-cpu", other) for other in others),
+        # It keeps the hogs off reserved CPUs too, and on two CPUs they would then stay with the pod.
+        *(Column(_PEER, with_flags(one, "--cpu-device-mode=individual"), picks_cpu=True) for one in others),
         Column("Pinned", pinfold),
         quiet,
     ]

@@ -17,6 +17,7 @@ from lab import node_config
 from lab.cluster import Cluster
 from lab.node import Node
 from lab.waiting import wait_for
+from testing.patches import selector
 from testing.workloads import Pod, Workloads, allowed_cpus, container, request
 
 HOGS_PER_CPU = 2
@@ -86,7 +87,10 @@ def _pod(workloads: Workloads, column: Column) -> Pod:
     if column.driver:
         # A lone thread will do, for the sake of machines with two to a core.
         single = {"apiVersion": "v1alpha1", "cpuConfig": {"wholeCores": False}} if column.is_quiet else None
-        workloads.claim("own", request(1, deviceClassName=column.device_class), parameters=single)
+        wish = request(1, deviceClassName=column.device_class)
+        if column.picks_cpu:
+            wish = request(None, selectors=[selector(f'device.attributes["dra.cpu"].cpuID != {HOST_CPU}')])
+        workloads.claim("own", wish, parameters=single)
         claims = [{"name": "own"}]
     main = container(
         image=image.NAME,
@@ -101,7 +105,7 @@ def _pod(workloads: Workloads, column: Column) -> Pod:
 
 def _check_places(node: Node, column: Column, pod: Pod, hogs: Pod | None) -> None:
     own, daemons = pod.cpus(), allowed_cpus(node.read("/proc/1/status"))[0]
-    if len(own) != (1 if column.is_pinned else os.cpu_count()):
+    if len(own) != (1 if column.is_pinned else os.cpu_count()) or list(own) == [HOST_CPU]:
         raise WrongAnswerError(f"{column.name}: the pod runs on CPUs {own}")
     if hogs and column.is_pinned:
         wait_for("the hogs to leave the pod's CPU", lambda: not own & hogs.cpus(), timeout=1)
