@@ -9,17 +9,22 @@ import itertools
 import random
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, WrongAnswerError
 from benchmarks.kubelet_rule import kubelet_rule
 from pinfold.cli.local.samples import SAMPLES
 from pinfold.config.programs import CpuConfig, GroupBy
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.machine import Machine
+from pinfold.resources.cpu.mover import MENDING_SECONDS, REST_SECONDS
+from pinfold.resources.cpu.rules.grant import Relocation
+from pinfold.resources.cpu.rules.moving.plan import Movable, MovePlan
+from pinfold.resources.cpu.rules.moving.reasons import first_mending
+from pinfold.resources.cpu.rules.moving.room import with_fewer_l3s
 from pinfold.resources.cpu.rules.offer import offer
 from pinfold.resources.cpu.rules.placement.layout import L3, NUMA, largest_first, layout_of
 from pinfold.resources.cpu.rules.placement.narrowest import fewest
@@ -27,7 +32,8 @@ from pinfold.resources.cpu.rules.placement.place import place
 from testing.machines import regular_machine
 from testing.snapshots import read_snapshot
 
-EXCESS_TARGET = 0.5
+EXCESS_TARGET, MOVING_TARGET = 0.5, 0.25
+_REST = round(REST_SECONDS / MENDING_SECONDS)  # In arrivals: one comes between any two mendings.
 LOADS = (70, 90)
 SEEDS = (0, 1)
 GROUPINGS = (GroupBy.NUMA_NODE, GroupBy.MACHINE)
@@ -42,6 +48,7 @@ MADE_UP = {
 }
 
 Rule = Callable[[CpuSet, int], CpuSet]
+Result = tuple[tuple[str, ...], Counter[str], Counter[str]]  # Labels, ours, and the baseline's.
 
 
 @dataclass(frozen=True)
@@ -72,31 +79,78 @@ def trace(machine: Machine, group_by: GroupBy, load: int, seed: int) -> list[Arr
     return arrivals
 
 
-def replay(machine: Machine, arrivals: Iterable[Arrival], rule: Rule) -> Counter[str]:
-    layout = layout_of(machine)
-    free = machine.online
-    granted: list[CpuSet] = []
-    tally: Counter[str] = Counter()
-    for arrival in arrivals:
-        free |= CpuSet.union(granted[number] for number in arrival.leaving)
-        pool = free & arrival.device
-        cpus = rule(pool, arrival.count)
-        if len(cpus) != arrival.count or not cpus <= pool:
-            raise AssertionError(f"asked for {arrival.count} of {pool}, a rule gave {cpus}")
+class Node:
+    """The claims that run, each placed by a rule and never moved."""
+
+    def __init__(self, machine: Machine, rule: Rule) -> None:
+        self.machine, self.rule = machine, rule
+        self.held: dict[int, CpuSet] = {}  # By the number of the arrival.
+        self.tally: Counter[str] = Counter()
+
+    @property
+    def free(self) -> CpuSet:
+        return self.machine.online - CpuSet.union(self.held.values())
+
+    def replay(self, arrivals: Sequence[Arrival]) -> Counter[str]:
+        for number, arrival in enumerate(arrivals):
+            for leaver in arrival.leaving:
+                del self.held[leaver]
+            self.prepare(arrivals, number)
+            pool = self.free & arrival.device
+            cpus = self.held[number] = self.rule(pool, arrival.count)
+            if len(cpus) != arrival.count or not cpus <= pool:
+                raise WrongAnswerError(f"asked for {arrival.count} of {pool}, a rule gave {cpus}")
+            self.count(arrival, pool, cpus)
+        return self.tally
+
+    def prepare(self, arrivals: Sequence[Arrival], number: int) -> None:
+        """Before that arrival is placed."""
+
+    def count(self, arrival: Arrival, pool: CpuSet, cpus: CpuSet) -> None:
+        machine, layout = self.machine, layout_of(self.machine)
         spans = layout.spans(cpus.mask)
         bound = fewest(largest_first(layout.levels[L3], arrival.device.mask), arrival.count)
         possible = fewest(largest_first(layout.levels[L3], pool.mask), arrival.count)
         cores = {machine.by_id[cpu].core for cpu in cpus}
-        tally.update(
+        self.tally.update(
+            claims=1,
             bound=bound,
             excess=spans[L3] - bound,
             avoidable=spans[L3] - possible,
             nodes=spans[NUMA],
             split=sum(not machine.cores[core] <= cpus for core in cores),
         )
-        granted.append(cpus)
-        free -= cpus
-    return tally
+
+
+class MovingNode(Node):
+    """All claims are relocatable, and move by the agent's rules and within its rate limits."""
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine, partial(place, machine))
+        self._moved_at: dict[int, int] = {}
+
+    def prepare(self, arrivals: Sequence[Arrival], number: int) -> None:
+        def no_moves() -> MovePlan:
+            rested = (n for n in self.held if number - self._moved_at.get(n, -_REST) >= _REST)
+            shares = (Movable(str(n), 0, self.held[n], arrivals[n].device, Relocation()) for n in rested)
+            return MovePlan(self.machine, tuple(shares), self.free)
+
+        self._move(first_mending(no_moves()), number, "mends")
+        new = arrivals[number]
+        self._move(with_fewer_l3s(no_moves(), new.device, new.count, whole_cores=False), number, "moves")
+
+    def _move(self, plan: MovePlan, number: int, kind: str) -> None:
+        layout = layout_of(self.machine)
+        for share, cpus in plan.moves.items():
+            before, after = (
+                Counter(self.machine.by_id[cpu].numa for cpu in one) for one in (share.cpus, cpus)
+            )
+            # So a claim's excess at its arrival is the most that it ever has.
+            is_wider = layout.spans(cpus.mask)[L3] > layout.spans(share.cpus.mask)[L3]
+            if before != after or is_wider or not cpus <= (self.free | share.cpus) & share.within:
+                raise WrongAnswerError(f"a claim was moved from {share.cpus} to {cpus}")
+            self.held[int(share.claim_uid)], self._moved_at[int(share.claim_uid)] = cpus, number
+            self.tally.update({kind: 1})
 
 
 def machines(snapshots: Path) -> Iterator[tuple[str, Machine]]:
@@ -115,21 +169,28 @@ def row(name: str, ours: Counter[str], theirs: Counter[str]) -> str:
 def measure(snapshots: Path) -> list[Figure]:
     if not snapshots.is_dir():
         print(f"No snapshots in {snapshots}: made-up machines only.")
-    print("Sums over all claims, Pinfold / kubelet.")
-    titles = ("L3 excess", "avoidable", "NUMA nodes", "shared cores")
-    print(f"{'':32}{'L3 bound':>8}" + "".join(f"{title:>16}" for title in titles))
-    results = []
+    fixed: list[Result] = []
+    moving: list[Result] = []
     for name, machine in machines(snapshots):
-        rules = partial(place, machine), partial(kubelet_rule, machine)
-        own = []
         for group_by, load, seed in itertools.product(GROUPINGS, LOADS, SEEDS):
             arrivals = trace(machine, group_by, load, seed)
             labels = name, f"by {group_by}", f"{load}% load", f"seed {seed}"
-            own.append((labels, *(replay(machine, arrivals, rule) for rule in rules)))
-        print(row(name, *totals(own)), flush=True)
-        results += own
-    for label in (*(f"by {group_by}" for group_by in GROUPINGS), *(f"{load}% load" for load in LOADS)):
-        print(row(f"All {label}", *totals([result for result in results if label in result[0]])))
+            baseline = Node(machine, partial(kubelet_rule, machine)).replay(arrivals)
+            fixed.append((labels, Node(machine, partial(place, machine)).replay(arrivals), baseline))
+            moving.append((labels, MovingNode(machine).replay(arrivals), baseline))
+    figures = compare("Placement", fixed, EXCESS_TARGET) + compare("Relocatable", moving, MOVING_TARGET)
+    tally = totals(moving)[0]
+    for kind, why in (("moves", "to make room"), ("mends", "to mend a spread")):
+        figures.append(Figure(f"Relocatable: moves for each claim, {why}", tally[kind] / tally["claims"], ""))
+    return figures
+
+
+def compare(title: str, results: list[Result], target: float) -> list[Figure]:
+    print(f"\n{title}: sums over all claims, Pinfold / kubelet.")
+    titles = ("L3 excess", "avoidable", "NUMA nodes", "shared cores")
+    print(f"{'':32}{'L3 bound':>8}" + "".join(f"{title:>16}" for title in titles))
+    for label in dict.fromkeys(labels[part] for part in range(3) for labels, *_ in results):
+        print(row(label, *totals([result for result in results if label in result[0]])))
     ours, theirs = totals(results)
     print(row("All", ours, theirs))
 
@@ -139,14 +200,12 @@ def measure(snapshots: Path) -> list[Figure]:
         print(f"  {', '.join(labels)}: excess {one['excess']} against {other['excess']}")
     ratio = ours["excess"] / max(1, theirs["excess"])
     return [
-        Figure("Placement: excess L3s, against the kubelet's rule", ratio, "times", EXCESS_TARGET),
-        Figure(f"Placement: traces of {len(results)} worse than that rule", len(worse), "", 0),
+        Figure(f"{title}: excess L3s, against the kubelet's rule", ratio, "times", target),
+        Figure(f"{title}: traces of {len(results)} worse than that rule", len(worse), "", 0),
     ]
 
 
-def totals(
-    results: list[tuple[tuple[str, ...], Counter[str], Counter[str]]],
-) -> tuple[Counter[str], Counter[str]]:
+def totals(results: list[Result]) -> tuple[Counter[str], Counter[str]]:
     return sum((ours for _, ours, _ in results), Counter()), sum(
         (theirs for *_, theirs in results), Counter()
     )

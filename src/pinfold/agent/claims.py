@@ -114,6 +114,17 @@ class ClaimService(Generic[GrantT]):
                 await self._book(claim)
             return is_wanted
 
+    async def amend(self, uid: str, change: Callable[[GrantT], GrantT], *, gives_up: bool) -> None:
+        async with self._lock(uid):
+            if (held := self._named(uid)) is None:
+                return
+            grant = change(held)
+            if gives_up:
+                await self._write_files(grant)
+            self._store.commit(*claims.book(self._store.state, self._resource, grant))
+            if not gives_up:
+                await self._write_files(grant)
+
     async def _prepare_or_hand_back(self, ref: ClaimRef) -> GrantT:
         clock, backoff = self._env.clock, Backoff(_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
         try:

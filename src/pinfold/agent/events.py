@@ -32,7 +32,8 @@ class EventRecorder:
         self._last_sent: dict[Notice, float] = {}
 
     def send(self, notice: Notice) -> None:
-        self._metrics.warnings.labels(notice.reason).inc()
+        if notice.is_warning:
+            self._metrics.warnings.labels(notice.reason).inc()
         now = self._clock.monotonic()
         if now - self._last_sent.get(notice, -_REPEAT_SECONDS) < _REPEAT_SECONDS:
             return
@@ -40,7 +41,8 @@ class EventRecorder:
             del self._last_sent[next(iter(self._last_sent))]
         self._last_sent[notice] = now
         about = self._reference(notice.about)
-        log.warning(notice.message, reason=notice.reason, kind=about["kind"], name=about["name"])
+        say = log.warning if notice.is_warning else log.info
+        say(notice.message, reason=notice.reason, kind=about["kind"], name=about["name"])
         with contextlib.suppress(asyncio.QueueFull):
             self._queue.put_nowait(notice)
 
@@ -68,6 +70,7 @@ class EventRecorder:
                 about=self._reference(notice.about),
                 reason=notice.reason,
                 message=notice.message,
+                warning=notice.is_warning,
             )
         except ApiError as error:
             log.debug("cannot post an event", error=str(error))

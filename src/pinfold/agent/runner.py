@@ -119,5 +119,9 @@ class ResourceRunner:
     async def book(self, claim: Claim, *, only_if: Callable[[], Coroutine[None, None, bool]]) -> bool:
         return self.driver is not None and await self.driver.claims.book(claim, only_if=only_if)
 
+    async def amend(self, uid: str, change: Callable[[Any], Any], *, gives_up: bool = False) -> None:
+        if self.driver:
+            await self.driver.claims.amend(uid, change, gives_up=gives_up)
+
     async def release_idle(self, uid: str, *, only_if: Callable[[], bool]) -> bool:
         return self.driver is not None and await self.driver.claims.release_idle(uid, only_if=only_if)

@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
-from typing import ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from pinfold.core.rules import ObservedT, Rules, WriteT
 from pinfold.core.state import Grant, GrantT, NodeState, Tracked
 from pinfold.model.claim import Claim, ClaimRef
 from pinfold.model.container import Container
+from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import Carving, Device, HeldCpus
 from pinfold.slices.features import ServerFeatures
 
@@ -47,6 +48,9 @@ class Carver(Protocol):
 
     def held(self, node: NodeState) -> Sequence[HeldCpus]: ...
 
+    def leaving(self, node: NodeState, cpus: CpuSet) -> Collection[str]:
+        """The UIDs of the claims that a drain of these CPUs moves, and so need not evict."""
+
 
 class Services(Protocol):
     """What the agent runs for one resource. None of it can be used until that has been made."""
@@ -73,6 +77,12 @@ class Services(Protocol):
 
     async def book(self, claim: Claim, *, only_if: Callable[[], Coroutine[None, None, bool]]) -> bool:
         """As a prepare call would, and never beside one for the same claim. Raises ClaimError."""
+
+    async def amend(self, uid: str, change: Callable[[Any], Any], *, gives_up: bool = False) -> None:
+        """Change a grant that is held, and its files. Raises ClaimError.
+
+        As ever, what it gains is booked before it is stored, and what it `gives_up` is free only afterwards.
+        """
 
     async def release_idle(self, uid: str, *, only_if: Callable[[], bool]) -> bool:
         """End a grant that no container runs on. Raises ClaimError."""
@@ -115,7 +125,7 @@ class Resource(Rules[GrantT, ObservedT, WriteT]):
         """The container's program waits for this. It takes a second at most."""
 
     async def complete(self, claim: Claim) -> Claim:
-        """Before `allocate`: finds out what else that needs to know. Raises ClaimError."""
+        """Before `allocate`: finds out, or brings about, what else that needs. Raises ClaimError."""
         return claim
 
     async def deliver(self, grant: GrantT, *, is_new: bool) -> None:

@@ -12,6 +12,7 @@ from pinfold.model.cpuset import CpuSet
 # The systemd driver repeats the path in each name, as in `kubelet-kubepods-burstable.slice`.
 _KUBEPODS = re.compile(r"kubepods|(.+-)?kubepods\.slice")
 _QOS_CLASS = re.compile(r"burstable|besteffort|.*kubepods-(burstable|besteffort)\.slice")
+_BEST_EFFORT = re.compile(r"besteffort|.*kubepods-besteffort\.slice")
 _POD = re.compile(r"pod.+|.*kubepods-(\w+-)?pod.+\.slice")
 _DEEPEST = 5  # Below the root, for a kubelet with a --cgroup-root.
 
@@ -40,6 +41,17 @@ class Kubepods:
         classes = (top, *_children(top, _QOS_CLASS)) if top else ()
         return [pod for parent in classes for pod in _children(parent, _POD)]
 
+    def cpu_directory(self) -> Path | None:
+        """The same cgroup, where the `cpu` controller has it."""
+        if (top := self.directory()) is None or not self.is_v1:
+            return top
+        return self.root.with_name("cpu") / top.relative_to(self.root)
+
+    def best_effort(self) -> dict[str, Path]:
+        """The cgroups of that class's pods under the `cpu` controller, by UID."""
+        classes = _children(top, _BEST_EFFORT) if (top := self.cpu_directory()) else ()
+        return {_uid_of(pod.name): pod for parent in classes for pod in _children(parent, _POD)}
+
     def cpuset(self) -> PodCpuset | None:
         """None where the cgroup is not in sight, and so no limit is known."""
         if (top := self.directory()) is None:
@@ -61,6 +73,12 @@ class Kubepods:
 def kubelet_children(directory: Path) -> list[Path]:
     """The cgroups of QoS classes and of pods in this one. Those of containers are the runtime's."""
     return [*_children(directory, _QOS_CLASS), *_children(directory, _POD)]
+
+
+def _uid_of(name: str) -> str:
+    if not name.endswith(".slice"):
+        return name.removeprefix("pod")
+    return name.removesuffix(".slice").rpartition("-pod")[2].replace("_", "-")
 
 
 def _search(root: Path) -> Path | None:

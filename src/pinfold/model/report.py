@@ -54,6 +54,7 @@ class NodeReport:
     ways: int = 0  # Of an L3.
     remedies: dict[str, str] = field(default_factory=dict)  # For those problems that have one.
     quiet: QuietReport | None = None  # None: it is off, and has nothing to tell.
+    lent: str = ""
 
     def __post_init__(self) -> None:
         if (

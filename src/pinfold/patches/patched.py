@@ -100,8 +100,10 @@ class Patched:
         if not self._merged.outcomes:
             return Report()
         published = (device for device in devices if is_usable(device, features))
-        held = self._resource.carver.held(self._store.state) if self._resource.carver else ()
-        return report_of(self.driver, self._merged.outcomes, published, held)
+        node, carver, outcomes = self._store.state, self._resource.carver, self._merged.outcomes
+        if carver is None:
+            return report_of(self.driver, outcomes, published, ())
+        return report_of(self.driver, outcomes, published, carver.held(node), partial(carver.leaving, node))
 
     async def run(self) -> None:
         try:

@@ -14,7 +14,7 @@ from pinfold.host.snapshot import resctrl_ways, snapshot
 from pinfold.model.errors import problem_of
 from pinfold.model.layout import CDI_DIRECTORY
 from pinfold.model.report import ID_LENGTH, ContainerReport, NodeReport, QuietReport
-from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold
+from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold, lendable
 from pinfold.resources.quiet.rules.answers import not_offered
 from pinfold.resources.quiet.rules.state import QuietState
 
@@ -41,6 +41,7 @@ def report(config: AgentConfig, state: NodeState, problems: Mapping[str, str]) -
         has_resctrl=ways is not None,
         ways=ways or 0,
         quiet=_quiet(state) if QuietState.NAME in state.states else None,
+        lent=str(lendable(state)),
     )
     return msgspec.json.encode(found)
 

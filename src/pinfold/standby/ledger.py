@@ -24,7 +24,8 @@ def read_holdings(directory: Path, boot_id: str, online: CpuSet) -> Holdings | N
     for path in directory.glob("dra.cpu_*.json"):
         with contextlib.suppress(*_DAMAGED):
             for share in current(path)["shares"]:
-                shares[share["token"]] = shares.get(share["token"], NO_CPUS) | CpuSet.parse(share["cpus"])
+                held = CpuSet.parse(share["cpus"]) | CpuSet.parse(share.get("transit", ""))
+                shares[share["token"]] = shares.get(share["token"], NO_CPUS) | held
     try:
         noted = current(directory / POOL_FILE)
         pool, usable = CpuSet.parse(noted["cpus"]), CpuSet.parse(noted["usable"])

@@ -1,10 +1,12 @@
 """The devices of one node that a patch takes offline, and the pods on them."""
 
+import contextlib
 from dataclasses import dataclass
 
 from pinfold.cel.evaluate import evaluate
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.kube.paths import CLAIMS, CLASSES, SLICES
+from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER, OWN_DRIVERS
 from pinfold.model.errors import InputError
 from pinfold.patches.rules.carve import parent_name
@@ -25,6 +27,7 @@ class User:
     claim: str
     devices: tuple[str, ...]
     grace: int | None  # The seconds for which it tolerates the patch's taint. None: for ever.
+    moving_claim: str = ""  # Its claim's UID, if that moves to other CPUs and the pod runs on.
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,11 +103,15 @@ async def claims_in_use(client: Client, node: str, scope: Scope) -> list[ClaimIn
 
 def users_of(claims: list[ClaimInUse], patch: Patch, scope: Scope, entries: dict[str, Entry]) -> list[User]:
     chosen = patch.filter
-    holders = set(entries[CPU_DRIVER].claims) if CPU_DRIVER in entries else set()
+    entry = entries.get(CPU_DRIVER, Entry(0))
+    holders = set(entry.claims)
+    # A move can be over before the agent answers.
+    moved = {claim["metadata"]["uid"] for claim, _ in claims if _was_movable_on(claim, entry.cpus)} - holders
+    movers = moved.union(entry.moving) if patch.vacates else set()
 
     def is_hit(claim: Object, device: DeviceId) -> bool:
         driver, pool, name = device
-        if driver == CPU_DRIVER and claim["metadata"]["uid"] in holders:
+        if driver == CPU_DRIVER and ((uid := claim["metadata"]["uid"]) in holders or uid in movers):
             return True
         if driver == CPU_DRIVER and chosen.cpus is not None:
             return False
@@ -121,8 +128,18 @@ def users_of(claims: list[ClaimInUse], patch: Patch, scope: Scope, entries: dict
         graces = [grace for grace in times if grace is not None]
         names = tuple(dict.fromkeys(one["device"] for one in hit))
         metadata = claim["metadata"]
+        moves = metadata["uid"] in movers and all(one["driver"] == CPU_DRIVER for one in hit)
+        outcome = min(graces, default=None), metadata["uid"] if moves else ""
         users += [
-            User(metadata["namespace"], pod, uid, metadata["name"], names, min(graces, default=None))
-            for pod, uid in pods
+            User(metadata["namespace"], pod, uid, metadata["name"], names, *outcome) for pod, uid in pods
         ]
     return sorted(set(users), key=lambda user: (user.namespace, user.pod, user.claim))
+
+
+def _was_movable_on(claim: Object, cpus: str) -> bool:
+    for device in (claim.get("status") or {}).get("devices") or ():
+        if device["driver"] == CPU_DRIVER and (data := device.get("data") or {}).get("relocatable"):
+            with contextlib.suppress(InputError):
+                if CpuSet.parse(str(data.get("cpuset"))) & CpuSet.parse(cpus):
+                    return True
+    return False

@@ -9,7 +9,7 @@ from typing import Any
 from pinfold.cli.admin.affected import Scope, User, answers, claims_in_use, node_slices, scope_of, users_of
 from pinfold.cli.output import counted, print_table, say, shell_word
 from pinfold.kube.client import ApiError, Client, Object
-from pinfold.model.device import OWN_DRIVERS
+from pinfold.model.device import CPU_DRIVER, OWN_DRIVERS
 from pinfold.model.errors import InputError, PinfoldError
 from pinfold.patches.rules.parse import PatchError, parse_patch
 from pinfold.patches.rules.patch import MADE_BY_CORDON, NO_EXECUTE, OFFLINE, PATCHES, Patch
@@ -22,16 +22,17 @@ _NO_MATCH = "no device of {node} matches; look up their names and attributes in 
 
 
 async def cordon_devices(client: Client, body: Object, *, dry_run: bool) -> None:
-    users = await _take_offline(client, body, dry_run=dry_run)
+    users, _ = await _take_offline(client, body, dry_run=dry_run)
     _print_users(users, evicting=False)
 
 
 async def drain_devices(client: Client, body: Object, *, dry_run: bool, timeout: float) -> None:
-    users = await _take_offline(client, body, dry_run=dry_run)
+    users, patch = await _take_offline(client, body, dry_run=dry_run)
     _print_users(users, evicting=True)
     if not dry_run:
-        leaving = {user.uid: user for user in users if user.grace is not None}
-        await _wait_until_gone(client, list(leaving.values()), timeout)
+        leaving = {user.uid: user for user in users if user.moving_claim}
+        leaving |= {user.uid: user for user in users if user.grace is not None and not user.moving_claim}
+        await _wait_until_gone(client, patch, list(leaving.values()), timeout)
         staying = len({user.uid for user in users} - leaving.keys())
         say("Drained" + (f", but for {counted(staying, 'tolerating pod')}." if staying else "."))
 
@@ -75,7 +76,7 @@ async def uncordon_devices(
             say(f"Still offline ({', '.join(reasons)}) by ResourceSlicePatch {other.name}")
 
 
-async def _take_offline(client: Client, body: Object, *, dry_run: bool) -> list[User]:
+async def _take_offline(client: Client, body: Object, *, dry_run: bool) -> tuple[list[User], Patch]:
     patch = parse_patch(body)
     node = patch.filter.node_name
     scope = await scope_of(client, patch)
@@ -85,6 +86,7 @@ async def _take_offline(client: Client, body: Object, *, dry_run: bool) -> list[
     claims = await claims_in_use(
         client, node, scope
     )  # Before too, since an eviction can be over in a moment.
+    stored = patch
     if not dry_run:
         stored, is_new = await _store(client, body)
         entries, count = await _confirmed(client, stored, scope)
@@ -106,7 +108,7 @@ async def _take_offline(client: Client, body: Object, *, dry_run: bool) -> list[
     say(f"{node}: {what} offline for {patch.taints[0].value} {tail}")
     if not dry_run:
         claims += await claims_in_use(client, node, scope)
-    return users_of(claims, patch, scope, entries)
+    return users_of(claims, patch, scope, entries), stored
 
 
 async def _store(client: Client, body: Object) -> tuple[Patch, bool]:
@@ -158,14 +160,18 @@ async def _confirmed(client: Client, patch: Patch, scope: Scope) -> tuple[dict[s
         await asyncio.sleep(_ANSWER_POLL_SECONDS)
 
 
-async def _wait_until_gone(client: Client, users: list[User], timeout: float) -> None:
+async def _wait_until_gone(client: Client, patch: Patch, users: list[User], timeout: float) -> None:
     total, began = len(users), time.monotonic()
     reminded = began
     while users:
+        is_moving = any(user.moving_claim for user in users)
+        entry = (await answers(client, patch)).get(CPU_DRIVER) if is_moving else None
         for user in list(users):
-            if await _is_gone(client, user):
+            is_gone = await _is_gone(client, user)
+            if is_gone or (user.moving_claim and entry and user.moving_claim not in entry.claims):
                 users.remove(user)
-                say(f"{user.namespace}/{user.pod} is gone ({total - len(users)} of {total})")
+                news = "is gone" if is_gone else "has moved"
+                say(f"{user.namespace}/{user.pod} {news} ({total - len(users)} of {total})")
         if not users:
             return
         names = ", ".join(f"{user.namespace}/{user.pod}" for user in users[:5])
@@ -219,6 +225,8 @@ def _print_users(users: Sequence[User], *, evicting: bool) -> None:
     def fate(user: User) -> str:
         if not evicting:
             return "stays"
+        if user.moving_claim:
+            return "moved"
         if user.grace is None:
             return "stays: tolerates it"
         return f"evicted after {user.grace} s" if user.grace else "evicted"

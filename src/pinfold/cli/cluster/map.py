@@ -42,6 +42,7 @@ def _document(occupancy: Occupancy) -> dict[str, object]:
                 "name": holder.claim,
                 "pods": list(holder.pods),
                 "cpus": str(holder.cpus),
+                "lent": str(holder.lent),
                 "cache": [{"l3": l3, "mask": f"{mask:x}"} for l3, mask in sorted(holder.masks.items())],
             }
             for holder in occupancy.holders

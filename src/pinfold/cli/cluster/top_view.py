@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,7 +15,7 @@ from pinfold.diagnose.rules.accounts import accounts_by_node, shortfall_problem
 from pinfold.diagnose.rules.amounts import rough
 from pinfold.diagnose.rules.cluster_devices import ClusterDevices, node_of
 from pinfold.diagnose.rules.matching import Object, name_of
-from pinfold.diagnose.rules.usage import Tallies, held_by, in_order, summed, usage
+from pinfold.diagnose.rules.usage import Tallies, held_by, in_order, lent_by, summed, usage
 from pinfold.kube.client import ApiError, Client
 from pinfold.model.books import Account, spell
 from pinfold.model.errors import PinfoldError
@@ -77,14 +78,19 @@ def _document(devices: ClusterDevices, claims: list[Object], accounts: list[Obje
         where = f"node {view.node} publishes no" if view.node else "no node publishes"
         raise PinfoldError(f"{where} devices of Pinfold; install the agent, or run `pinfold doctor`")
     document: dict[str, Any] = {"cluster": _figures(summed(nodes.values())), "nodes": []}
+    lent = Counter[str]()
+    for claim in claims:
+        if count := lent_by(claim):
+            lent[node_of(claim)] += count
     for name, node in sorted(nodes.items()):
         numbers = sorted(node.numa, key=lambda number: (number is None, number))
         numa = [{"id": number, "resources": _figures(node.numa[number])} for number in numbers]
-        document["nodes"].append({"name": name, "resources": _figures(node.whole), "numaNodes": numa})
+        figures = {"resources": _figures(node.whole), "numaNodes": numa, "lentCPUs": lent[name]}
+        document["nodes"].append({"name": name, **figures})
     document["accounts"] = accounts
     if view.namespace is not None:
         document["claims"] = [
-            {"name": name_of(claim), "node": node_of(claim), "resources": held}
+            {"name": name_of(claim), "node": node_of(claim), "resources": held, "lentCPUs": lent_by(claim)}
             for claim in claims
             if view.namespace in ("", claim["metadata"]["namespace"])
             and view.node in ("", node_of(claim))
@@ -135,14 +141,22 @@ def _print(document: Object, view: View) -> None:
         for numa in node["numaNodes"] if by_numa else ():
             rows += _rows(numa["resources"], node["name"], "-" if numa["id"] is None else numa["id"])
     print_columns(["NODE", *["NUMA"] * by_numa, "RESOURCE", *map(str.upper, _FIGURES)], rows)
+    if lenders := [node for node in document["nodes"] if node["lentCPUs"]]:
+        print()
+        print_columns(["NODE", "LENT CPUS"], ((node["name"], node["lentCPUs"]) for node in lenders))
     _print_accounts(document["accounts"])
     if "claims" in document:
         names = list(document["cluster"])
         print()
         print_columns(
-            ["CLAIM", "NODE", *map(str.upper, names)],
+            ["CLAIM", "NODE", *map(str.upper, names), *["LENT"] * bool(lenders)],
             (
-                (one["name"], one["node"], *(_spelled(name, one["resources"].get(name, 0)) for name in names))
+                (
+                    one["name"],
+                    one["node"],
+                    *(_spelled(name, one["resources"].get(name, 0)) for name in names),
+                    *[one["lentCPUs"]] * bool(lenders),
+                )
                 for one in document["claims"]
             ),
         )

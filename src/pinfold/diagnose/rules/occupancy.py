@@ -1,6 +1,7 @@
 """Who holds what on one node, from its agent's report and the cluster's claims."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pinfold.diagnose.rules.amounts import rough
 from pinfold.diagnose.rules.cluster_devices import ClusterDevices
@@ -25,6 +26,8 @@ def occupancy(node: str, report: NodeReport, claims: Sequence[Object], devices: 
         if held_by(claim, devices)
     ]
     holders += [Holder(f"claim with UID {uid}", cpus) for uid, cpus in grants.items() if cpus]
+    lent = parse(report.lent)
+    holders = [replace(holder, lent=holder.cpus & lent) for holder in holders]
     holders.sort(key=lambda one: (one.cpus.lowest if one.cpus else 1 << 20, one.claim))
     parts = [part for part in devices.local.get(node, ()) if part.pool.driver == CPU_DRIVER]
     open_ = (part for part in parts if not part.pool.flaw and not untolerated(part.taints, ()))

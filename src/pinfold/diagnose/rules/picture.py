@@ -33,6 +33,7 @@ class Holder:
     masks: Mapping[int, int] = field(default_factory=dict)  # By L3.
     pods: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    lent: CpuSet = NO_CPUS
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +148,7 @@ def _legend(occupancy: Occupancy, width: int) -> Iterator[Line]:
     entries = []
     for number, holder in enumerate(occupancy.holders):
         facts = [f"CPUs {holder.cpus}"] if holder.cpus else []
+        facts += [f"lends {holder.lent}"] if holder.lent else []
         facts += [f"ways {CpuSet(mask)} of L3 {l3}" for l3, mask in sorted(holder.masks.items())]
         facts += [*holder.notes, *([f"pod {', '.join(holder.pods)}"] if holder.pods else [])]
         entries.append(

@@ -8,7 +8,7 @@ from pinfold.diagnose.rules.amounts import amount, charge, largest_share
 from pinfold.diagnose.rules.cluster_devices import ClusterDevices, Part, node_of, results_of
 from pinfold.diagnose.rules.matching import Object, dig, untolerated
 from pinfold.diagnose.rules.wants import MOST_DEVICES
-from pinfold.model.cpuset import CpuSet
+from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CAPACITIES, CPU_DRIVER, MEMORY_DRIVER
 
 NUMA = "resource.kubernetes.io/numaNode"
@@ -83,6 +83,16 @@ def held_by(claim: Object, devices: ClusterDevices) -> Mapping[str, int]:
             resource = resource_of(result["driver"], result["device"])
             held[resource] = held.get(resource, 0) + _taken(claim, result, part)
     return held
+
+
+def lent_by(claim: Object) -> int:
+    """How many CPUs, by its agent's report."""
+    lent = NO_CPUS
+    for entry in dig(claim, "status", "devices") or ():
+        if entry["driver"] == CPU_DRIVER and (cpus := dig(entry, "data", "lent")):
+            with contextlib.suppress(ValueError):
+                lent |= CpuSet.parse(str(cpus))
+    return len(lent)
 
 
 def _taken(claim: Object, result: Object, part: Part | None) -> int:

@@ -10,7 +10,7 @@ from pinfold.model.machine import Machine
 from pinfold.patches.rules.carve import piece, split, units
 from pinfold.patches.rules.edit import NO_EDIT, Edit, edited, with_taints, with_values
 from pinfold.patches.rules.match import Match
-from pinfold.patches.rules.patch import NO_EXECUTE, OFFLINE, PRIORITY, Patch
+from pinfold.patches.rules.patch import PRIORITY, Patch
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +69,7 @@ def merge(
         except InputError as error:
             outcome = Outcome(one.patch, refusal=str(error))
         outcomes.append(outcome)
-        if not one.patch.dry_run and any(
-            (t.key, t.effect) == (OFFLINE, NO_EXECUTE) for t in one.patch.taints
-        ):
+        if one.patch.vacates and not one.patch.dry_run:
             vacated |= outcome.cpus
     carving = _carving(everything, vacated)
     edits = {}

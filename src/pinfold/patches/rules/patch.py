@@ -53,6 +53,11 @@ class Patch:
         """The least wins. One that has yet to be created is the youngest."""
         return -self.priority, not self.created, self.created, self.name
 
+    @property
+    def vacates(self) -> bool:
+        """Whether it drains what it selects, as against cordoning or tainting it."""
+        return any((taint.key, taint.effect) == (OFFLINE, NO_EXECUTE) for taint in self.taints)
+
 
 def max_taints(version: tuple[int, int]) -> int:
     return 16 if version >= (1, 35) else 4

@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -29,6 +29,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     error: str = ""
     cpus: str = ""  # Those that it taints.
     claims: tuple[str, ...] = ()  # The UIDs of their holders.
+    moving: tuple[str, ...] = ()  # Those of them that move to other CPUs, and are not evicted.
 
 
 class Order(Struct, frozen=True, omit_defaults=True):
@@ -55,27 +56,28 @@ class Report(Struct, frozen=True, omit_defaults=True):
 
 
 def report_of(
-    driver: str, outcomes: Sequence[Outcome], published: Iterable[Device], held: Collection[HeldCpus]
+    driver: str,
+    outcomes: Sequence[Outcome],
+    published: Iterable[Device],
+    held: Collection[HeldCpus],
+    leaving: Callable[[CpuSet], Collection[str]] = lambda _: (),
 ) -> Report:
-    """`published` is what the scheduler gets to see."""
+    """`published` is what the scheduler gets to see. `leaving` gives the claims that move off some CPUs."""
+    entries, orders = {}, list[Order]()
     # The last ones give way if room runs out, and `pinfold drain` waits for an answer to its own.
-    by_urgency = sorted(outcomes, key=lambda one: (not one.patch.taints, not one.patch.filter.node_name))
-    entries = {
-        one.patch.uid: Entry(
-            one.patch.generation,
-            len(one.devices),
-            one.refusal,
-            one.error,
-            str(one.cpus),
-            tuple(sorted({part.claim_uid for part in held if part.cpus & one.cpus})) if one.cpus else (),
-        )
-        for one in by_urgency
+    for one in sorted(outcomes, key=lambda one: (not one.patch.taints, not one.patch.filter.node_name)):
+        holders = sorted({part.claim_uid for part in held if part.cpus & one.cpus}) if one.cpus else []
+        movers = leaving(one.cpus) if holders and one.patch.vacates else ()
+        moving = tuple(uid for uid in holders if uid in movers)
         # Whoever names the node waits for its answer, even if that is "nothing".
-        if one.patch.uid
-        and (one.devices or one.cpus or one.refusal or one.error or one.patch.filter.node_name)
-    }
+        if one.patch.uid and (
+            one.devices or one.cpus or one.refusal or one.error or one.patch.filter.node_name
+        ):
+            told = one.refusal, one.error, str(one.cpus), tuple(holders), moving
+            entries[one.patch.uid] = Entry(one.patch.generation, len(one.devices), *told)
+        if not one.patch.dry_run:
+            orders += (order for order in _orders(driver, one, held) if order.claim not in moving)
     visible = {(device.name, taint) for device in published for taint in device.taints}
-    orders = (order for one in outcomes if not one.patch.dry_run for order in _orders(driver, one, held))
     return Report(entries, _joined(order for order in orders if (order.device, order.taint) not in visible))
 
 

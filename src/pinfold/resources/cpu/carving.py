@@ -20,6 +20,7 @@ from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER, Carving, Device, HeldCpus
 from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.resources.cpu.rules.limits import offered_now
+from pinfold.resources.cpu.rules.moving.reasons import leaving
 from pinfold.resources.cpu.rules.reshape import carved
 from pinfold.resources.cpu.rules.state import CpuState
 from pinfold.slices.features import ServerFeatures
@@ -67,10 +68,13 @@ class CpuCarver:
 
     def held(self, node: NodeState) -> Sequence[HeldCpus]:
         return [
-            HeldCpus(uid, share.request, share.device, share.cpus)
+            HeldCpus(uid, share.request, share.device, share.cpus | share.transit)
             for uid, grant in CpuState.of(node).grants.items()
             for share in grant.shares
         ]
+
+    def leaving(self, node: NodeState, cpus: CpuSet) -> Collection[str]:
+        return leaving(node, cpus)
 
 
 class CarvingFile:

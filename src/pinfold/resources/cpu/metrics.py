@@ -1,9 +1,12 @@
 """The CPUs' metrics. Those named `dra_cpu_*` are dra-driver-cpu's."""
 
+from itertools import product
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from pinfold.core.state import NodeState
-from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold
+from pinfold.resources.cpu.rules.moving.reasons import Reason
+from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold, lendable
 
 _RESULTS = ("success", "error", "unknown")
 _GO_DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -21,6 +24,13 @@ class CpuMetrics:
         self._pool = gauge("pinfold_shared_pool_cpus", "CPUs that containers without a claim run on.")
         self._pinned = gauge("pinfold_pinned_containers", "Containers on claimed CPUs.")
         self._shared = gauge("pinfold_shared_containers", "Containers in the shared pool.")
+        self._lent = gauge("pinfold_lent_cpus", "Claimed CPUs whose idle time BestEffort pods may use.")
+        self._borrowers = gauge("pinfold_borrowing_pods", "Pods that may run on lent CPUs.")
+        self._moves = Counter(
+            "pinfold_claim_moves", "Moves of relocatable claims.", ["reason", "result"], registry=registry
+        )
+        for reason, result in product(Reason, ("success", "error")):
+            self._moves.labels(reason, result)
         self.calls = {
             call: Counter(f"dra_cpu_{call}_claims", f"Claims {call}d.", ["result"], registry=registry)
             for call in ("prepare", "unprepare")
@@ -41,10 +51,15 @@ class CpuMetrics:
             registry=registry,
         )
 
+    def count_move(self, reason: str, result: str) -> None:
+        self._moves.labels(reason, result).inc()
+
     def show(self, node: NodeState) -> None:
         state = CpuState.of(node)
-        self._allocated.set(len(state.claimed))
-        self._available.set(len(state.offer.offered - state.claimed))
+        self._allocated.set(len(state.granted))
+        self._available.set(len(state.offer.offered - state.granted))
+        self._lent.set(len(lent := lendable(node)))
+        self._borrowers.set(len(state.lending.borrowers) if lent else 0)
         self._reserved.set(len(state.offer.reserved))
         self._claims.set(len(state.grants))
         self._pool.set(len(Confinement(node).pool))

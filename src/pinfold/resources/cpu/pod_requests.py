@@ -12,13 +12,10 @@ from pinfold.resources.cpu.rules.account import RequestOf, no_cgroups, requests_
 class PodRequests:
     def __init__(self, cgroup_root: Path) -> None:
         self._kubepods = Kubepods(cgroup_root)
-        self._cpu_root = cgroup_root / "cpu" if self._kubepods.is_v1 else cgroup_root
 
     def reader(self) -> RequestOf:
         """For any thread. Each of its calls reads one file."""
-        if (top := self._kubepods.directory()) is None:
-            return no_cgroups
-        return partial(self._read, self._cpu_root / top.relative_to(self._kubepods.root))
+        return partial(self._read, top) if (top := self._kubepods.cpu_directory()) else no_cgroups
 
     def _read(self, top: Path, uid: str) -> range:
         is_v2 = not self._kubepods.is_v1

@@ -19,7 +19,8 @@ from pinfold.model.errors import ClaimError, InputError
 from pinfold.model.layout import LEDGER_FOLDER
 from pinfold.model.tuning import NO_TUNING, Tuning
 from pinfold.resources.cpu.cdi import CdiSpecs
-from pinfold.resources.cpu.rules.grant import CpuGrant, Share
+from pinfold.resources.cpu.rules.grant import CpuGrant, Relocation, Share
+from pinfold.resources.cpu.rules.placement.place import Placement
 
 _PREFIX = f"{CPU_DRIVER}_"
 
@@ -34,6 +35,11 @@ class _Tuning(msgspec.Struct, rename="camel", omit_defaults=True):
     pci_addresses: tuple[str, ...] = ()
 
 
+class _Relocation(msgspec.Struct, rename="camel"):
+    placement: Placement
+    whole_cores: bool
+
+
 class _Share(msgspec.Struct, rename="camel"):
     request: str
     pool: str
@@ -43,6 +49,9 @@ class _Share(msgspec.Struct, rename="camel"):
     token: str
     shared_pool: bool = False
     tuning: _Tuning | msgspec.UnsetType = msgspec.UNSET
+    lend_idle: bool | msgspec.UnsetType = msgspec.UNSET
+    relocation: _Relocation | msgspec.UnsetType = msgspec.UNSET
+    transit: str | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Record(Header, rename="camel"):
@@ -58,25 +67,29 @@ class _Record(Header, rename="camel"):
 
 def encode_record(grant: CpuGrant, boot_id: str) -> bytes:
     claim = grant.claim
-    shares = tuple(
-        _Share(
-            s.request, s.pool, s.device, s.share_id, str(s.cpus), s.token, s.shared_pool, _stored(s.tuning)
-        )
-        for s in grant.shares
-    )
+    shares = tuple(map(_stored, grant.shares))
     names = claim.namespace, claim.name, claim.uid
     rest = grant.pod_claim_name, grant.adopted, grant.shared
     return msgspec.json.encode(_Record(VERSION, boot_id, *names, grant.pod_uids, shares, *rest))
 
 
-def _stored(tuning: Tuning) -> _Tuning | msgspec.UnsetType:
-    return msgspec.UNSET if tuning == NO_TUNING else _Tuning(**asdict(tuning))
+def _stored(s: Share) -> _Share:
+    return _Share(
+        *(s.request, s.pool, s.device, s.share_id, str(s.cpus), s.token, s.shared_pool),
+        tuning=msgspec.UNSET if s.tuning == NO_TUNING else _Tuning(**asdict(s.tuning)),
+        lend_idle=s.lends_idle or msgspec.UNSET,
+        relocation=_Relocation(**asdict(s.relocation)) if s.relocation else msgspec.UNSET,
+        transit=str(s.transit) or msgspec.UNSET,
+    )
 
 
 def _share(s: _Share) -> Share:
-    tuning = NO_TUNING if s.tuning is msgspec.UNSET else Tuning(**msgspec.structs.asdict(s.tuning))
     return Share(
-        CpuSet.parse(s.cpus), s.token, s.request, s.pool, s.device, s.share_id, s.shared_pool, tuning
+        *(CpuSet.parse(s.cpus), s.token, s.request, s.pool, s.device, s.share_id, s.shared_pool),
+        tuning=Tuning(**msgspec.structs.asdict(s.tuning)) if s.tuning else NO_TUNING,
+        lends_idle=bool(s.lend_idle),
+        relocation=Relocation(**msgspec.structs.asdict(s.relocation)) if s.relocation else None,
+        transit=CpuSet.parse(s.transit or ""),
     )
 
 

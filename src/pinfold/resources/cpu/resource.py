@@ -28,7 +28,9 @@ from pinfold.model.notice import Notice
 from pinfold.resources.cpu.carving import CpuCarver
 from pinfold.resources.cpu.cgroups import Cgroups
 from pinfold.resources.cpu.dra_checkpoint import Checkpoint
+from pinfold.resources.cpu.idle_pods import IdlePods
 from pinfold.resources.cpu.metrics import CpuMetrics
+from pinfold.resources.cpu.mover import Mover
 from pinfold.resources.cpu.pod_requests import PodRequests
 from pinfold.resources.cpu.pool_record import PoolRecord
 from pinfold.resources.cpu.records import CpuRecords
@@ -36,6 +38,7 @@ from pinfold.resources.cpu.rules import booking
 from pinfold.resources.cpu.rules.account import cpu_accounts
 from pinfold.resources.cpu.rules.answers import CpuRules
 from pinfold.resources.cpu.rules.grant import CpuGrant
+from pinfold.resources.cpu.rules.lending import SetIdle, needs_look
 from pinfold.resources.cpu.rules.repair import CgroupWrite, LiftQuota, Observed, SetPodQuota, WriteCpuset
 from pinfold.resources.cpu.rules.state import CpuState, cpu_hold, sheds_quota
 from pinfold.resources.cpu.rules.status import unused_claims
@@ -79,6 +82,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         cgroup_root = config.host_path(CGROUP_DIRECTORY)
         self._cgroups = Cgroups(cgroup_root, env.files)
         self._requests = PodRequests(cgroup_root)
+        self._idle_pods = IdlePods(cgroup_root, env.files)
         self._is_enabled = can_write_cpusets(cgroup_root)
         if not self._is_enabled:
             log.warning(
@@ -99,6 +103,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         self._shape = Shape(config, env, store)
         self._pool = PoolRecord(records.directory, env, store, is_retiring=config.retire)
         self._takeover = Takeover(store, env.client, services, self._kubelet_root, checkpoint)
+        self._mover = Mover(store, services, env.clock, metrics.count_move)
 
     def loops(self) -> Mapping[str, Loop]:
         return {
@@ -106,6 +111,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
             "unplugging": self._unplugging.run,
             "pool": self._pool.keep,
             "takeover": self._takeover.run,
+            "mover": self._mover.run,
             "kubelet-policy": self._watch_kubelet_policy,
             "unused": self._report_unused,
         }
@@ -116,8 +122,12 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
     async def complete(self, claim: Claim) -> Claim:
         # After a reboot the kubelet asks at once, and the claim could get the CPUs that it reserves.
         await self._store.until(lambda _: self._shape.books is not None, _BOOKS_SECONDS)
-        if not any(tuning.keep_interrupts for tuning in tunings_of(claim).values()):
-            return claim
+        if any(tuning.keep_interrupts for tuning in tunings_of(claim).values()):
+            claim = await self._with_pci_addresses(claim)
+        await self._mover.make_room(claim)
+        return claim
+
+    async def _with_pci_addresses(self, claim: Claim) -> Claim:
         try:
             found = await pci_addresses(self._client, self._store.state.name, claim.ref)
         except ApiError as error:
@@ -166,8 +176,9 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
             self._metrics.prepare_seconds.observe(seconds)
 
     def observe(self, node: NodeState, starting: Tracked | None) -> Observed:
-        if not self._is_enabled or not node.containers:
+        if not self._is_enabled:
             return Observed()
+        priorities = self._idle_pods.read() if starting is None and needs_look(CpuState.of(node)) else None
         members = list(node.containers.values())
         if starting is None:
             # A claim has one user on record, and may have more.
@@ -185,7 +196,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
             if is_judged and (cpus := self._cgroups.effective_cpus(name)) is not None:
                 effective[id_] = cpus
         quotas = {pod: quota for pod in pods if (quota := self._cgroups.read_pod(pod.cgroup_parent))}
-        return Observed(readings, quotas, effective)
+        return Observed(readings, quotas, effective, priorities=priorities)
 
     def apply(self, observed: Observed, writes: Sequence[CgroupWrite]) -> Observed:
         failures: dict[str, Notice] = {}
@@ -195,7 +206,11 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
             except OSError as error:
                 # Under nsdelegate the kernel keeps us from our own container's cpuset. The runtime sets it.
                 is_own = error.errno == errno.EPERM and isinstance(write, WriteCpuset)
-                if error.errno not in GONE and not is_own:
+                if error.errno in GONE or is_own:
+                    continue
+                if isinstance(write, SetIdle):  # It then borrows nothing, which harms no claim.
+                    failures[write.pod_uid] = _priority_failure(write, error)
+                else:
                     owner = write.sandbox if isinstance(write, SetPodQuota) else write.container
                     failures.setdefault(owner.id, _failure(write, error))
         log.debug("wrote cgroups", writes=len(writes), failed=len(failures))
@@ -205,6 +220,8 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
                 (cpus := self._cgroups.effective_cpus(moved.cgroups_path)) is not None
             ):
                 effective[moved.id] = cpus
+        if any(isinstance(write, SetIdle) for write in writes):
+            observed = replace(observed, priorities=self._idle_pods.read())
         return replace(observed, effective=effective, failures=failures)
 
     def _write(self, write: CgroupWrite) -> None:
@@ -217,6 +234,8 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
                 self._cgroups.lift_pod_quota(sandbox.cgroup_parent)
             case SetPodQuota(sandbox):
                 self._cgroups.restore_pod_quota(sandbox.cgroup_parent)
+            case SetIdle():
+                self._idle_pods.write(write)
 
     async def _watch_kubelet_policy(self) -> None:
         while True:
@@ -251,7 +270,15 @@ def require_no_static_policy(kubelet_root: Path) -> None:
         )
 
 
-def _failure(write: CgroupWrite, error: OSError) -> Notice:
+def _priority_failure(write: SetIdle, error: OSError) -> Notice:
+    message = (
+        f"cannot set cpu.idle of the pod with UID {write.pod_uid}: {error.strerror}; the agent keeps trying, "
+        "and lends that pod no CPUs meanwhile"
+    )
+    return Notice("CgroupWriteFailed", message)
+
+
+def _failure(write: WriteCpuset | LiftQuota | SetPodQuota, error: OSError) -> Notice:
     if isinstance(write, SetPodQuota):
         what, pod = "the pod's CPU quota", write.sandbox
     else:

@@ -8,7 +8,7 @@ from itertools import islice
 from pinfold.model.allocation import allocated_device, consumed
 from pinfold.model.claim import AllocationResult, Claim
 from pinfold.model.cpuset import NO_CPUS, CpuSet
-from pinfold.model.device import CPU_CAPACITY, CpuOffer
+from pinfold.model.device import CPU_CAPACITY, CpuOffer, Device
 from pinfold.model.errors import ClaimError, HeldError, InvalidClaimError
 from pinfold.model.machine import Machine
 from pinfold.model.tokens import token
@@ -27,37 +27,17 @@ from pinfold.resources.cpu.rules.requests import (
 
 class CpusTakenError(HeldError):
     def __init__(self, problem: str, holders: Sequence[CpuGrant]) -> None:
-        super().__init__(problem, {g.claim.uid: f"{g.claim} (CPUs {g.cpus})" for g in holders})
+        super().__init__(problem, {g.claim.uid: f"{g.claim} (CPUs {g.held})" for g in holders})
 
 
 def grant_claim(
     machine: Machine, offer: CpuOffer, node_name: str, others: Collection[CpuGrant], claim: Claim, secret: str
 ) -> CpuGrant:
     """Choose CPUs for every result of the claim, or raise ClaimError. Tokens derive from `secret`."""
-    if not claim.allocated or not claim.results:
-        raise ClaimError("the claim has no dra.cpu device allocated; recreate the pod")
-    devices = {device.name: device for device in offer.devices}
-    counts = []
-    amounts: dict[str, Counter[str]] = {}
-    for result in claim.results:
-        if result.device not in devices and (former := former_device(offer, result.device)):
-            devices[former.name] = former
-        device = allocated_device(devices, node_name, result)
-        counts.append(0 if result.admin_access else amount(result, device.cpus))
-        if counts[-1]:
-            amounts.setdefault(result.request, Counter())[device.name] += counts[-1]
-
-    taken = CpuSet.union(grant.cpus for grant in others)
+    taken = CpuSet.union(grant.held for grant in others)
     kept = stand_in(offer, taken)
-    requests = []
-    for name, by_device in amounts.items():
-        own = [(devices[device_name], count) for device_name, count in by_device.items()]
-        try:
-            requests += cpu_requests(machine, offer, claim, name, own)
-        except ClaimError as error:
-            free = CpuSet.union(device.cpus for device, _ in own) - taken - kept
-            raise type(error)(f"request {name!r}: {error} (free CPUs: {free or 'none'})") from None
-
+    requests = claim_requests(machine, offer, node_name, claim, taken | kept)
+    counts = [count for _, count in _charges(offer, node_name, claim)]
     chosen = _choose(machine, offer, in_order(requests), others, kept)
     # Core by core, so that each share of a request has whole cores where it can.
     queues = {
@@ -72,6 +52,41 @@ def grant_claim(
     return named(CpuGrant(claim.ref, tuple(shares)), claim)
 
 
+def claim_requests(
+    machine: Machine, offer: CpuOffer, node_name: str, claim: Claim, taken: CpuSet = NO_CPUS
+) -> list[CpuRequest]:
+    """Raises ClaimError, which tells what is not `taken`."""
+    devices: dict[str, Device] = {}
+    amounts: dict[str, Counter[str]] = {}
+    for result, (device, count) in zip(claim.results, _charges(offer, node_name, claim), strict=True):
+        if count:
+            devices[device.name] = device
+            amounts.setdefault(result.request, Counter())[device.name] += count
+    requests = []
+    for name, by_device in amounts.items():
+        own = [(devices[device_name], count) for device_name, count in by_device.items()]
+        try:
+            requests += cpu_requests(machine, offer, claim, name, own)
+        except ClaimError as error:
+            free = CpuSet.union(device.cpus for device, _ in own) - taken
+            raise type(error)(f"request {name!r}: {error} (free CPUs: {free or 'none'})") from None
+    return requests
+
+
+def _charges(offer: CpuOffer, node_name: str, claim: Claim) -> list[tuple[Device, int]]:
+    """For each result: its device, and how many CPUs it takes of that."""
+    if not claim.allocated or not claim.results:
+        raise ClaimError("the claim has no dra.cpu device allocated; recreate the pod")
+    devices = {device.name: device for device in offer.devices}
+    charges = []
+    for result in claim.results:
+        if result.device not in devices and (former := former_device(offer, result.device)):
+            devices[former.name] = former
+        device = allocated_device(devices, node_name, result)
+        charges.append((device, 0 if result.admin_access else amount(result, device.cpus)))
+    return charges
+
+
 def _choose(
     machine: Machine,
     offer: CpuOffer,
@@ -79,7 +94,7 @@ def _choose(
     others: Collection[CpuGrant],
     kept: CpuSet,
 ) -> dict[CpuRequest, CpuSet]:
-    taken = CpuSet.union(grant.cpus for grant in others) | kept
+    taken = CpuSet.union(grant.held for grant in others) | kept
     grounds: dict[CpuSet, CpuSet] = {}
     chosen = {}
     for index, request in enumerate(requests):
@@ -93,7 +108,7 @@ def _choose(
             chosen[request] = place_request(machine, free, request, grounds[request.within])
         except ClaimError as error:
             problem = f"request {request.name!r} on {request.device}: {error}{request.advice}"
-            holders = [grant for grant in others if grant.cpus & request.within]
+            holders = [grant for grant in others if grant.held & request.within]
             if holders and isinstance(error, TooFewCoresError):
                 raise CpusTakenError(problem, holders) from None
             raise ClaimError(problem) from None
@@ -144,7 +159,7 @@ def _shortage(
         )
     if carved:
         problem += f" (CPUs {carved} are offline or set apart by a patch)"
-    holders = [grant for grant in others if grant.cpus & (request.within | displaced)]
+    holders = [grant for grant in others if grant.held & (request.within | displaced)]
     if holders:
         return CpusTakenError(problem, holders)
     if carved:

@@ -32,6 +32,10 @@ class CpuRules(Rules[CpuGrant, Observed, CgroupWrite]):
     env_prefixes = ENV_PREFIXES
     pushes_updates = True
 
+    def inputs(self, node: NodeState) -> tuple[object, ...]:
+        # A new pod may be one that can borrow.
+        return *super().inputs(node), node.sandboxes if CpuState.of(node).lending_cpus else None
+
     def devices(self, node: NodeState) -> Sequence[Device]:
         return CpuState.of(node).whole_offer.devices
 

@@ -6,16 +6,16 @@ from pinfold.core.containers import found
 from pinfold.core.state import NodeState, Outcome
 from pinfold.model.claim import Claim
 from pinfold.model.cpuset import NO_CPUS, CpuSet
-from pinfold.model.device import ISOLATED_TAINT
+from pinfold.model.device import ISOLATED_TAINT, CpuOffer
 from pinfold.model.errors import ClaimError
 from pinfold.model.notice import Notice
 from pinfold.resources.cpu.rules.account import RequestOf, no_cgroups, require_room
 from pinfold.resources.cpu.rules.allocate import grant_claim, named, still_allocated
 from pinfold.resources.cpu.rules.delivery import CPUSET_PREFIX
-from pinfold.resources.cpu.rules.grant import CpuGrant
+from pinfold.resources.cpu.rules.grant import CpuGrant, Relocation, Share
+from pinfold.resources.cpu.rules.parameters import parameters_for
 from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold, sheds_quota
 from pinfold.resources.cpu.rules.takeover import adopt
-from pinfold.resources.cpu.rules.tuning import with_tunings
 
 
 def allocate(
@@ -27,14 +27,14 @@ def allocate(
         raise ClaimError(f"CPUs {gone} were unplugged")
     if not is_mapped:
         require_room(node, grant, request_of)
-    return with_tunings(grant, claim)
+    return _with_parameters(grant, claim, state.offer)
 
 
 def renew(node: NodeState, held: CpuGrant, claim: Claim, secret: str) -> CpuGrant | None:
     if not still_allocated(held, claim):
         return None
-    if held.anonymous and not held.adopted:  # Its record was lost, and a CDI spec has no tuning.
-        return with_tunings(named(held, claim), claim)
+    if held.anonymous and not held.adopted:  # Its record was lost, and a CDI spec has no parameters.
+        return _with_parameters(named(held, claim), claim, CpuState.of(node).offer)
     if not held.tokenless:
         return named(held, claim)
     offer, others = CpuState.of(node).offer, _others(node, held)
@@ -45,14 +45,30 @@ def renew(node: NodeState, held: CpuGrant, claim: Claim, secret: str) -> CpuGran
     return adopt(held, claim, offer, secret)
 
 
+def _with_parameters(grant: CpuGrant, claim: Claim, offer: CpuOffer) -> CpuGrant:
+    """Those that still matter once its CPUs are chosen."""
+
+    def filled(share: Share) -> Share:
+        asked = parameters_for(claim, share.request)
+        relocation = Relocation(asked.placement, asked.whole_cores or offer.whole_cores_only)
+        return replace(
+            share,
+            tuning=asked.tuning.with_devices(claim.pci_addresses),
+            lends_idle=asked.lends_idle,
+            relocation=relocation if asked.relocatable else None,
+        )
+
+    return replace(grant, shares=tuple(filled(share) if share.cpus else share for share in grant.shares))
+
+
 def booked(before: NodeState, after: NodeState, grant: CpuGrant) -> Outcome:
     state = CpuState.of(before)
     held = state.grants.get(grant.claim.uid)
     notices: list[Notice] = []
-    if held is not None and held.anonymous:
+    if held is not None and (held.anonymous or held.cpus != grant.cpus):
         after, notices = _reassessed(after, grant.claim.uid)
     pool, reserved = Confinement(after).pool, state.offer.reserved
-    if pool & reserved and not Confinement(before).pool & reserved:
+    if pool & reserved and not (grant.is_moving or Confinement(before).pool & reserved):
         message = (
             f"every offered CPU is claimed, so containers without a claim now run on the reserved "
             f"CPUs {pool}; set --shared-cpus to keep some for them"
@@ -66,12 +82,12 @@ def booked(before: NodeState, after: NodeState, grant: CpuGrant) -> Outcome:
 
 
 def _reassessed(node: NodeState, uid: str) -> tuple[NodeState, list[Notice]]:
-    """Judge anew the containers that announce a claim, now that its pod is known."""
+    """Judge anew the containers that announce a claim, now that its pod is known or it has moved."""
     users, containers = dict(node.users), dict(node.containers)
     notices: list[Notice] = []
     # Those that run on it go first, so that they keep it.
     for old in sorted(node.containers.values(), key=lambda tracked: uid not in cpu_hold(tracked).held):
-        if CPUSET_PREFIX + uid in old.container.env:
+        if CPUSET_PREFIX + uid in old.container.env or uid in cpu_hold(old).held:
             new, own = found(node, old.container, old.phase, users)
             containers[old.container.id] = new.telling(
                 old.told if sheds_quota(new) == sheds_quota(old) else NO_CPUS

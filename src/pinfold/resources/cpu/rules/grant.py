@@ -3,8 +3,17 @@
 from dataclasses import dataclass
 
 from pinfold.model.claim import ClaimRef
-from pinfold.model.cpuset import CpuSet
+from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.tuning import NO_TUNING, Tuning
+from pinfold.resources.cpu.rules.placement.place import Placement
+
+
+@dataclass(frozen=True, slots=True)
+class Relocation:
+    """What a share that may be moved must keep."""
+
+    placement: Placement = Placement.PACKED
+    whole_cores: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +28,11 @@ class Share:
     share_id: str | None = None
     shared_pool: bool = False  # Its containers also run in the shared pool.
     tuning: Tuning = NO_TUNING
+    lends_idle: bool = False
+    relocation: Relocation | None = None  # None: it is never moved.
+    transit: CpuSet = (
+        NO_CPUS  # While it moves: the place that its containers are about to enter, or have left.
+    )
 
     @property
     def parent_request(self) -> str:
@@ -40,6 +54,15 @@ class CpuGrant:
     @property
     def cpus(self) -> CpuSet:
         return CpuSet.union(share.cpus for share in self.shares)
+
+    @property
+    def held(self) -> CpuSet:
+        """All that nobody else may have."""
+        return CpuSet.union(share.cpus | share.transit for share in self.shares)
+
+    @property
+    def is_moving(self) -> bool:
+        return any(share.transit for share in self.shares)
 
     @property
     def is_tuned(self) -> bool:

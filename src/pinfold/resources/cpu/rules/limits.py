@@ -8,6 +8,8 @@ from pinfold.model import guards
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CpuOffer, Device
 from pinfold.resources.cpu.rules.deliverable import deliverable, stand_in
+from pinfold.resources.cpu.rules.moving.reasons import empty_plan
+from pinfold.resources.cpu.rules.moving.room import whole_cpus, with_whole_cores
 from pinfold.resources.cpu.rules.placement.free_cores import FreeCores
 from pinfold.resources.cpu.rules.placement.layout import L3, NUMA, Layout, layout_of, parts
 from pinfold.resources.cpu.rules.state import CpuState
@@ -20,13 +22,17 @@ def offered_now(node: NodeState, offer: CpuOffer, features: ServerFeatures) -> t
     devices = deliverable(offer, state.grants.values(), shareable=features.consumable_capacity)
     if not features.consumable_capacity or offer.external_allocator:  # Then the node chooses no CPUs.
         return devices
-    layout, taken = layout_of(node.machine), state.claimed | stand_in(state.offer, state.claimed)
-    return tuple(_limited(layout, device, taken) if device.shareable else device for device in devices)
+    taken = state.granted | stand_in(state.offer, state.granted)
+    return tuple(_limited(node, device, taken) if device.shareable else device for device in devices)
 
 
-def _limited(layout: Layout, device: Device, taken: CpuSet) -> Device:
+def _limited(node: NodeState, device: Device, taken: CpuSet) -> Device:
     free = (device.cpus - taken).mask
-    limits = {name: most for name, most in _limits(layout, device, free) if most < free.bit_count()}
+    found = dict(_limits(layout_of(node.machine), device, free))
+    if (whole := found.get(guards.WHOLE_CORES)) is not None and CpuState.of(node).relocatable:
+        plan = with_whole_cores(empty_plan(node), device.cpus, free.bit_count())
+        found[guards.WHOLE_CORES] = max(whole, len(whole_cpus(plan, device.cpus)))
+    limits = {name: most for name, most in found.items() if most < free.bit_count()}
     return replace(device, attributes={**device.attributes, **limits}) if limits else device
 
 

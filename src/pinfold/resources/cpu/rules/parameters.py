@@ -13,7 +13,8 @@ from pinfold.model.tuning import NO_TUNING, Tuning, parse_frequency, parse_gover
 from pinfold.resources.cpu.rules.placement.place import Placement
 
 _TUNING_KEYS = ("quiet", "keepInterrupts", "maxWakeLatency", "governor", "minFrequency", "maxFrequency")
-_OWN_KEYS = ("placement", "wholeCores", "sharedPool", *_TUNING_KEYS)  # Those that dra-driver-cpu lacks.
+# Those that dra-driver-cpu lacks.
+_OWN_KEYS = ("placement", "wholeCores", "sharedPool", "relocatable", "lendIdle", *_TUNING_KEYS)
 _KEYS = ("cpuset", *_OWN_KEYS)
 MAX_KEYS = 32
 
@@ -27,6 +28,8 @@ class Parameters:
     shared_pool: bool = False
     cpuset: CpuSet | None = None  # The exact CPUs, where the claim names them.
     tuning: Tuning = NO_TUNING
+    relocatable: bool = False
+    lends_idle: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +47,7 @@ def parameters_for(claim: Claim, request: str) -> Parameters:
         if (rank := narrowness(config, request)) is not None
     ]
     cpuset = _named_cpus(configs)
-    # A claim that names its CPUs overrides its class's placement.
+    # A claim that names its CPUs overrides its class's placement, and stays there.
     placing = [config for config in configs if config.from_claim or cpuset is None]
     placement = _setting(placing, "placement", _placement)
     whole_cores = _setting(configs, "wholeCores", _switch)
@@ -52,6 +55,8 @@ def parameters_for(claim: Claim, request: str) -> Parameters:
         raise InvalidClaimError(
             f"cpuConfig.cpuset leaves placement {placement} nothing to choose; drop one of them"
         )
+    if (relocatable := bool(_setting(placing, "relocatable", _switch))) and cpuset is not None:
+        raise InvalidClaimError("a claim that names its cpuset cannot be relocatable; drop one of them")
     if whole_cores and placement is Placement.SPREAD_CORES:
         raise InvalidClaimError(
             "placement spread-cores takes single threads, which contradicts wholeCores; "
@@ -61,7 +66,13 @@ def parameters_for(claim: Claim, request: str) -> Parameters:
     tuning = _tuning(configs)
     if whole_cores is None:  # A busy sibling would undo the quiet.
         whole_cores = tuning.quiet and placement is not Placement.SPREAD_CORES
-    return Parameters(placement or Placement.PACKED, whole_cores, bool(shared_pool), cpuset, tuning)
+    if (lends_idle := bool(_setting(configs, "lendIdle", _switch))) and tuning.quiet:
+        raise InvalidClaimError(
+            "cpuConfig.lendIdle lets other pods onto the CPUs, which contradicts quiet; drop one of them"
+        )
+    return Parameters(
+        placement or Placement.PACKED, whole_cores, bool(shared_pool), cpuset, tuning, relocatable, lends_idle
+    )
 
 
 def _tuning(configs: Sequence[_Config]) -> Tuning:

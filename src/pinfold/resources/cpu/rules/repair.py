@@ -11,6 +11,8 @@ from pinfold.model.container import Container, Sandbox
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.notice import Notice
 from pinfold.resources.cpu.rules.confine import pod_quota_only_throttles
+from pinfold.resources.cpu.rules.lending import Priorities, SetIdle, lending_after, plan_priorities
+from pinfold.resources.cpu.rules.moving.steps import transits
 from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold, sheds_quota
 from pinfold.resources.cpu.rules.status import cpu_shortfalls, unread_claimants
 
@@ -26,6 +28,7 @@ class Observed:
     # The CPUs that each container can really run on. Read only for a verdict on claims.
     effective: Mapping[str, CpuSet] = field(default_factory=dict)
     failures: Mapping[str, Notice] = field(default_factory=dict)  # By the id of the container or sandbox.
+    priorities: Priorities | None = None  # Read only in a whole round, and only for lending.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +48,12 @@ class SetPodQuota:
     lifted: bool
 
 
-CgroupWrite = WriteCpuset | LiftQuota | SetPodQuota
+CgroupWrite = WriteCpuset | LiftQuota | SetPodQuota | SetIdle
 
 
 def plan_repairs(node: NodeState, observed: Observed) -> Plan[CgroupWrite]:
     confinement = Confinement(node)
-    writes: list[CgroupWrite] = []
+    writes: list[CgroupWrite] = [*plan_priorities(node, observed.priorities or Priorities())]
     wrong, drifted = [], 0
     # By name within the pod, so that a container and its successor count once.
     members: dict[str, dict[str, Tracked]] = {sandbox.uid: {} for sandbox in observed.pods}
@@ -84,11 +87,13 @@ def review_round(node: NodeState, began: NodeState, observed: Observed) -> Revie
     # Twice running, since a container's cgroup goes a moment before we hear of its end.
     lasting = {uid: cause for uid, cause in unread.items() if uid in state.unread}
     failures = {id_: notice.message for id_, notice in observed.failures.items()}
+    lending = lending_after(node, observed.priorities) if observed.priorities else state.lending
+    moving = transits(began, observed.effective)
     return Review(
-        node.having(replace(state, unread=frozenset(unread))),
+        node.having(replace(state, unread=frozenset(unread), transits=moving, lending=lending)),
         lasting | cpu_shortfalls(began, observed.effective, failures),
         notices,
-        is_final=lasting == unread,
+        is_final=lasting == unread and lending == state.lending,
     )
 
 

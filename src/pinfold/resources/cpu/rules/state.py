@@ -14,6 +14,22 @@ from pinfold.resources.cpu.rules.confine import limit_covers, shared_pool
 from pinfold.resources.cpu.rules.grant import CpuGrant
 
 
+@dataclass(frozen=True, slots=True)
+class Transit:
+    """What a round has found on the CPUs that a moving claim holds beside its own."""
+
+    cpus: CpuSet
+    own: str  # Why one of the claim's containers may run there.
+    others: str
+
+
+@dataclass(frozen=True, slots=True)
+class Lending:
+    borrowers: frozenset[str] = frozenset()  # The UIDs of the pods that are known to have idle priority.
+    refusal: str = ""
+    is_undone: bool = False  # No pod has its priority from us.
+
+
 @dataclass(frozen=True, kw_only=True)
 class CpuState(ResourceState[CpuGrant]):
     NAME: ClassVar[str] = "cpu"
@@ -27,6 +43,10 @@ class CpuState(ResourceState[CpuGrant]):
     blind_rounds: int = 0  # Those in a row that found no running container's cgroup.
     unread: Collection[str] = frozenset()  # The claims with a container whose CPUs the last round missed.
     tuned: Mapping[str, Tuned] = field(default_factory=dict)  # By claim UID. Quiet CPUs keep it current.
+    transits: Mapping[str, Transit] = field(default_factory=dict)  # By claim UID.
+    resting: frozenset[str] = frozenset()  # The claims that have lately been moved.
+    stuck: frozenset[str] = frozenset()  # Those whose moves keep failing.
+    lending: Lending = Lending()
 
     @property
     def whole_offer(self) -> CpuOffer:
@@ -38,7 +58,20 @@ class CpuState(ResourceState[CpuGrant]):
 
     @cached_property
     def claimed(self) -> CpuSet:
+        return CpuSet.union(grant.held for grant in self.grants.values())
+
+    @cached_property
+    def granted(self) -> CpuSet:
+        """Without what claims hold only for a move, which is too brief to show in the offer."""
         return CpuSet.union(grant.cpus for grant in self.grants.values())
+
+    @cached_property
+    def relocatable(self) -> frozenset[str]:
+        return frozenset(uid for uid, one in self.grants.items() if any(s.relocation for s in one.shares))
+
+    @cached_property
+    def lending_cpus(self) -> CpuSet:
+        return CpuSet.union(s.cpus for grant in self.grants.values() for s in grant.shares if s.lends_idle)
 
     def anonymous_uids(self) -> set[str]:
         return {uid for uid, grant in self.grants.items() if grant.anonymous}
@@ -88,6 +121,19 @@ def sheds_quota(tracked: Tracked) -> bool:
     return bool(tracked.holds) and cpu_hold(tracked).sheds_quota(tracked.container)
 
 
+def lendable(node: NodeState) -> CpuSet:
+    """The kernel would not spread a borrower's threads to isolated CPUs, nor take them back from there."""
+    state, machine = CpuState.of(node), node.machine
+    if not state.lending_cpus or state.lending.refusal or not node.sees_cgroups:
+        return NO_CPUS
+    return (
+        (state.lending_cpus & machine.usable)
+        - machine.isolated
+        - node.unplugged
+        - state.offer.carving.vacated
+    )
+
+
 class Confinement:
     """Where containers should run, in one state of the node."""
 
@@ -95,9 +141,15 @@ class Confinement:
         state = CpuState.of(node)
         self.pool = shared_pool(node.machine, state.offer, state.claimed, node.unplugged)
         self._node = node
+        self._lent = lendable(node)
+        self._borrowers = state.lending.borrowers if self._lent else frozenset()
+
+    def borrowed(self, tracked: Tracked) -> CpuSet:
+        is_borrower = tracked.container.sandbox.uid in self._borrowers and not cpu_hold(tracked).held
+        return self._lent if is_borrower else NO_CPUS
 
     def wanted(self, tracked: Tracked) -> CpuSet:
         if not tracked.holds or not (hold := cpu_hold(tracked)).held:
-            return self.pool
+            return self.pool | self.borrowed(tracked) if self._borrowers else self.pool
         own = hold.own - self._node.unplugged - self._node.machine.barred
         return own | self.pool if hold.in_pool else own or self.pool

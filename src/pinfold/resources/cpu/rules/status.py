@@ -12,7 +12,8 @@ from pinfold.model.machine import Machine
 from pinfold.model.notice import Notice
 from pinfold.patches.rules.carve import parent_name, piece
 from pinfold.resources.cpu.rules.grant import CpuGrant, Share
-from pinfold.resources.cpu.rules.state import CpuState, cpu_hold
+from pinfold.resources.cpu.rules.lending import lending_facts
+from pinfold.resources.cpu.rules.state import Confinement, CpuState, cpu_hold
 from pinfold.resources.cpu.rules.tuning import tuning_facts, verdict_on
 
 _ID_LENGTH = 12
@@ -26,7 +27,7 @@ def granted_cpus(node: NodeState, grant: CpuGrant) -> Granted:
         own = [fault for fault in node.faults if fault.cpus & share.cpus]
         # Admin access has no CPUs, and is there to see what others have.
         facts = (
-            {**_facts(node.machine, share, own), **tuning_facts(share, verdict)}
+            {**_facts(node.machine, share, own), **tuning_facts(share, verdict), **lending_facts(node, share)}
             if share.cpus
             else {"deviceCPUs": str(device.cpus), "claimedCPUs": str(device.cpus & CpuState.of(node).claimed)}
         )
@@ -59,6 +60,8 @@ def _facts(machine: Machine, share: Share, faults: Sequence[Fault]) -> Mapping[s
     }
     if share.share_id is not None:
         facts["allocatedNumCPUs"] = len(cpus)
+    if share.relocation:
+        facts["relocatable"] = "true"
     return facts
 
 
@@ -102,7 +105,7 @@ def cpu_shortfalls(
     `effective` has the CPUs that each container can really run on, by its id. `failures` has the
     writes that failed, by the id of their container or sandbox.
     """
-    state = CpuState.of(node)
+    state, confinement = CpuState.of(node), Confinement(node)
     running = [tracked for tracked in node.containers.values() if tracked.phase is Phase.RUNNING]
     in_use = {uid for tracked in running for uid in cpu_hold(tracked).held}
     found = {
@@ -117,6 +120,7 @@ def cpu_shortfalls(
         if (cpus := effective.get(container.id)) is None or not (failure or tracked.phase is Phase.RUNNING):
             continue
         causes = list(_of_claimant(node, tracked, cpus, failure or failures.get(container.sandbox.id)))
+        cpus -= confinement.borrowed(tracked)
         if cpus & state.claimed - cpu_hold(tracked).own:
             # One that only the runtime can move leaves with the claimant's creation.
             causes += (

@@ -1,7 +1,6 @@
 """A claim's tuning, which its CPU grant carries. `resources/quiet/` puts it in force, and judges it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from pinfold.config.quiet import QuietConfig
 from pinfold.model.claim import Claim
@@ -16,12 +15,6 @@ def tunings_of(claim: Claim) -> dict[str, Tuning]:
     """By request. Raises InvalidClaimError."""
     requests = {result.request for result in claim.results if not result.admin_access}
     return {name: parameters_for(claim, name).tuning.with_devices(claim.pci_addresses) for name in requests}
-
-
-def with_tunings(grant: CpuGrant, claim: Claim) -> CpuGrant:
-    tunings = tunings_of(claim)
-    shares = (replace(share, tuning=tunings.get(share.request, NO_TUNING)) for share in grant.shares)
-    return replace(grant, shares=tuple(shares))
 
 
 def require_allowed(grant: CpuGrant, offer: CpuOffer, config: QuietConfig) -> None:
@@ -44,7 +37,7 @@ def require_allowed(grant: CpuGrant, offer: CpuOffer, config: QuietConfig) -> No
 def verdict_on(grant: CpuGrant, tuned: Mapping[str, Tuned]) -> Tuned | None:
     """None until the host has been looked at. An earlier grant of the claim may have had other CPUs."""
     verdict = tuned.get(grant.claim.uid)
-    return verdict if verdict and verdict.cpus == grant.cpus else None
+    return verdict if verdict and verdict.cpus == grant.held else None
 
 
 def tuning_facts(share: Share, verdict: Tuned | None) -> dict[str, str]:

@@ -90,4 +90,4 @@ def _verdicts(node: NodeState, observed: Observed) -> Iterator[tuple[str, Tuned]
             if wanted.owners.get(setting) == uid or setting.kind in kinds
         )
         found = disturbances(quiet, state.offer.offered, node.machine, observed.leftovers)
-        yield uid, Tuned(state.grants[uid].cpus, next(filter(None, causes), ""), tuple(found))
+        yield uid, Tuned(state.grants[uid].held, next(filter(None, causes), ""), tuple(found))

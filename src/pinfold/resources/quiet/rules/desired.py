@@ -27,8 +27,12 @@ class Desired:
         self.tuned: list[TunedCpus] = []
         for uid, grant in state.grants.items():
             for tuning in dict.fromkeys(share.tuning for share in grant.shares if share.tuning != NO_TUNING):
-                cpus = CpuSet.union(share.cpus for share in grant.shares if share.tuning == tuning)
-                self.tuned.append(TunedCpus(uid, cpus, tuning))
+                shares = [share for share in grant.shares if share.tuning == tuning]
+                # Either place of a moving claim must do on its own. The later one gets the NIC's interrupts.
+                if any(share.transit for share in shares):
+                    other = CpuSet.union(share.transit or share.cpus for share in shares)
+                    self.tuned.append(TunedCpus(uid, other, tuning))
+                self.tuned.append(TunedCpus(uid, CpuSet.union(share.cpus for share in shares), tuning))
 
         self._ordinary = (self.online - machine.isolated) or self.online
         unclaimed = (self._ordinary - self.claimed) or (self.online - self.claimed)

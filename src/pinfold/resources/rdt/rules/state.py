@@ -59,6 +59,6 @@ class RdtState(ResourceState[CacheGrant]):
 
 def desired(node: NodeState) -> Desired:
     state = RdtState.of(node)
-    cpus = {uid: grant.cpus for uid, grant in CpuState.of(node).grants.items()} if state.grants else {}
+    cpus = {uid: grant.held for uid, grant in CpuState.of(node).grants.items()} if state.grants else {}
     holds = held_cpus(state.grants.values(), cpus, node.machine)
     return Desired(state.config.budget, holds, state.config.shared_bandwidth)

@@ -1,0 +1,1 @@
+"""Which relocatable claims move, where to, and by which steps."""

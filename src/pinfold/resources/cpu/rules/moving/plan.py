@@ -1,0 +1,134 @@
+"""A plan of moves, and the one way to add to it: a share leaves some CPUs, and is no worse off.
+
+Each share goes only to its own CPUs and to those that are free now, so no move waits for another.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.errors import ClaimError
+from pinfold.model.machine import Machine
+from pinfold.resources.cpu.rules.grant import Relocation
+from pinfold.resources.cpu.rules.placement.layout import CORE_TYPE, L3, NUMA, SOCKET, Layout, layout_of, parts
+from pinfold.resources.cpu.rules.placement.place import Placement, place
+
+_Cost = tuple[int, int, int]  # Lower is better in each. The first is the spread.
+
+
+@dataclass(frozen=True, slots=True)
+class Movable:
+    """A share of a relocatable claim."""
+
+    claim_uid: str
+    index: int
+    cpus: CpuSet
+    within: CpuSet  # What its device can grant.
+    relocation: Relocation
+    siblings: CpuSet = NO_CPUS  # Of the claim's other shares.
+
+
+@dataclass(frozen=True, slots=True)
+class MovePlan:
+    machine: Machine
+    shares: tuple[Movable, ...]
+    spare: CpuSet  # Free now, and promised to nobody.
+    moves: Mapping[Movable, CpuSet] = field(default_factory=dict)
+    promised: CpuSet = NO_CPUS  # To the claim that room is being made for.
+
+    @property
+    def free(self) -> CpuSet:
+        """Once all have moved."""
+        left = CpuSet.union(share.cpus - cpus for share, cpus in self.moves.items())
+        return (self.spare | left) - self.promised
+
+    @property
+    def claim_uids(self) -> list[str]:
+        return list(dict.fromkeys(share.claim_uid for share in self.moves))
+
+    @property
+    def effort(self) -> tuple[int, int]:
+        """The claims and the CPUs that move."""
+        return len(self.claim_uids), sum(len(share.cpus - cpus) for share, cpus in self.moves.items())
+
+    def cpus_of(self, share: Movable) -> CpuSet:
+        return self.moves.get(share, share.cpus)
+
+    def promising(self, cpus: CpuSet) -> "MovePlan":
+        return replace(self, spare=self.spare - cpus, promised=self.promised | cpus)
+
+    def moving(self, share: Movable, off: CpuSet, *, must: bool = False) -> "MovePlan | None":
+        """With as few of its CPUs as will do. If it `must` leave, also to a worse place."""
+        now, worse = self._cost(share, self.cpus_of(share)), dict[CpuSet, _Cost]()
+        for cpus in self._places(share, off):
+            if all(map(int.__le__, cost := self._cost(share, cpus), now)):
+                return self._with(share, cpus)
+            worse[cpus] = cost
+        return self._with(share, min(worse, key=worse.__getitem__)) if must and worse else None
+
+    def mending(self, share: Movable) -> "MovePlan | None":
+        """To a place where its spread is as it asked, or nearer to that."""
+        now = self._cost(share, share.cpus)
+        smallest = min(parts(self._layout.levels[L3], share.cpus.mask), key=int.bit_count)
+        costs = {
+            cpus: self._cost(share, cpus) for cpus in self._places(share, CpuSet(smallest), may_stay=True)
+        }
+        better = [cpus for cpus, cost in costs.items() if cost[0] < now[0] and cost[1:] <= now[1:]]
+        return self._with(share, min(better, key=lambda cpus: costs[cpus][0])) if better else None
+
+    @property
+    def _layout(self) -> Layout:
+        return layout_of(self.machine)
+
+    def _with(self, share: Movable, cpus: CpuSet) -> "MovePlan":
+        given_back = self.cpus_of(share) - share.cpus
+        return replace(self, spare=(self.spare | given_back) - cpus, moves={**self.moves, share: cpus})
+
+    def _places(self, share: Movable, off: CpuSet, *, may_stay: bool = False) -> Iterator[CpuSet]:
+        """First with its other CPUs where they are, then placed anew."""
+        now = self.cpus_of(share)
+        reach = ((self.spare | share.cpus | now) & share.within) - self.promised
+        cores = parts(self._layout.cores, now.mask) if share.relocation.whole_cores else ()
+        kept = now - off - CpuSet(sum(core for core in cores if core & off.mask))
+        if kept and (cpus := self._filled(share, kept, reach - off)):
+            yield cpus
+        if cpus := self._filled(share, NO_CPUS, reach if may_stay else reach - off):
+            yield cpus
+
+    def _filled(self, share: Movable, kept: CpuSet, reach: CpuSet) -> CpuSet:
+        """`kept`, and enough of `reach` to have as many CPUs as before in each of its homes."""
+        relocation, l3s = share.relocation, self._layout.levels[L3]
+        near = CpuSet(sum({l3s[cpu] for cpu in kept | share.siblings}))
+        if relocation.placement is Placement.SPREAD_L3:
+            near = reach - near
+        cpus = kept
+        for home in self._homes(share.cpus):
+            if lack := len(share.cpus & home) - len(kept & home):
+                pool = (reach & home) - kept
+                pool = pool & near if len(pool & near) >= lack else pool
+                try:
+                    cpus |= place(
+                        self.machine, pool, lack, relocation.placement, whole_cores=relocation.whole_cores
+                    )
+                except ClaimError:
+                    return NO_CPUS
+        return cpus
+
+    def _homes(self, cpus: CpuSet) -> Iterator[CpuSet]:
+        """A CPU is only ever changed for one as near to the memory, and of the same kind."""
+        levels, isolated = self._layout.levels, self.machine.isolated
+        while cpus:
+            cpu = cpus.lowest
+            home = CpuSet(levels[SOCKET][cpu] & levels[NUMA][cpu] & levels[CORE_TYPE][cpu])
+            yield (home := home & isolated if cpu in isolated else home - isolated)
+            cpus -= home
+
+    def _cost(self, share: Movable, cpus: CpuSet) -> _Cost:
+        layout, whole_claim = self._layout, (cpus | share.siblings).mask
+        l3s, cores = len(parts(layout.levels[L3], cpus.mask)), parts(layout.cores, whole_claim)
+        if share.relocation.placement is Placement.SPREAD_CORES:
+            return -len(parts(layout.cores, cpus.mask)), 0, 0
+        shared = sum(part != layout.cores[part.bit_length() - 1] for part in cores)
+        if share.relocation.placement is Placement.SPREAD_L3:
+            return -l3s, 0, shared
+        return l3s, len(parts(layout.levels[L3], whole_claim)), shared
