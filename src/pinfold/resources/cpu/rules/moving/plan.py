@@ -1,10 +1,11 @@
 """A plan of moves, and the one way to add to it: a share leaves some CPUs, and is no worse off.
 
-Each share goes only to its own CPUs and to those that are free now, so no move waits for another.
+The claims move in the order of the plan, each to CPUs that are its own or free by then. None swap.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import ClaimError
@@ -13,7 +14,7 @@ from pinfold.resources.cpu.rules.grant import Relocation
 from pinfold.resources.cpu.rules.placement.layout import CORE_TYPE, L3, NUMA, SOCKET, Layout, layout_of, parts
 from pinfold.resources.cpu.rules.placement.place import Placement, place
 
-_Cost = tuple[int, int, int]  # Lower is better in each. The first is the spread.
+_Cost = tuple[int, ...]  # Lower is better in each. The first is the spread.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,15 +33,15 @@ class Movable:
 class MovePlan:
     machine: Machine
     shares: tuple[Movable, ...]
-    spare: CpuSet  # Free now, and promised to nobody.
+    spare: CpuSet  # Free before any move.
     moves: Mapping[Movable, CpuSet] = field(default_factory=dict)
     promised: CpuSet = NO_CPUS  # To the claim that room is being made for.
 
     @property
     def free(self) -> CpuSet:
         """Once all have moved."""
-        left = CpuSet.union(share.cpus - cpus for share, cpus in self.moves.items())
-        return (self.spare | left) - self.promised
+        left = CpuSet.union(share.cpus for share in self.moves)
+        return (self.spare | left) - CpuSet.union(self.moves.values()) - self.promised
 
     @property
     def claim_uids(self) -> list[str]:
@@ -55,13 +56,13 @@ class MovePlan:
         return self.moves.get(share, share.cpus)
 
     def promising(self, cpus: CpuSet) -> "MovePlan":
-        return replace(self, spare=self.spare - cpus, promised=self.promised | cpus)
+        return replace(self, promised=self.promised | cpus)
 
     def moving(self, share: Movable, off: CpuSet, *, must: bool = False) -> "MovePlan | None":
         """With as few of its CPUs as will do. If it `must` leave, also to a worse place."""
         now, worse = self._cost(share, self.cpus_of(share)), dict[CpuSet, _Cost]()
         for cpus in self._places(share, off):
-            if all(map(int.__le__, cost := self._cost(share, cpus), now)):
+            if _is_no_worse(cost := self._cost(share, cpus), now):
                 return self._with(share, cpus)
             worse[cpus] = cost
         return self._with(share, min(worse, key=worse.__getitem__)) if must and worse else None
@@ -73,7 +74,7 @@ class MovePlan:
         costs = {
             cpus: self._cost(share, cpus) for cpus in self._places(share, CpuSet(smallest), may_stay=True)
         }
-        better = [cpus for cpus, cost in costs.items() if cost[0] < now[0] and cost[1:] <= now[1:]]
+        better = [cpus for cpus, cost in costs.items() if cost[0] < now[0] and _is_no_worse(cost, now)]
         return self._with(share, min(better, key=lambda cpus: costs[cpus][0])) if better else None
 
     @property
@@ -81,13 +82,17 @@ class MovePlan:
         return layout_of(self.machine)
 
     def _with(self, share: Movable, cpus: CpuSet) -> "MovePlan":
-        given_back = self.cpus_of(share) - share.cpus
-        return replace(self, spare=(self.spare | given_back) - cpus, moves={**self.moves, share: cpus})
+        return replace(self, moves={**self.moves, share: cpus})
+
+    def _reach(self, share: Movable) -> CpuSet:
+        earlier = {*takewhile(lambda uid: uid != share.claim_uid, self.claim_uids)}
+        left = CpuSet.union(one.cpus for one in self.moves if one.claim_uid in earlier)
+        taken = CpuSet.union(cpus for one, cpus in self.moves.items() if one is not share)
+        return ((self.spare | left | share.cpus) & share.within) - taken - self.promised
 
     def _places(self, share: Movable, off: CpuSet, *, may_stay: bool = False) -> Iterator[CpuSet]:
         """First with its other CPUs where they are, then placed anew."""
-        now = self.cpus_of(share)
-        reach = ((self.spare | share.cpus | now) & share.within) - self.promised
+        now, reach = self.cpus_of(share), self._reach(share)
         cores = parts(self._layout.cores, now.mask) if share.relocation.whole_cores else ()
         kept = now - off - CpuSet(sum(core for core in cores if core & off.mask))
         if kept and (cpus := self._filled(share, kept, reach - off)):
@@ -119,7 +124,7 @@ class MovePlan:
         levels, isolated = self._layout.levels, self.machine.isolated
         while cpus:
             cpu = cpus.lowest
-            home = CpuSet(levels[SOCKET][cpu] & levels[NUMA][cpu] & levels[CORE_TYPE][cpu])
+            home = CpuSet(levels[NUMA][cpu] & levels[CORE_TYPE][cpu])
             yield (home := home & isolated if cpu in isolated else home - isolated)
             cpus -= home
 
@@ -127,8 +132,12 @@ class MovePlan:
         layout, whole_claim = self._layout, (cpus | share.siblings).mask
         l3s, cores = len(parts(layout.levels[L3], cpus.mask)), parts(layout.cores, whole_claim)
         if share.relocation.placement is Placement.SPREAD_CORES:
-            return -len(parts(layout.cores, cpus.mask)), 0, 0
+            return -len(parts(layout.cores, cpus.mask)),
         shared = sum(part != layout.cores[part.bit_length() - 1] for part in cores)
         if share.relocation.placement is Placement.SPREAD_L3:
-            return -l3s, 0, shared
-        return l3s, len(parts(layout.levels[L3], whole_claim)), shared
+            return -l3s, shared
+        return l3s, *(len(parts(layout.levels[level], whole_claim)) for level in (SOCKET, L3)), shared
+
+
+def _is_no_worse(cost: _Cost, than: _Cost) -> bool:
+    return all(new <= old for new, old in zip(cost, than, strict=True))

@@ -14,7 +14,7 @@ from pinfold.resources.cpu.rules.placement.narrowest import fewest
 from pinfold.resources.cpu.rules.placement.place import Placement, place_within
 
 MOST_CLAIMS = 4  # That move for one new claim.
-_MOST_CORES, _MOST_REGIONS, _MOST_SHARES = 32, 12, 12
+_MOST_CORES, _MOST_REGIONS, _MOST_SHARES, _MOST_HELPERS = 32, 12, 12, 8
 
 
 def whole_cpus(plan: MovePlan, within: CpuSet) -> CpuSet:
@@ -93,7 +93,20 @@ def _with_room(plan: MovePlan, region: CpuSet, count: int, *, whole_cores: bool)
         # The smallest that is enough, or else the largest.
         sizes = {share: len(plan.cpus_of(share) & region) for share in inside}
         inside.remove(share := min(inside, key=lambda one: (sizes[one] < lack, abs(sizes[one] - lack))))
-        plan = _within_limit(plan, share, region) or plan
+        plan = _within_limit(plan, share, region) or _after_another(plan, share, region) or plan
+    return None
+
+
+def _after_another(plan: MovePlan, share: Movable, region: CpuSet) -> MovePlan | None:
+    """For a share that would be worse off among the free CPUs: a smaller one clears an L3 for it."""
+    l3s, free = layout_of(plan.machine).levels[L3], plan.free - region
+    others = [one for one in plan.shares if len(one.cpus) < len(share.cpus) and one not in plan.moves]
+    for other in islice((one for one in others if one.cpus <= share.within - region), _MOST_HELPERS):
+        l3 = CpuSet(l3s[other.cpus.lowest])
+        is_enough = len((free | other.cpus) & l3) >= len(plan.cpus_of(share) & region)
+        if is_enough and (first := _within_limit(plan, other, l3 | region)):
+            if both := _within_limit(first, share, region):
+                return both
     return None
 
 
