@@ -77,7 +77,7 @@ def fresh_root(workspace, setup):
     for directory in ("var/run/cdi", "var/lib/kubelet/plugins"):
         (root / directory).mkdir(parents=True)
     cgroups = {"cgroup.controllers": "cpuset cpu hugetlb", "kubepods/hugetlb.2MB.max": "0"}
-    write_files(root / CGROUPS, cgroups)
+    write_files(root / CGROUPS, cgroups | {"kubepods/cpu.idle": "0", "kubepods/besteffort/cpu.idle": "0"})
     return root
 
 

@@ -71,26 +71,41 @@ class Oracle:
 
     def _check_files(self):
         held = [
-            (uid, parse_cpus(share["cpus"]))
+            (uid, parse_cpus(share["cpus"]) | parse_cpus(share.get("transit", "")))
             for (driver, uid), record in self.records.items()
             if driver == CPU
             for share in record["shares"]
         ]
         for (one, cpus), (other, others) in itertools.combinations(held, 2):
-            if cpus & others:
+            if cpus & others and one != other:
                 self._story.fail(
                     1, f"the ledger has CPUs {spell_cpus(cpus & others)} in {one} and in {other}"
                 )
         for claim in self.owed():
+            if claim.is_relocatable and claim.cpus and (record := self.records.get((CPU, claim.uid))):
+                self._follow_move(claim, record["shares"])
             for driver in claim.cdi_ids:
                 self._check_kept(claim, driver)
+
+    def _follow_move(self, claim, shares):
+        cpus = parse_cpus(",".join(share["cpus"] for share in shares))
+        other = parse_cpus(",".join(share.get("transit") or share["cpus"] for share in shares))
+        if cpus != claim.cpus:
+            by_id = self._world.setup.machine.by_id
+            before, after = (sorted(by_id[cpu].numa for cpu in one) for one in (claim.cpus, cpus))
+            if cpus != claim.other_place or before != after:
+                self._story.fail(
+                    3, f"{claim.name} has leapt from {spell_cpus(claim.cpus)} to {spell_cpus(cpus)}"
+                )
+            self._story.fire("claim moved", claim.name)
+        claim.cpus, claim.other_place = cpus, other if other != cpus else frozenset()
 
     def _check_kept(self, claim, driver):
         if (driver, claim.uid) not in self.records:
             self._story.fail(3, f"{claim.name} is prepared, and the ledger of {driver} does not have it")
         elif (env := self._resolve(claim.cdi_ids[driver])) is None:
             self._story.fail(3, f"{claim.name} is prepared, and a CDI device of {driver} is missing")
-        elif env != claim.env[driver]:
+        elif _lasting(claim, env) != _lasting(claim, claim.env[driver]):
             self._story.fail(3, f"the grant of {claim.name} has changed from {claim.env[driver]} to {env}")
 
     def _resolve(self, cdi_ids):
@@ -112,7 +127,7 @@ class Oracle:
             cpus = self._runtime.cpuset(container)
             if claim.cpus & self._world.cpus.ever_unplugged:
                 pass  # It follows them out and in, which takes a moment.
-            elif cpus == claim.cpus:
+            elif cpus in claim.places:
                 container.was_pinned = True
             elif container.was_pinned:
                 self._story.fail(3, f"{container.id} was moved off its CPUs, to {spell_cpus(cpus)}")
@@ -120,10 +135,15 @@ class Oracle:
                 self._story.fail(
                     2, f"{container.id} runs on {spell_cpus(cpus)}, not {spell_cpus(claim.cpus)}"
                 )
-            if cpus <= claim.cpus and self._is_accountable(container):
+            if cpus <= claim.cpus | claim.other_place and self._is_accountable(container):
                 for other in filter(self._is_accountable, self._rivals(container, running)):
-                    if both := self._runtime.cpuset(other) & cpus:
+                    if not (both := self._runtime.cpuset(other) & cpus):
+                        continue
+                    if not self._borrows(other, claim):
                         self._story.fail(1, f"{other.id} runs on CPUs {spell_cpus(both)} of {claim.name}")
+
+    def _borrows(self, container, claim):
+        return claim.lends and self._runtime.is_idle(container.pod)
 
     def _rivals(self, container, others):
         claim = container.claim
@@ -162,7 +182,7 @@ class Oracle:
         if not cpus:
             self._story.fail(1, f"{container.id} is given no cpuset")
         for other in self.owed():
-            if other is not claim and other.cpus & cpus:
+            if other is not claim and other.cpus & cpus and not self._borrows(container, other):
                 self._story.fail(1, f"{container.id} is given CPUs of {other.name}")
         if not (claim and claim.cpus):
             return
@@ -171,10 +191,10 @@ class Oracle:
         claim.user = container.pod
         if claim.cpus & self._world.cpus.ever_unplugged:
             return
-        if cpus != claim.cpus:
+        if cpus not in claim.places:
             self._story.fail(2, f"{container.id} is given CPUs {given}, not {spell_cpus(claim.cpus)}")
         for other in self._rivals(container, self._runtime.containers.values()):
-            if other.is_running and parse_cpus(other.told) & cpus:
+            if other.is_running and parse_cpus(other.told) & cpus and not self._borrows(other, claim):
                 self._story.fail(1, f"the reply that pins {container.id} leaves {other.id} on {other.told}")
 
     def judge_refusal(self, container, message):
@@ -281,6 +301,11 @@ class Oracle:
             for cpu in claim.cpus
         }
         return found, {pick.amounts["ways"] for pick in claim.picks if pick.driver == CACHE}
+
+
+def _lasting(claim, env):
+    """A move changes the CPUs that these name, and no token."""
+    return [re.sub("[=/][-,0-9]+$", "", entry) for entry in env] if claim.is_relocatable else env
 
 
 def _edits_of(spec):

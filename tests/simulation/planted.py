@@ -14,9 +14,11 @@ from pinfold.host.files import Files
 from pinfold.kube.informer import Informer
 from pinfold.patches.source import PatchSource
 from pinfold.resources.cpu import carving
+from pinfold.resources.cpu.idle_pods import IdlePods
 from pinfold.resources.cpu.records import CpuRecords, Recovery
 from pinfold.resources.cpu.resource import CpuResource
 from pinfold.resources.cpu.rules import booking, entitlement
+from pinfold.resources.cpu.rules.moving import steps
 
 
 @dataclass(frozen=True)
@@ -77,10 +79,15 @@ def _ignore_carving(carved, node, asked):
     return carved(node, type(asked)())
 
 
+def _only_pretend(_, pods, write):
+    pods._present = lambda _: None
+
+
 async def _do_nothing(*_):
     pass
 
 
+_MOVING = ("drain under a relocatable claim", "slow thread")
 BUGS = {
     "ledger-after-reply": Bug(ClaimService, "_write", _write_behind),
     "placement-ignores-grant": Bug(booking, "grant_claim", _forget_oldest_grant),
@@ -95,4 +102,6 @@ BUGS = {
     "token-unchecked": Bug(entitlement, "is_token", lambda *_: True, ("forged token",)),
     "bad-patch-drops-all": Bug(PatchSource, "_parse", _parse_carelessly, ("bad patch", "patch changed")),
     "offline-cpu-granted": Bug(carving, "carved", _ignore_carving, ("patch changed",)),
+    "move-lets-go-early": Bug(steps, "switched", lambda real, grant: steps.finished(real(grant)), _MOVING),
+    "lent-before-idle": Bug(IdlePods, "write", _only_pretend),
 }

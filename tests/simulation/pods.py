@@ -21,11 +21,14 @@ class Claim:
     picks: list
     is_bad: bool = False  # Its parameters are invalid.
     is_shared: bool = False
+    is_relocatable: bool = False
+    lends: bool = False
     pods: list = field(default_factory=list)  # Every one that it has had.
     user: object = None  # The pod whose container the agent has pinned, until that pod ends.
     cdi_ids: dict = field(default_factory=dict)  # By driver, once the kubelet has had the answer.
     env: dict = field(default_factory=dict)  # By driver: what those ids stood for.
     cpus: frozenset = frozenset()
+    other_place: frozenset = frozenset()  # While the ledger has it in mid-move.
     prepared_at: dict = field(default_factory=dict)
     is_owed: bool = True  # Until it is unprepared, or deleted and out of use.
     was_used: bool = False
@@ -39,6 +42,10 @@ class Claim:
         return list(dict.fromkeys(pick.driver for pick in self.picks))
 
     @property
+    def places(self):
+        return self.cpus, self.other_place or self.cpus
+
+    @property
     def mems(self):
         return frozenset(pick.node for pick in self.picks if pick.driver == MEMORY)
 
@@ -48,10 +55,10 @@ class Claim:
 
 
 class Pod:
-    def __init__(self, world, claim=None, *, has_sidecar=False, forged_env=()):
+    def __init__(self, world, claim=None, *, has_sidecar=False, forged_env=(), is_best_effort=False):
         self.name = f"pod{next(world.serials)}"
         self.uid = f"uid-{self.name}"
-        self.claim = claim
+        self.claim, self.is_best_effort = claim, is_best_effort
         self.containers = {}  # By name, while they run.
         self.is_started = self.is_busy = self.is_ending = self.has_ended = False
         self._world, self._story, self._runtime = world, world.story, world.runtime
@@ -64,6 +71,7 @@ class Pod:
         # In millicores. Every other claimant has slipped past admission, and so has a claim's second pod.
         is_covered = claim and not claim.pods and len(world.claims) % 2
         self.request = 1000 * sum(pick.cpus for pick in claim.picks) if is_covered else 0 if claim else 20
+        self.request *= not is_best_effort
         world.pods.append(self)
         if claim:
             claim.pods.append(self)
@@ -107,6 +115,10 @@ class Pod:
         devices = {"results": [pick.result(index, claim.name) for index, pick in enumerate(claim.picks)]}
         if claim.is_bad:
             devices["config"] = [{"opaque": {"driver": one, "parameters": {"x": 1}}} for one in claim.drivers]
+        elif claim.is_relocatable or claim.lends:
+            wishes = {"relocatable": claim.is_relocatable, "lendIdle": claim.lends}
+            parameters = {"apiVersion": "v1alpha1", "cpuConfig": wishes}
+            devices["config"] = [{"opaque": {"driver": CPU, "parameters": parameters}}]
         metadata = {"name": claim.name, "namespace": "default", "uid": claim.uid}
         if any(pick.waits for pick in claim.picks):
             metadata["labels"] = {"pinfold.dev/node": NODE}

@@ -68,9 +68,9 @@ async def _storm(only_faults, run):
 
 
 async def _script(run):
-    """A claim on all three drivers lives and ends beside a shared container, while a CPU goes offline."""
+    """A claim on all three drivers lends to a shared container, moves off a drained CPU, and ends."""
     world = run.world
-    Pod(world)
+    Pod(world, is_best_effort=True)
     await run.settle()
     cpus, memory, cache = (Stock(world.api, driver) for driver in (CPU, MEMORY, CACHE))
     picks = [
@@ -78,11 +78,14 @@ async def _script(run):
         memory.take(memory.devices["hugepages-2m-numa000-ondemand"], "size", 2 * HUGE),
         cache.take(cache.devices[max(cache.devices)], "ways", 2),
     ]
-    pod = Pod(world, new_claim(world, picks))
-    world.admin.take_offline(1, "NoExecute")
+    pod = Pod(world, claim := new_claim(world, picks, is_relocatable=True, lends=True))
     await run.settle()
     if not pod.containers:
         world.story.fail(3, f"{pod.name} has not started")
+    world.admin.take_offline(drained := min(claim.cpus, default=1), "NoExecute")
+    await run.settle()
+    if drained in claim.cpus:
+        world.story.fail(3, f"{claim.name} has not moved off CPU {drained}")
     pod.delete()
     await run.settle()
     run.script_writes = [can_tear for *_, can_tear in world.writes]

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 from dataclasses import dataclass, field
+from functools import partial
 
 from pinfold.nri import api_pb2 as api
 from pinfold.nri.errors import NriError, StatusError
@@ -38,7 +39,7 @@ class Container:
         message = api.Container(id=self.id, name=self.name, pod_sandbox_id=self.pod.name)
         message.state = api.CONTAINER_RUNNING if self.is_running else api.CONTAINER_CREATED
         message.env.extend(entry.encode() for entry in self.env)
-        message.linux.cgroups_path = f"/kubepods/{self.pod.name}/{self.id}"
+        message.linux.cgroups_path = f"{_cgroup_of(self.pod)}/{self.id}"
         cpu = message.linux.resources.cpu
         cpu.cpus, cpu.mems, cpu.quota.value = self.cpus, self.mems, self.quota
         cpu.shares.value = cpu_shares(self.pod.request if self.name == "app" else 0)
@@ -47,9 +48,13 @@ class Container:
         return message
 
 
+def _cgroup_of(pod):
+    return f"/kubepods/besteffort/pod{pod.uid}" if pod.is_best_effort else f"/kubepods/{pod.name}"
+
+
 def _pod_message(pod):
     message = api.PodSandbox(id=pod.name, name=pod.name, uid=pod.uid, namespace="default")
-    message.linux.cgroup_parent = f"/kubepods/{pod.name}"
+    message.linux.cgroup_parent = _cgroup_of(pod)
     message.linux.pod_resources.cpu.shares.value = cpu_shares(pod.request)
     return message
 
@@ -108,7 +113,10 @@ class Runtime:
         return parse_cpus(self._disk.text(f"{container.directory}/cpuset.cpus"))
 
     def pod_directory(self, pod):
-        return f"{self._disk.root}/{CGROUPS}/kubepods/{pod.name}"
+        return f"{self._disk.root}/{CGROUPS}{_cgroup_of(pod)}"
+
+    def is_idle(self, pod):
+        return pod.is_best_effort and self._disk.text(f"{self.pod_directory(pod)}/cpu.idle") == "1"
 
     def forget(self, link):
         if self.link is link:
@@ -156,6 +164,17 @@ class Runtime:
     def run_sandbox(self, pod):
         self.sandboxes[pod.name] = pod
         self._make_cgroup(self.pod_directory(pod), {"cpu.max": _cpu_max(pod.quota), "hugetlb.2MB.max": 0})
+        if pod.is_best_effort:
+            directory = self.pod_directory(pod)
+            self._disk.put(f"{directory}/cpu.idle", 0)
+            self._disk.put(f"{directory}/cpu.weight", 1)
+            self._disk.kernel_files[f"{directory}/cpu.idle"] = partial(self._set_idle, directory)
+
+    def _set_idle(self, directory, text):
+        """The kernel forgets the weight."""
+        if self._disk.text(f"{directory}/cpu.idle") != text.strip():
+            self._disk.put(f"{directory}/cpu.weight", 0 if text.strip() == "1" else 100)
+        self._disk.put(f"{directory}/cpu.idle", text)
 
     async def stop_sandbox(self, pod):
         await self._hook("StopPodSandbox", pod)
@@ -287,7 +306,12 @@ class Runtime:
             self._disk.put(f"{directory}/{name}", text)
 
     def _write_cgroup(self, container):
-        directory = container.directory
+        directory, claim = container.directory, container.claim
+        if claim and claim.is_relocatable and parse_cpus(container.cpus) != claim.cpus:
+            container.was_pinned, container.upset_at = (
+                False,
+                self._story.now,
+            )  # The record lags behind a move.
         if container.cpus or not container.is_running:  # An update leaves alone what the record lacks.
             self._disk.put(f"{directory}/cpuset.cpus", container.cpus or spell_cpus(self._world.cpus.all))
         self._disk.put(f"{directory}/cpu.max", _cpu_max(container.quota))

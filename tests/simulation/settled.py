@@ -11,7 +11,8 @@ from tests.simulation.scheduler import CACHE, CPU, CPU_CAPACITY, MEMORY, Stock, 
 
 def unsettled(world):
     """The first promise that is not kept yet, with the reason; or None."""
-    for find in (_agent, _pods, _leaks, _cgroups, _cpu_offer, _accounts, _memory_offer, _patches, _statuses):
+    of_node = _agent, _pods, _leaks, _moves, _cgroups
+    for find in (*of_node, _cpu_offer, _accounts, _memory_offer, _patches, _statuses):
         if found := next(find(world), None):
             return found
     return None
@@ -52,6 +53,35 @@ def _leaks(world):
             yield 3, f"the CDI spec {name} is left over"
 
 
+def _moves(world):
+    notes = (item["metadata"].get("annotations") or {} for item in world.api.items(SLICES).values())
+    reports = (json.loads(note.get("pinfold.dev/patches", "{}")) for note in notes)
+    evicted = {order.get("claim") for report in reports for order in report.get("orders", ())}
+    drained = world.admin.offline_cpus("NoExecute")
+    for claim in world.oracle.owed():
+        if claim.other_place:
+            yield 3, f"{claim.name} still holds {spell_cpus(claim.other_place)} for a move"
+        is_grouped = all(pick.device.get("allowMultipleAllocations") for pick in claim.picks)
+        if claim.is_relocatable and is_grouped and claim.cpus & drained and claim.uid not in evicted:
+            yield 4, f"{claim.name} is neither moved off a drained CPU nor evicted"
+
+
+def _borrowed(world, container):
+    """What a BestEffort container has beside the pool."""
+    lenders = [claim for claim in world.oracle.owed() if claim.lends and claim.cpus]
+    directory, cpus = world.runtime.pod_directory(container.pod), world.runtime.cpuset(container)
+    priority = world.disk.text(f"{directory}/cpu.idle"), world.disk.text(f"{directory}/cpu.weight")
+    if priority != (("1", "0") if lenders else ("0", "1")):
+        yield 3, f"{container.pod.name} has cpu.idle and cpu.weight {priority}, with {len(lenders)} lenders"
+    lent = frozenset().union(*(claim.cpus for claim in lenders)) - world.cpus.unplugged
+    drained = world.admin.offline_cpus("NoExecute")
+    if not lent - _with_siblings(world, drained) - world.cpus.unseen <= cpus:
+        yield 2, f"{container.id} runs on {spell_cpus(cpus)}, and {spell_cpus(lent)} are lent"
+    if cpus & lent:
+        world.story.fire("CPUs borrowed", container.id)
+    return lent - drained
+
+
 def _cgroups(world):
     claimed = frozenset().union(*(claim.cpus for claim in world.oracle.owed()))
     usable = world.cpus.all - claimed - world.cpus.unplugged - world.admin.offline_cpus("NoExecute")
@@ -59,6 +89,8 @@ def _cgroups(world):
     doubtful = world.cpus.unseen | _with_siblings(world, world.admin.offline_cpus("NoExecute"))
     for container in world.runtime.containers.values():
         claim, cpus = container.claim, world.runtime.cpuset(container)
+        if container.pod.is_best_effort:
+            cpus -= yield from _borrowed(world, container)
         own = claim.cpus - world.cpus.unplugged if claim else None
         if own and not (len(claim.pods) > 1 and not claim.is_shared and not cpus & own):
             if cpus != own:

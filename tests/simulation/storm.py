@@ -15,6 +15,7 @@ AMBIENT = (
     *("repeated prepare", "repeated unprepare", "prepare overtaken by unprepare", "cancelled call"),
     *("lost unprepare", "repeated hook", "dropped update"),
 )
+_LIKELIER = ("crash", "crash", "patch changed", *["drain under a relocatable claim"] * 3)
 _MOST_PODS = 8
 
 
@@ -39,7 +40,7 @@ class Storm:
         share = self._random.choice((0.2, 0.35, 0.6))
         chosen = list(only) or [name for name in (*AMBIENT, *STRIKES) if self._random.random() < share]
         self._story.enabled = frozenset(chosen)
-        likelier = [name for name in ("crash", "crash", "patch changed") if name in chosen]
+        likelier = [name for name in _LIKELIER if name in chosen]
         faults = [partial(STRIKES[name], self) for name in chosen + likelier if name in STRIKES]
         self._story.note("storm", f"with {', '.join(chosen)}")
         self._bystander()
@@ -92,13 +93,14 @@ class Storm:
             return
         claim = new_claim(world, picks, is_bad=is_bad)
         claim.is_shared = is_only_cpus(claim) and chance() < 0.2
+        claim.is_relocatable, claim.lends = chance() < 0.5, chance() < 0.25
         if is_bad:
             self._spoiled("bad claim")
         Pod(world, claim, has_sidecar=chance() < 0.2)
 
     def _bystander(self):
         if len(self._world.pods) < _MOST_PODS:
-            Pod(self._world)
+            Pod(self._world, is_best_effort=self._random.random() < 0.5)
 
     def _deletion(self, *, by_force=False):
         if pod := self._some_pod(lambda pod: pod.claim or self._random.random() < 0.3):
@@ -164,6 +166,14 @@ class Storm:
                 admin.cap_memory()
             case _:
                 admin.take_offline(self._offered_cpu(), pick(("NoSchedule", "NoExecute")), pick((0, 1)))
+
+    def _drain_under_claim(self):
+        """A move takes a moment, so whatever else is to strike comes soon."""
+        if pod := self._some_pod(lambda pod: pod.claim and pod.claim.is_relocatable and pod.claim.cpus):
+            self._story.fire("drain under a relocatable claim", pod.claim.name)
+            self._world.admin.take_offline(self._random.choice(sorted(pod.claim.cpus)), "NoExecute")
+            if "crash" in self._story.enabled:
+                self._crash()
 
     def _break_cel(self):
         """For as long as this agent lives."""
@@ -240,6 +250,7 @@ STRIKES = {
     "runtime reconnect": Storm._drop_runtime,
     "pod deleted by force": partial(Storm._deletion, by_force=True),
     "patch changed": Storm._patch,
+    "drain under a relocatable claim": Storm._drain_under_claim,
     "CEL cannot start": Storm._break_cel,
     "CPU unplugged": Storm._unplug,
     "hugepage pool resized": Storm._resize_pool,

@@ -42,6 +42,7 @@ def quick():
 def test_the_promises_hold_while_every_kind_of_fault_fires(quick):
     assert f"{SEEDS} seeds, 0 failed" in quick
     effects = {"crash before", "crash after", "CPU plugged in", "container created in a gap"}
+    effects |= {"claim moved", "CPUs borrowed"}
     missing = {*AMBIENT, *STRIKES, *effects} - {"crash"} - fired(quick)
     # Any change to the agent deals the chances anew, so a rare fault may need more seeds.
     for first in range(SEEDS, 10 * SEEDS, SEEDS):

@@ -132,7 +132,7 @@ class MovePlan:
         layout, whole_claim = self._layout, (cpus | share.siblings).mask
         l3s, cores = len(parts(layout.levels[L3], cpus.mask)), parts(layout.cores, whole_claim)
         if share.relocation.placement is Placement.SPREAD_CORES:
-            return -len(parts(layout.cores, cpus.mask)),
+            return (-len(parts(layout.cores, cpus.mask)),)
         shared = sum(part != layout.cores[part.bit_length() - 1] for part in cores)
         if share.relocation.placement is Placement.SPREAD_L3:
             return -l3s, shared

@@ -104,9 +104,9 @@ def _after_another(plan: MovePlan, share: Movable, region: CpuSet) -> MovePlan |
     for other in islice((one for one in others if one.cpus <= share.within - region), _MOST_HELPERS):
         l3 = CpuSet(l3s[other.cpus.lowest])
         is_enough = len((free | other.cpus) & l3) >= len(plan.cpus_of(share) & region)
-        if is_enough and (first := _within_limit(plan, other, l3 | region)):
-            if both := _within_limit(first, share, region):
-                return both
+        first = _within_limit(plan, other, l3 | region) if is_enough else None
+        if first and (both := _within_limit(first, share, region)):
+            return both
     return None
 
 

@@ -55,9 +55,11 @@ def obstacle(node: NodeState, uid: str, *, to_enter: bool) -> str:
         return ""
     if not (node.in_sync and (seen := state.transits.get(uid)) and seen.cpus == other):
         return "the agent cannot check where its containers run"
-    if not to_enter or seen.own or seen.others:
-        return seen.own or (seen.others if to_enter else "")
-    if not grant.is_tuned:
+    if any(update.cpus & other for update in node.unanswered):
+        return f"the runtime has yet to answer an update that names CPUs {other}"
+    if cause := seen.own or (seen.others if to_enter else ""):
+        return cause
+    if not (to_enter and grant.is_tuned):
         return ""
     verdict = verdict_on(grant, state.tuned)
     return verdict.shortfall if verdict else f"the host has not left CPUs {other} in time"
