@@ -12,6 +12,7 @@ from benchmarks import (
     commands,
     fleet,
     handover,
+    lending,
     neighbours,
     patch_statuses,
     placement_quality,
@@ -30,6 +31,7 @@ _PROTOCOLS = ("prepare", "burst", "hooks", "synchronize", "ready", "idle", "feat
 _OTHERS: dict[str, Callable[[argparse.Namespace], list[Figure]]] = {
     "pod-start": lambda options: pod_start.measure(options.peer),
     "neighbours": lambda options: neighbours.measure(options.peer),
+    "lending": lambda _: lending.measure(),
     "handover": lambda _: handover.measure(),
     "fleet": lambda _: fleet.measure(),
     "patch-statuses": lambda _: patch_statuses.measure(),

@@ -3,12 +3,13 @@
 import random
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.figures import Figure
 from benchmarks.neighbours import image
-from benchmarks.neighbours.columns import columns
-from benchmarks.neighbours.judge import figures, table
+from benchmarks.neighbours.columns import Column, columns
+from benchmarks.neighbours.judge import Turns, figures, table
 from benchmarks.neighbours.turn import hold_control_plane, take_turn
 from benchmarks.node_lab import prepared_cluster
 
@@ -16,7 +17,13 @@ ROUNDS = 10
 
 
 def measure(peer: Path | None) -> list[Figure]:
-    everyone, turns = columns(peer), defaultdict(list)
+    turns = take_turns(columns(peer))
+    print(f"\n{table(turns)}")
+    return figures(turns)
+
+
+def take_turns(everyone: Sequence[Column]) -> Turns:
+    turns = defaultdict(list)
     archive = image.archive()
     with prepared_cluster() as cluster:
         cluster.node.import_image(archive)
@@ -25,6 +32,4 @@ def measure(peer: Path | None) -> list[Figure]:
             print(f"Round {number + 1} of {ROUNDS}", file=sys.stderr)
             for column in random.Random(number).sample(everyone, len(everyone)):
                 turns[column.name].append(take_turn(cluster, column))
-    in_order = {column.name: turns[column.name] for column in everyone}
-    print(f"\n{table(in_order)}")
-    return figures(in_order)
+    return {column.name: turns[column.name] for column in everyone}

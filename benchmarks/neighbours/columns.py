@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.drivers import Driver, drivers
 
 HOST_CPU = min(os.sched_getaffinity(0))
-ALONE, STATIC, QUIET = "Alone", "Static policy", "Quiet"
+ALONE, STATIC, PINNED, QUIET = "Alone", "Static policy", "Pinned", "Quiet"
 _PEER, _QUIET_CLASS = "dra-driver-cpu", "dra.cpu-quiet"
 
 
@@ -18,6 +18,8 @@ class Column:
     device_class: str = "dra.cpu"
     is_static: bool = False
     is_crowded: bool = True
+    has_best_effort_hogs: bool = False
+    lends: bool = False
     picks_cpu: bool = False  # Its claim keeps off the host's CPU by a selector, and not by a reservation.
 
     @property
@@ -42,6 +44,6 @@ def columns(peer: Path | None) -> list[Column]:
         Column(STATIC, is_static=True),
         # It keeps the hogs off reserved CPUs too, and on two CPUs they would then stay with the pod.
         *(Column(_PEER, with_flags(one, "--cpu-device-mode=individual"), picks_cpu=True) for one in others),
-        Column("Pinned", pinfold),
+        Column(PINNED, pinfold),
         quiet,
     ]

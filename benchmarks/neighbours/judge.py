@@ -19,6 +19,8 @@ class Turn:
     latencies: Mapping[str, Sequence[float]]  # In seconds, by program.
     waits: Sequence[float]  # For each of the poller's requests: its time in the run queue.
     steal: float  # The share of the time that a hypervisor took.
+    hog_seconds: float  # Of CPU time.
+    idle_seconds: float  # Of the pod's first CPU.
 
     def p99(self, program: str) -> float:
         return percentile(self.latencies[program], 99) * 1000
@@ -42,10 +44,10 @@ def figures(turns: Turns) -> list[Figure]:
 def table(turns: Turns) -> str:
     rows = [["", *turns], ["---"] * (len(turns) + 1)]
     for program in PROGRAMS:
-        tails = (_spelt(statistics.median, [turn.p99(program) for turn in own]) for own in turns.values())
+        tails = (with_interval(statistics.median, [turn.p99(program) for turn in own]) for own in turns.values())
         rows.append([f"{program}: p99, ms", *tails])
     for program in PROGRAMS:
-        shares = (_spelt(statistics.mean, [turn.late(program) for turn in own]) for own in turns.values())
+        shares = (with_interval(statistics.mean, [turn.late(program) for turn in own]) for own in turns.values())
         rows.append([f"{program}: late, %", *shares])
     rows.append(["Late polls that waited for a CPU, %", *map(_waiting_share, turns.values())])
     rows.append(
@@ -54,7 +56,7 @@ def table(turns: Turns) -> str:
     lines = [f"| {' | '.join(row)} |" for row in rows]
     ratios = (
         f"{program}, quiet against {other.lower()}: "
-        + _spelt(statistics.median, _ratios(turns, program, other))
+        + with_interval(statistics.median, _ratios(turns, program, other))
         for program in PROGRAMS
         for other in _TARGETS
     )
@@ -73,7 +75,7 @@ def _waiting_share(turns: Sequence[Turn]) -> str:
     return f"{100 * statistics.mean(late):.0f}" if late else "None late"
 
 
-def _spelt(average: Callable[[Sequence[float]], float], values: Sequence[float]) -> str:
+def with_interval(average: Callable[[Sequence[float]], float], values: Sequence[float]) -> str:
     draw = random.Random(0)
     drawn = sorted(average(draw.choices(values, k=len(values))) for _ in range(_DRAWS))
     return f"{average(values):.2f} ({drawn[_DRAWS // 40]:.2f} to {drawn[-_DRAWS // 40]:.2f})"

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.figures import WrongAnswerError, percentile, stolen_seconds
@@ -56,12 +56,15 @@ def take_turn(cluster: Cluster, column: Column) -> Turn:
         wait_for("its servers", lambda: "waiting" in pod.log(), timeout=60)
         hogs = load = None
         if column.is_crowded:
-            hogs, load = _hogs(workloads), node.spawn("host-load", ["sh", "-c", _HOST_LOAD])
+            hogs, load = _hogs(workloads, column), node.spawn("host-load", ["sh", "-c", _HOST_LOAD])
             stack.callback(load.kill)
         _check_places(node, column, pod, hogs)
+        used = _usage(node, pod, hogs)
+        before = used()
         node.write(f"{_DATA}/go", "")
         stolen, began = stolen_seconds(), time.monotonic()
         time.sleep(programs.SETTLING_SECONDS + len(PROGRAMS) * programs.SECONDS + 0.5)
+        hog_seconds, idle_seconds = (now - then for now, then in zip(used(), before, strict=True))
         wait_for("the programs to end", lambda: "terminated" in pod.status()["state"], interval=0.5)
         steal = (stolen_seconds() - stolen) / (time.monotonic() - began) / (os.cpu_count() or 1)
         if pod.status()["state"]["terminated"]["exitCode"] or (hogs and hogs.status()["restartCount"]):
@@ -71,13 +74,26 @@ def take_turn(cluster: Cluster, column: Column) -> Turn:
         found = json.loads(pod.log().splitlines()[-1])
     tails = ", ".join(f"{name} {percentile(found[name], 99) * 1000:.2f} ms" for name in PROGRAMS)
     print(f"  {column.name}: {tails}", file=sys.stderr)
-    return Turn({name: found[name] for name in PROGRAMS}, found["waits"], steal)
+    return Turn({name: found[name] for name in PROGRAMS}, found["waits"], steal, hog_seconds, idle_seconds)
 
 
-def _hogs(workloads: Workloads) -> Pod:
-    """They request as much as the pod, so that the scheduler's weights favour neither."""
+def _usage(node: Node, pod: Pod, hogs: Pod | None) -> Callable[[], tuple[float, float]]:
+    """Reads the seconds that the hogs have run, and that the pod's first CPU has been idle."""
+    pids = node.read(f"{hogs.cgroup('cpu')}/cgroup.procs").split() if hogs else []
+    cpu = pod.cpus().lowest
+
+    def read() -> tuple[float, float]:
+        rows = node.run(["cat", "/dev/null", *(f"/proc/{pid}/schedstat" for pid in pids)]).splitlines()
+        [row] = (row for row in Path("/proc/stat").read_text().splitlines() if row.startswith(f"cpu{cpu} "))
+        return sum(int(row.split()[0]) for row in rows) / 1e9, int(row.split()[4]) / os.sysconf("SC_CLK_TCK")
+
+    return read
+
+
+def _hogs(workloads: Workloads, column: Column) -> Pod:
+    """Unless they are BestEffort, they request as much as the pod, so that the scheduler's weights favour neither."""
     script = f"trap 'exit 0' TERM; {_SPIN * HOGS_PER_CPU * (os.cpu_count() or 1)} wait"
-    resources = {"claims": [], "requests": {"cpu": "999m"}}
+    resources = {"claims": [], "requests": {} if column.has_best_effort_hogs else {"cpu": "999m"}}
     return workloads.pod("hogs", container(script=script, resources=resources)).running()
 
 
@@ -86,11 +102,11 @@ def _pod(workloads: Workloads, column: Column) -> Pod:
     claims = []
     if column.driver:
         # A lone thread will do, for the sake of machines with two to a core.
-        single = {"apiVersion": "v1alpha1", "cpuConfig": {"wholeCores": False}} if column.is_quiet else None
+        config = {"wholeCores": False} if column.is_quiet else {"lendIdle": True} if column.lends else None
         wish = request(1, deviceClassName=column.device_class)
         if column.picks_cpu:
             wish = request(None, selectors=[selector(f'device.attributes["dra.cpu"].cpuID != {HOST_CPU}')])
-        workloads.claim("own", wish, parameters=single)
+        workloads.claim("own", wish, parameters=config and {"apiVersion": "v1alpha1", "cpuConfig": config})
         claims = [{"name": "own"}]
     main = container(
         image=image.NAME,
@@ -107,7 +123,9 @@ def _check_places(node: Node, column: Column, pod: Pod, hogs: Pod | None) -> Non
     own, daemons = pod.cpus(), allowed_cpus(node.read("/proc/1/status"))[0]
     if len(own) != (1 if column.is_pinned else os.cpu_count()) or list(own) == [HOST_CPU]:
         raise WrongAnswerError(f"{column.name}: the pod runs on CPUs {own}")
-    if hogs and column.is_pinned:
+    if hogs and column.lends:
+        wait_for("the hogs to borrow the pod's CPU", lambda: own <= hogs.cpus(), timeout=5)
+    elif hogs and column.is_pinned:
         wait_for("the hogs to leave the pod's CPU", lambda: not own & hogs.cpus(), timeout=1)
     if bool(own & daemons) == column.is_quiet:
         raise WrongAnswerError(f"{column.name}: the node's daemons run on CPUs {daemons}")

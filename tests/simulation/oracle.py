@@ -125,7 +125,7 @@ class Oracle:
             if not (claim and claim.cpus and claim.is_owed):
                 continue
             cpus = self._runtime.cpuset(container)
-            if claim.cpus & self._world.cpus.ever_unplugged:
+            if (claim.cpus | claim.other_place) & self._world.cpus.ever_unplugged:
                 pass  # It follows them out and in, which takes a moment.
             elif cpus in claim.places:
                 container.was_pinned = True
@@ -189,7 +189,7 @@ class Oracle:
         if not claim.is_shared and claim.user not in (None, container.pod):
             self._story.fail(1, f"{container.id} is given {claim.name}, which {claim.user.name} has")
         claim.user = container.pod
-        if claim.cpus & self._world.cpus.ever_unplugged:
+        if (claim.cpus | claim.other_place) & self._world.cpus.ever_unplugged:
             return
         if cpus not in claim.places:
             self._story.fail(2, f"{container.id} is given CPUs {given}, not {spell_cpus(claim.cpus)}")
