@@ -19,7 +19,9 @@ def measure() -> list[Figure]:
     # The hogs fill the other CPUs either way, so what they run longer, they run on the claim's.
     unused = [100 * (1 - (one.hog_seconds - base.hog_seconds) / base.idle_seconds) for base, one in rounds]
     print(f"\nIdle time that the hogs did not get, %: {with_interval(statistics.median, unused)}")
-    figures = [Figure("Lending: idle time that batch does not get", statistics.median(unused), "%", UNUSED_TARGET)]
+    figures = [
+        Figure("Lending: idle time that batch does not get", statistics.median(unused), "%", UNUSED_TARGET)
+    ]
     for program in PROGRAMS:
         ratios = [one.p99(program) / base.p99(program) for base, one in rounds]
         series = [[turn.p99(program) for turn in turns] for turns in (kept, lent)]

@@ -44,10 +44,14 @@ def figures(turns: Turns) -> list[Figure]:
 def table(turns: Turns) -> str:
     rows = [["", *turns], ["---"] * (len(turns) + 1)]
     for program in PROGRAMS:
-        tails = (with_interval(statistics.median, [turn.p99(program) for turn in own]) for own in turns.values())
+        tails = (
+            with_interval(statistics.median, [turn.p99(program) for turn in own]) for own in turns.values()
+        )
         rows.append([f"{program}: p99, ms", *tails])
     for program in PROGRAMS:
-        shares = (with_interval(statistics.mean, [turn.late(program) for turn in own]) for own in turns.values())
+        shares = (
+            with_interval(statistics.mean, [turn.late(program) for turn in own]) for own in turns.values()
+        )
         rows.append([f"{program}: late, %", *shares])
     rows.append(["Late polls that waited for a CPU, %", *map(_waiting_share, turns.values())])
     rows.append(

@@ -91,7 +91,7 @@ def _usage(node: Node, pod: Pod, hogs: Pod | None) -> Callable[[], tuple[float, 
 
 
 def _hogs(workloads: Workloads, column: Column) -> Pod:
-    """Unless they are BestEffort, they request as much as the pod, so that the scheduler's weights favour neither."""
+    """Unless they are BestEffort, they request as much as the pod, so that weights favour neither."""
     script = f"trap 'exit 0' TERM; {_SPIN * HOGS_PER_CPU * (os.cpu_count() or 1)} wait"
     resources = {"claims": [], "requests": {} if column.has_best_effort_hogs else {"cpu": "999m"}}
     return workloads.pod("hogs", container(script=script, resources=resources)).running()

@@ -28,7 +28,7 @@ def test_shares_add_up_and_a_taint_closes_only_what_is_free(paper, pinfold):
         (30, 10, 20, 0, 20),
         (32, 2, 0, 30, 0),
     ]
-    assert found["claims"] == [{"name": "other/two", "node": "a", "resources": {"cpu": 8}}]
+    assert found["claims"] == [{"name": "other/two", "node": "a", "resources": {"cpu": 8}, "lentCPUs": 0}]
     assert "a 1 cpu 32 2 0 30 0" in " ".join(pinfold("--context test top a -A").split())
 
 
