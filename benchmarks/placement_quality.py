@@ -132,7 +132,7 @@ class MovingNode(Node):
     def prepare(self, arrivals: Sequence[Arrival], number: int) -> None:
         def no_moves() -> MovePlan:
             rested = (n for n in self.held if number - self._moved_at.get(n, -_REST) >= _REST)
-            shares = (Movable(str(n), 0, self.held[n], arrivals[n].device, Relocation()) for n in rested)
+            shares = (Movable(str(n), (0,), self.held[n], arrivals[n].device, Relocation()) for n in rested)
             return MovePlan(self.machine, tuple(shares), self.free)
 
         self._move(first_mending(no_moves()), number, "mends")

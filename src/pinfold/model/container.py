@@ -25,6 +25,7 @@ class Sandbox:
     cpu_request: int = field(default=0, compare=False)  # In millicores, with its overhead, when it was made.
     # It has a placeholder's label. So may any pod: see `is_placeholder`.
     is_labelled: bool = field(default=False, compare=False)
+    app: str = field(default="", compare=False)  # Its label app.kubernetes.io/name.
 
     def is_placeholder(self, own_namespace: str) -> bool:
         return self.is_labelled and self.namespace == own_namespace
@@ -70,6 +71,9 @@ class Container:
     # The resources whose seal keeps it from starting.
     seals: frozenset[str] = field(default=frozenset(), compare=False)
     is_unstarted: bool = field(default=False, compare=False)  # By the runtime's list at Synchronize.
+
+    def is_agent(self, own_namespace: str) -> bool:
+        return (self.name, self.sandbox.app, self.sandbox.namespace) == ("agent", "pinfold", own_namespace)
 
     def adjusted(self, adjustment: "Adjustment") -> "Container":
         """With the memory settings that its spec has after the adjustment."""

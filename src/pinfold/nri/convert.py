@@ -42,7 +42,8 @@ def read_sandbox(pod: api.PodSandbox) -> Sandbox:
     request = sum(_millicores(part.cpu) for part in (pod.linux.pod_resources, pod.linux.pod_overhead))
     limit = pod.linux.pod_resources.memory.limit.value
     names = pod.id, pod.uid, pod.namespace, pod.name, pod.linux.cgroup_parent
-    return Sandbox(*names, rc_group, overhead, limit, request, PLACEHOLDER_LABEL in pod.labels)
+    app = pod.labels.get("app.kubernetes.io/name", "")
+    return Sandbox(*names, rc_group, overhead, limit, request, PLACEHOLDER_LABEL in pod.labels, app)
 
 
 def _millicores(cpu: api.LinuxCpu) -> int:

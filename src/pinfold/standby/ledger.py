@@ -21,14 +21,15 @@ def read_holdings(directory: Path, boot_id: str, online: CpuSet) -> Holdings | N
         return record if record["bootId"] == boot_id else None
 
     shares: dict[str, CpuSet] = {}
+    transit = NO_CPUS
     for path in directory.glob("dra.cpu_*.json"):
         with contextlib.suppress(*_DAMAGED):
             for share in current(path)["shares"]:
-                held = CpuSet.parse(share["cpus"]) | CpuSet.parse(share.get("transit", ""))
-                shares[share["token"]] = shares.get(share["token"], NO_CPUS) | held
+                shares[share["token"]] = shares.get(share["token"], NO_CPUS) | CpuSet.parse(share["cpus"])
+                transit |= CpuSet.parse(share.get("transit", ""))
     try:
         noted = current(directory / POOL_FILE)
         pool, usable = CpuSet.parse(noted["cpus"]), CpuSet.parse(noted["usable"])
     except _DAMAGED:  # Or an earlier release has the node, which notes none.
-        return Holdings(online, online, shares) if shares else None
-    return Holdings(pool & online, usable & online, shares)
+        return Holdings(online, online, shares, transit) if shares else None
+    return Holdings(pool & online, usable & online, shares, transit)

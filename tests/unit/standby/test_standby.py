@@ -155,6 +155,9 @@ def test_the_shared_cpus(pool, usable, claimed, shared):
 
 
 def test_a_claimant_with_the_shared_pool_keeps_its_own_cpus_and_leaves_those_of_others():
+    moving = Holdings(cpus("0-3"), cpus("0-3"), {"own": cpus("1")}, transit=cpus("2"))
+    assert moving.without_others(cpus("2"), {"own"}) == cpus("1")
+    assert moving.without_others(cpus("0-3"), ()) == moving.shared_cpus() == cpus("0,3")
     holdings = Holdings(cpus("0-3"), cpus("0-3"), {"own": cpus("1"), "other": cpus("2"), "": NO_CPUS})
     assert holdings.without_others(cpus("0-3"), {"own"}) == cpus("0-1,3")
     assert not holdings.is_claimant({""})

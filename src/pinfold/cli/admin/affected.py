@@ -101,12 +101,16 @@ async def claims_in_use(client: Client, node: str, scope: Scope) -> list[ClaimIn
     return found
 
 
-def users_of(claims: list[ClaimInUse], patch: Patch, scope: Scope, entries: dict[str, Entry]) -> list[User]:
+def users_of(
+    before: list[ClaimInUse], after: list[ClaimInUse], patch: Patch, scope: Scope, entries: dict[str, Entry]
+) -> list[User]:
+    """The claims are listed before and after the patch, since an eviction can be over in a moment."""
     chosen = patch.filter
     entry = entries.get(CPU_DRIVER, Entry(0))
     holders = set(entry.claims)
     # A move can be over before the agent answers.
-    moved = {claim["metadata"]["uid"] for claim, _ in claims if _was_movable_on(claim, entry.cpus)} - holders
+    moved = {claim["metadata"]["uid"] for claim, _ in before if _was_movable_on(claim, entry.cpus)} - holders
+    moved &= {claim["metadata"]["uid"] for claim, pods in after if pods}
     movers = moved.union(entry.moving) if patch.vacates else set()
 
     def is_hit(claim: Object, device: DeviceId) -> bool:
@@ -120,7 +124,7 @@ def users_of(claims: list[ClaimInUse], patch: Patch, scope: Scope, entries: dict
         return device in scope.devices or (by_name and driver in scope.agents and pool == chosen.node_name)
 
     users = []
-    for claim, pods in claims:
+    for claim, pods in (*before, *after):
         hit = [one for one in results_of(claim) if is_hit(claim, (one["driver"], one["pool"], one["device"]))]
         if not hit:
             continue

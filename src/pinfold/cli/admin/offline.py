@@ -83,9 +83,7 @@ async def _take_offline(client: Client, body: Object, *, dry_run: bool) -> tuple
     entries: dict[str, Entry] = {}
     if not (scope.devices or scope.agents):
         raise InputError(_NO_MATCH.format(node=node))
-    claims = await claims_in_use(
-        client, node, scope
-    )  # Before too, since an eviction can be over in a moment.
+    before = await claims_in_use(client, node, scope)
     stored = patch
     if not dry_run:
         stored, is_new = await _store(client, body)
@@ -106,9 +104,8 @@ async def _take_offline(client: Client, body: Object, *, dry_run: bool) -> tuple
     what = f"CPU {cpus}" if patch.filter.cpus else counted(count, "device")
     tail = "(dry run)" if dry_run else f"by ResourceSlicePatch {patch.name}"
     say(f"{node}: {what} offline for {patch.taints[0].value} {tail}")
-    if not dry_run:
-        claims += await claims_in_use(client, node, scope)
-    return users_of(claims, patch, scope, entries), stored
+    after = [] if dry_run else await claims_in_use(client, node, scope)
+    return users_of(before, after, patch, scope, entries), stored
 
 
 async def _store(client: Client, body: Object) -> tuple[Patch, bool]:

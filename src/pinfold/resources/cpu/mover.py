@@ -1,7 +1,6 @@
 """Moves relocatable claims, one at a time. `rules/moving/` decides which, and has the steps."""
 
 import asyncio
-import contextlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,6 +23,7 @@ REST_SECONDS = 60.0  # Between two moves of a claim, unless it must leave.
 MENDING_SECONDS = 10.0  # Between two on the node that nothing waits for.
 _STEP_SECONDS, _LOOK_SECONDS, _RETRY_SECONDS = 4.0, 0.1, 2.0
 _MOST_FAILURES = 3
+_TOO_SLOW = "the claim's files were not written in time"
 _WHY = {
     Reason.ROOM: "to make room for another claim",
     Reason.SPREAD: "to mend its spread",
@@ -46,7 +46,9 @@ class Mover:
     async def make_room(self, claim: Claim) -> None:
         """Allocate with no await after this. A claim that gets no room is placed, or refused, as it is."""
         async with self._turn:
-            if self._state.relocatable and await self._finish_all():
+            for uid in sorted({*self._unfinished()} - self._state.stuck):
+                await self._finish(uid)
+            if self._state.relocatable and self._can_plan():
                 for move in await asyncio.to_thread(reasons.room_for, self._store.state, claim):
                     if not await self._move(move):
                         break
@@ -69,10 +71,13 @@ class Mover:
         """Gives the seconds after which to look again, if nothing changes before."""
         if not self._state.relocatable:
             return None
-        is_whole = await self._finish_all()
-        if moves := is_whole and reasons.escapes(self._store.state):
-            is_whole = await self._move(moves[0])  # Which is a change, so the next one follows.
-        if not is_whole:
+        for uid in self._unfinished():  # Also those that a crash or a cancelled call has left.
+            if cause := await self._finish(uid):
+                self._note_failure(uid, f"cannot finish the claim's move: {cause}")
+        if not self._can_plan():
+            return _RETRY_SECONDS
+        if moves := reasons.escapes(self._store.state):
+            await self._move(moves[0])
             return _RETRY_SECONDS
         if (left := self._mend_at - self._clock.monotonic()) > 0:
             return left
@@ -80,7 +85,7 @@ class Mover:
         self._show_rests()
         for move in await asyncio.to_thread(reasons.mending, self._store.state):
             await self._move(move)
-        return None
+        return _RETRY_SECONDS if self._unfinished() else None
 
     async def _move(self, move: Move) -> bool:
         uid = move.claim_uid
@@ -92,10 +97,10 @@ class Mover:
         failure = await self._step(uid, partial(steps.reserved, move.cpus), to_enter=True)
         if not failure and (failure := await self._step(uid, steps.switched)):
             await self._step(uid, lambda grant: grant if grant.cpus == before.cpus else steps.switched(grant))
-        is_whole = await self._finish_all()
+        is_whole = not await self._finish(uid)
         self._count(move.reason, "error" if failure else "success")
         if failure:
-            self._note_failure(before, move, failure)
+            self._note_failure(uid, f"cannot move the claim {_WHY[move.reason]}: {failure}")
         elif uid in self._state.grants:
             del self._failures[uid]
             message = f"the claim has moved from CPUs {before.cpus} to {after.cpus}, {_WHY[move.reason]}"
@@ -104,7 +109,7 @@ class Mover:
 
     async def _step(self, uid: str, change: Callable[[CpuGrant], CpuGrant], *, to_enter: bool = False) -> str:
         """Returns once the kernel allows the next step, or with the reason why it does not."""
-        cause = "the claim's files were not written in time"
+        cause = _TOO_SLOW
         try:
             async with asyncio.timeout(_STEP_SECONDS):
                 await self._services.amend(uid, change)
@@ -118,26 +123,34 @@ class Mover:
         except TimeoutError:
             return cause
 
-    async def _finish_all(self) -> bool:
-        """Also those that a crash or a cancelled call has left. False if one still holds both places."""
-        for uid in self._unfinished():
-            with contextlib.suppress(ClaimError, TimeoutError):
-                async with asyncio.timeout(_STEP_SECONDS):
-                    await self._services.reconcile()
-                    if not steps.obstacle(self._store.state, uid, to_enter=False):
-                        await self._services.amend(uid, steps.finished, gives_up=True)
-        return not self._unfinished()
+    async def _finish(self, uid: str) -> str:
+        """Gives the reason why the claim still holds both places."""
+        try:
+            async with asyncio.timeout(_STEP_SECONDS):
+                await self._services.reconcile()
+                if not (cause := steps.obstacle(self._store.state, uid, to_enter=False)):
+                    await self._services.amend(uid, steps.finished, gives_up=True)
+                return cause
+        except ClaimError as error:
+            return str(error)
+        except TimeoutError:
+            return _TOO_SLOW
 
     def _unfinished(self) -> list[str]:
         return [uid for uid, grant in self._state.grants.items() if grant.is_moving]
 
-    def _note_failure(self, grant: CpuGrant, move: Move, cause: str) -> None:
+    def _can_plan(self) -> bool:
+        """A plan takes an unfinished move's other place for free, unless the claim is stuck."""
+        return self._state.stuck.issuperset(self._unfinished())
+
+    def _note_failure(self, uid: str, problem: str) -> None:
+        if (grant := self._state.grants.get(uid)) is None:
+            return
         # Without the runtime nobody can move, which says nothing of this claim.
-        self._failures[move.claim_uid] += self._store.state.in_sync
-        is_last = self._failures[move.claim_uid] >= _MOST_FAILURES
-        outlook = "it will not be moved again, so a drain evicts its pod" if is_last else "it stays for now"
-        message = f"cannot move the claim {_WHY[move.reason]}: {cause}; {outlook}"
-        self._store.notify(Notice("ClaimNotMoved", message, grant.claim))
+        self._failures[uid] += self._store.state.in_sync
+        is_last = self._failures[uid] >= _MOST_FAILURES
+        outlook = "it is not moved again, so a drain evicts its pod" if is_last else "the agent may try again"
+        self._store.notify(Notice("ClaimNotMoved", f"{problem}; {outlook}", grant.claim))
         self._show_rests()
 
     def _show_rests(self) -> None:
@@ -152,4 +165,4 @@ class Mover:
 
 def _inputs(node: NodeState) -> tuple[object, ...]:
     state = CpuState.of(node)
-    return state.grants, state.offer, node.faults, node.sees_cgroups
+    return state.grants, state.offer, state.unread, node.faults, node.sees_cgroups

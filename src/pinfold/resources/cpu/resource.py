@@ -12,7 +12,7 @@ import structlog
 
 from pinfold.config.programs import AgentConfig
 from pinfold.core.claims import recovered
-from pinfold.core.resource import Loop, Resource, Services
+from pinfold.core.resource import Check, Loop, Resource, Services
 from pinfold.core.state import NodeState, Tracked
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
@@ -76,6 +76,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         self._services = services
         self._client = env.client
         self._quiet = config.quiet
+        self._is_retiring = config.retire
         self._wants_mapping = config.cpu.node_allocatable
         self._metrics = metrics
         self._kubelet_root = config.host_path(config.kubelet_root)
@@ -115,6 +116,13 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
             "kubelet-policy": self._watch_kubelet_policy,
             "unused": self._report_unused,
         }
+
+    def checks(self) -> Sequence[tuple[str, Check]]:
+        def left_to_undo() -> str | None:
+            is_undone = CpuState.of(self._store.state).lending.is_undone or not self._is_enabled
+            return None if is_undone else "pods that have borrowed CPUs still have idle priority"
+
+        return [("retirement", left_to_undo)] if self._is_retiring else []
 
     def is_ready(self, node: NodeState) -> bool:
         return self._shape.books is not None and super().is_ready(node)

@@ -8,6 +8,7 @@ from pinfold.core import containers
 from pinfold.host.files import Files
 from pinfold.model.claim import OpaqueConfig
 from pinfold.model.errors import InvalidClaimError
+from pinfold.model.notice import Notice
 from pinfold.resources.cpu.idle_pods import IdlePods
 from pinfold.resources.cpu.rules.lending import PodPriority, Priorities, SetIdle
 from pinfold.resources.cpu.rules.repair import Observed
@@ -81,6 +82,14 @@ def test_a_kernel_without_idle_priority_lends_nothing_and_the_status_says_so(tmp
     node = reviewed(lending(), IdlePods(tmp_path, Files()).read()).node
     assert wanted(node)["batch"] == "0-3"
     assert facts(node) == {"notLent": "the kernel has no cpu.idle, which came with Linux 5.15"}
+
+
+def test_the_status_says_so_if_no_pod_can_be_made_idle():
+    failures = {"pod-batch": Notice("CgroupWriteFailed", "no")}
+    observed = Observed(failures=failures, priorities=Priorities({"pod-batch": USUAL}))
+    node = CPU_RULES.review(lending(), lending(), observed).node
+    assert facts(node) == {"notLent": "the kernel refuses to set cpu.idle"}
+    assert facts(reviewed(node, Priorities({"pod-batch": IDLE})).node) == {"lent": "4-5"}
 
 
 def test_isolated_cpus_are_not_lent():

@@ -236,8 +236,8 @@ def test_in_mid_move_both_places_are_kept_from_all_others_and_the_offer_stays():
     [
         ({"app": "7", "web": "0"}, True, True),
         ({"app": "7", "web": "0,9"}, False, True),
-        ({"app": "9", "web": "0"}, False, False),
-        ({"web": "0"}, False, False),
+        ({"app": "9", "web": "0"}, True, False),
+        ({"web": "0"}, True, False),
     ],
 )
 def test_each_step_waits_for_the_kernel(effective, enters, lets_go):
@@ -249,6 +249,52 @@ def test_each_step_waits_for_the_kernel(effective, enters, lets_go):
     observed = Observed(effective={id_: cpus(text) for id_, text in effective.items()})
     node = CPU_RULES.review(node, node, observed).node
     assert [not steps.obstacle(node, "a", to_enter=way) for way in (True, False)] == [enters, lets_go]
+
+
+def test_a_container_that_never_starts_holds_up_no_move():
+    held = grant("a", "7", transit=cpus("9"))
+    node = containers.synchronize(holding(held), []).node
+    node = containers.create(node, container("app", env=injected(held))).node
+    node = CPU_RULES.review(node, node, Observed()).node
+    assert [steps.obstacle(node, "a", to_enter=way) for way in (True, False)] == ["", ""]
+
+
+def test_the_other_place_of_a_stuck_claim_is_neither_offered_nor_planned_with():
+    node = holding(grant("a", "7", transit=cpus("9")), grant("b", "8"), free="10")
+    stuck = node.having(replace(CpuState.of(node), stuck=frozenset("a")))
+    before, now = (
+        CPU_RULES.deliverable(one, ServerFeatures())[0].capacity["dra.cpu/cpu"] for one in (node, stuck)
+    )
+    assert now == before - 1
+    assert told(reasons.escapes(drained(stuck, "8"))) == {"b": "10"}
+
+
+@pytest.mark.parametrize(
+    ("held", "placement", "free", "escape"),
+    [
+        ("6-7", Placement.SPREAD_CORES, "18", None),
+        ("6-7", Placement.SPREAD_CORES, "18,20", "6,20"),
+        ("7,9", Placement.SPREAD_L3, "10", None),
+    ],
+)
+def test_not_even_a_drain_breaks_a_spread(held, placement, free, escape):
+    node = drained(holding(grant("a", held, Relocation(placement)), free=free), "7")
+    assert told(reasons.escapes(node)) == ({"a": escape} if escape else {})
+
+
+def test_the_shares_of_one_request_move_as_one():
+    one, other = (grant("a", cpu, Relocation(whole_cores=True)) for cpu in ("7", "19"))
+    node = drained(holding(replace(one, shares=one.shares + other.shares), free="8,20"), "7")
+    assert [move.cpus for move in reasons.escapes(node)] == [{0: cpus("8"), 1: cpus("20")}]
+
+
+def test_the_agent_keeps_out_of_the_way_while_a_claim_is_relocatable():
+    own = container("agent", namespace="kube-system")
+    own = replace(own, sandbox=replace(own.sandbox, app="pinfold"))
+    for relocation, wanted in ((ANYWHERE, "0,12"), (None, "0-6,8-23")):
+        node = replace(holding(grant("a", "7", relocation)), namespace="kube-system")
+        node = containers.synchronize(node, [own]).node
+        assert Confinement(node).wanted(node.containers["agent"]) == cpus(wanted)
 
 
 def test_a_quiet_claim_enters_only_once_the_host_has_left_its_new_place():

@@ -55,7 +55,7 @@ def _with_parameters(grant: CpuGrant, claim: Claim, offer: CpuOffer) -> CpuGrant
             share,
             tuning=asked.tuning.with_devices(claim.pci_addresses),
             lends_idle=asked.lends_idle,
-            relocation=relocation if asked.relocatable else None,
+            relocation=relocation if asked.relocatable and share.share_id else None,
         )
 
     return replace(grant, shares=tuple(filled(share) if share.cpus else share for share in grant.shares))

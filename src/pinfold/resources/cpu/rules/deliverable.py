@@ -23,18 +23,20 @@ def stand_in(offer: CpuOffer, claimed: CpuSet) -> CpuSet:
     return CpuSet.of([((free - offer.isolated) or free).lowest]) if free else NO_CPUS
 
 
-def deliverable(offer: CpuOffer, grants: Collection[CpuGrant], *, shareable: bool) -> tuple[Device, ...]:
+def deliverable(
+    offer: CpuOffer, grants: Collection[CpuGrant], *, shareable: bool, taken: CpuSet = NO_CPUS
+) -> tuple[Device, ...]:
     """The offer, less the CPUs that are held without the scheduler charging their device for them.
 
     It equals the offer as long as every grant was made from it. `shareable` says whether
-    the API server keeps consumable capacity.
+    the API server keeps consumable capacity. `taken` are out of reach too.
     """
     charged: Counter[str] = Counter()
     held_as: dict[str, CpuSet] = {}
     for share in (share for grant in grants for share in grant.shares):
         charged[share.device] += len(share.cpus)
         held_as[share.device] = held_as.get(share.device, NO_CPUS) | share.cpus
-    claimed = CpuSet.union(held_as.values())
+    claimed = CpuSet.union(held_as.values()) | taken
     unavailable = claimed | stand_in(offer, claimed)
     # An allocated device uses up the counters of all that overlap it, so the scheduler knows of these.
     counted = CpuSet.union(d.cpus & held_as.get(d.name, NO_CPUS) for d in offer.devices if d.consumes)

@@ -4,7 +4,7 @@ The kernel's idle priority is set for each pod, and not for all BestEffort pods 
 refuses a weight, and a kubelet that cannot give its class one does not start.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from pinfold.core.state import NodeState
@@ -13,6 +13,7 @@ from pinfold.resources.cpu.rules.state import CpuState, Lending, cpu_hold, lenda
 
 NO_IDLE_PRIORITY = "the kernel has no cpu.idle, which came with Linux 5.15"
 _UNSEEN = "the agent cannot write the pods' cgroups"
+_REFUSED = "the kernel refuses to set cpu.idle"
 _NONE_FIT = "its CPUs are isolated or offline"
 
 
@@ -47,11 +48,13 @@ def plan_priorities(node: NodeState, observed: Priorities) -> Iterator[SetIdle]:
             yield SetIdle(uid, is_idle=False)
 
 
-def lending_after(node: NodeState, observed: Priorities) -> Lending:
-    """`observed` is as a round has left it."""
-    borrowers = frozenset(uid for uid in _may_borrow(node, observed) if observed.pods[uid].is_idle)
+def lending_after(node: NodeState, observed: Priorities, failed: Collection[str]) -> Lending:
+    """`observed` is as a round has left it, and `failed` has the pods for which a write failed."""
+    may_borrow = _may_borrow(node, observed)
+    borrowers = frozenset(uid for uid in may_borrow if observed.pods[uid].is_idle)
+    is_refused = not borrowers and not may_borrow.isdisjoint(failed)
     is_undone = not any(pod.is_changed for pod in observed.pods.values())
-    return Lending(borrowers, observed.refusal, is_undone)
+    return Lending(borrowers, _REFUSED if is_refused else observed.refusal, is_undone)
 
 
 def lending_facts(node: NodeState, share: Share) -> dict[str, str]:

@@ -8,8 +8,9 @@ from pinfold.model import guards
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CpuOffer, Device
 from pinfold.resources.cpu.rules.deliverable import deliverable, stand_in
+from pinfold.resources.cpu.rules.moving.plan import MovePlan
 from pinfold.resources.cpu.rules.moving.reasons import empty_plan
-from pinfold.resources.cpu.rules.moving.room import whole_cpus, with_whole_cores
+from pinfold.resources.cpu.rules.moving.room import most_whole_cpus
 from pinfold.resources.cpu.rules.placement.free_cores import FreeCores
 from pinfold.resources.cpu.rules.placement.layout import L3, NUMA, Layout, layout_of, parts
 from pinfold.resources.cpu.rules.state import CpuState
@@ -19,19 +20,19 @@ from pinfold.slices.features import ServerFeatures
 def offered_now(node: NodeState, offer: CpuOffer, features: ServerFeatures) -> tuple[Device, ...]:
     """`offer` is the node's, or a part of it."""
     state = CpuState.of(node)
-    devices = deliverable(offer, state.grants.values(), shareable=features.consumable_capacity)
-    if not features.consumable_capacity or offer.external_allocator:  # Then the node chooses no CPUs.
+    shareable = features.consumable_capacity
+    devices = deliverable(offer, state.grants.values(), shareable=shareable, taken=state.granted)
+    if not shareable or offer.external_allocator:  # Then the node chooses no CPUs.
         return devices
-    taken = state.granted | stand_in(state.offer, state.granted)
-    return tuple(_limited(node, device, taken) if device.shareable else device for device in devices)
+    taken, plan = state.granted | stand_in(state.offer, state.granted), empty_plan(node)
+    return tuple(_limited(plan, device, taken) if device.shareable else device for device in devices)
 
 
-def _limited(node: NodeState, device: Device, taken: CpuSet) -> Device:
+def _limited(plan: MovePlan, device: Device, taken: CpuSet) -> Device:
     free = (device.cpus - taken).mask
-    found = dict(_limits(layout_of(node.machine), device, free))
-    if (whole := found.get(guards.WHOLE_CORES)) is not None and CpuState.of(node).relocatable:
-        plan = with_whole_cores(empty_plan(node), device.cpus, free.bit_count())
-        found[guards.WHOLE_CORES] = max(whole, len(whole_cpus(plan, device.cpus)))
+    found = dict(_limits(layout_of(plan.machine), device, free))
+    if plan.shares and (whole := found.get(guards.WHOLE_CORES)) is not None and whole < free.bit_count():
+        found[guards.WHOLE_CORES] = max(whole, most_whole_cpus(plan, device.cpus))
     limits = {name: most for name, most in found.items() if most < free.bit_count()}
     return replace(device, attributes={**device.attributes, **limits}) if limits else device
 

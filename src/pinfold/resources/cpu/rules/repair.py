@@ -27,7 +27,7 @@ class Observed:
     pods: Mapping[Sandbox, PodQuota] = field(default_factory=dict)
     # The CPUs that each container can really run on. Read only for a verdict on claims.
     effective: Mapping[str, CpuSet] = field(default_factory=dict)
-    failures: Mapping[str, Notice] = field(default_factory=dict)  # By the id of the container or sandbox.
+    failures: Mapping[str, Notice] = field(default_factory=dict)  # By container, sandbox or pod UID.
     priorities: Priorities | None = None  # Read only in a whole round, and only for lending.
 
 
@@ -87,7 +87,7 @@ def review_round(node: NodeState, began: NodeState, observed: Observed) -> Revie
     # Twice running, since a container's cgroup goes a moment before we hear of its end.
     lasting = {uid: cause for uid, cause in unread.items() if uid in state.unread}
     failures = {id_: notice.message for id_, notice in observed.failures.items()}
-    lending = lending_after(node, observed.priorities) if observed.priorities else state.lending
+    lending = lending_after(node, observed.priorities, failures) if observed.priorities else state.lending
     moving = transits(began, observed.effective)
     return Review(
         node.having(replace(state, unread=frozenset(unread), transits=moving, lending=lending)),

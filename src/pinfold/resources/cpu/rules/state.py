@@ -62,8 +62,8 @@ class CpuState(ResourceState[CpuGrant]):
 
     @cached_property
     def granted(self) -> CpuSet:
-        """Without what claims hold only for a move, which is too brief to show in the offer."""
-        return CpuSet.union(grant.cpus for grant in self.grants.values())
+        """Without what claims hold only for a move, which is too brief to show in the offer or in a plan."""
+        return CpuSet.union(one.held if uid in self.stuck else one.cpus for uid, one in self.grants.items())
 
     @cached_property
     def relocatable(self) -> frozenset[str]:
@@ -143,6 +143,10 @@ class Confinement:
         self._node = node
         self._lent = lendable(node)
         self._borrowers = state.lending.borrowers if self._lent else frozenset()
+        # Under nsdelegate only the runtime can move the agent itself, so it keeps out of the way of moves.
+        unoffered = (state.offer.shared | state.offer.reserved) & node.machine.usable
+        sound = unoffered - state.claimed - node.unplugged - state.offer.carving.vacated
+        self._for_agent = sound - state.offer.isolated if state.relocatable else NO_CPUS
 
     def borrowed(self, tracked: Tracked) -> CpuSet:
         is_borrower = tracked.container.sandbox.uid in self._borrowers and not cpu_hold(tracked).held
@@ -150,6 +154,8 @@ class Confinement:
 
     def wanted(self, tracked: Tracked) -> CpuSet:
         if not tracked.holds or not (hold := cpu_hold(tracked)).held:
+            if self._for_agent and tracked.container.is_agent(self._node.namespace):
+                return self._for_agent
             return self.pool | self.borrowed(tracked) if self._borrowers else self.pool
         own = hold.own - self._node.unplugged - self._node.machine.barred
         return own | self.pool if hold.in_pool else own or self.pool

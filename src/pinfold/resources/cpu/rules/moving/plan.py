@@ -3,6 +3,7 @@
 The claims move in the order of the plan, each to CPUs that are its own or free by then. None swap.
 """
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
@@ -12,29 +13,29 @@ from pinfold.model.errors import ClaimError
 from pinfold.model.machine import Machine
 from pinfold.resources.cpu.rules.grant import Relocation
 from pinfold.resources.cpu.rules.placement.layout import CORE_TYPE, L3, NUMA, SOCKET, Layout, layout_of, parts
-from pinfold.resources.cpu.rules.placement.place import Placement, place
+from pinfold.resources.cpu.rules.placement.place import Placement, place, require_spread
 
 _Cost = tuple[int, ...]  # Lower is better in each. The first is the spread.
 
 
 @dataclass(frozen=True, slots=True)
 class Movable:
-    """A share of a relocatable claim."""
+    """What one request of a relocatable claim has of one device."""
 
     claim_uid: str
-    index: int
+    indices: tuple[int, ...]  # Of its shares in the grant.
     cpus: CpuSet
     within: CpuSet  # What its device can grant.
     relocation: Relocation
-    siblings: CpuSet = NO_CPUS  # Of the claim's other shares.
+    siblings: CpuSet = NO_CPUS  # The claim's other CPUs.
 
 
 @dataclass(frozen=True, slots=True)
 class MovePlan:
-    machine: Machine
+    machine: Machine = field(hash=False)  # Hashing it would visit every CPU.
     shares: tuple[Movable, ...]
     spare: CpuSet  # Free before any move.
-    moves: Mapping[Movable, CpuSet] = field(default_factory=dict)
+    moves: Mapping[Movable, CpuSet] = field(default_factory=dict, hash=False)
     promised: CpuSet = NO_CPUS  # To the claim that room is being made for.
 
     @property
@@ -95,28 +96,27 @@ class MovePlan:
         now, reach = self.cpus_of(share), self._reach(share)
         cores = parts(self._layout.cores, now.mask) if share.relocation.whole_cores else ()
         kept = now - off - CpuSet(sum(core for core in cores if core & off.mask))
-        if kept and (cpus := self._filled(share, kept, reach - off)):
-            yield cpus
-        if cpus := self._filled(share, NO_CPUS, reach if may_stay else reach - off):
-            yield cpus
+        ways = [(kept, reach - off)] if kept else []
+        for way in (*ways, (NO_CPUS, reach if may_stay else reach - off)):
+            with contextlib.suppress(ClaimError):
+                yield self._filled(share, *way)
 
     def _filled(self, share: Movable, kept: CpuSet, reach: CpuSet) -> CpuSet:
-        """`kept`, and enough of `reach` to have as many CPUs as before in each of its homes."""
-        relocation, l3s = share.relocation, self._layout.levels[L3]
+        """`kept`, and enough of `reach` to have as many CPUs as before in each home. Raises ClaimError."""
+        placement, whole_cores = share.relocation.placement, share.relocation.whole_cores
+        l3s = self._layout.levels[L3]
         near = CpuSet(sum({l3s[cpu] for cpu in kept | share.siblings}))
-        if relocation.placement is Placement.SPREAD_L3:
+        if placement is Placement.SPREAD_L3:
             near = reach - near
+        elif placement is Placement.SPREAD_CORES:
+            near = reach - CpuSet(sum({self._layout.cores[cpu] for cpu in kept}))
         cpus = kept
         for home in self._homes(share.cpus):
             if lack := len(share.cpus & home) - len(kept & home):
                 pool = (reach & home) - kept
                 pool = pool & near if len(pool & near) >= lack else pool
-                try:
-                    cpus |= place(
-                        self.machine, pool, lack, relocation.placement, whole_cores=relocation.whole_cores
-                    )
-                except ClaimError:
-                    return NO_CPUS
+                cpus |= place(self.machine, pool, lack, placement, whole_cores=whole_cores)
+        require_spread(self.machine, share.within, reach, cpus, placement, whole_cores=whole_cores)
         return cpus
 
     def _homes(self, cpus: CpuSet) -> Iterator[CpuSet]:

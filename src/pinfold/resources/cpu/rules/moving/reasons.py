@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import islice
 
 from pinfold.core.state import NodeState
 from pinfold.model.claim import Claim
@@ -11,6 +12,7 @@ from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import ClaimError
 from pinfold.resources.cpu.rules.allocate import claim_requests
 from pinfold.resources.cpu.rules.deliverable import stand_in
+from pinfold.resources.cpu.rules.grant import Relocation
 from pinfold.resources.cpu.rules.moving.plan import Movable, MovePlan
 from pinfold.resources.cpu.rules.moving.room import with_fewer_l3s, with_whole_cores
 from pinfold.resources.cpu.rules.placement.place import Placement
@@ -48,13 +50,17 @@ def _movable(node: NodeState, unsound: CpuSet) -> Iterator[Movable]:
     devices = {device.name: device.cpus - unsound for device in state.offer.devices if device.shareable}
     for uid in sorted(state.relocatable - state.stuck - {*state.unread}):
         grant = state.grants[uid]
+        by_request: dict[tuple[str, str, Relocation], list[int]] = {}
         for index, share in enumerate(grant.shares):
+            if share.relocation and share.device in devices:
+                by_request.setdefault((share.request, share.device, share.relocation), []).append(index)
+        for (_, device, relocation), indices in by_request.items():
+            cpus = CpuSet.union(grant.shares[index].cpus for index in indices)
             # On cgroup v1 the kernel has thrown out the tasks of a cpuset that was left empty.
-            is_stranded = share.cpus <= node.unplugged and not state.survives_unplugging
-            is_known = share.device in devices and share.cpus and share.cpus <= node.machine.online
-            if share.relocation and is_known and not is_stranded:
-                siblings = (grant.cpus - share.cpus) & node.machine.online
-                yield Movable(uid, index, share.cpus, devices[share.device], share.relocation, siblings)
+            is_stranded = cpus <= node.unplugged and not state.survives_unplugging
+            if cpus <= node.machine.online and not is_stranded:
+                siblings = (grant.cpus - cpus) & node.machine.online
+                yield Movable(uid, tuple(indices), cpus, devices[device], relocation, siblings)
 
 
 def room_for(node: NodeState, claim: Claim) -> list[Move]:
@@ -70,12 +76,12 @@ def room_for(node: NodeState, claim: Claim) -> list[Move]:
             if request.parameters.placement is Placement.PACKED:
                 plan = with_fewer_l3s(plan, within, count, whole_cores=whole_cores)
             plan = plan.promising(place_request(node.machine, plan.free & within, request, NO_CPUS))
-        return _moves(plan, Reason.ROOM)
+        return _moves(node, plan, Reason.ROOM)
     return []
 
 
 def mending(node: NodeState) -> list[Move]:
-    return _moves(first_mending(empty_plan(node)), Reason.SPREAD)
+    return _moves(node, first_mending(empty_plan(node)), Reason.SPREAD)
 
 
 def first_mending(plan: MovePlan) -> MovePlan:
@@ -95,18 +101,22 @@ def escapes(node: NodeState, cpus: CpuSet = NO_CPUS) -> list[Move]:
             if share.claim_uid == uid and share.cpus & off and (moved := trial.moving(share, off, must=True)):
                 trial, left = moved, left - share.cpus
         plan = plan if left else trial
-    return _moves(plan, Reason.DRAIN)
+    return _moves(node, plan, Reason.DRAIN)
 
 
 def leaving(node: NodeState, cpus: CpuSet) -> Collection[str]:
     """The claims that a drain of `cpus` moves, or has all but moved."""
     state = CpuState.of(node)
-    switched = (uid for uid in state.relocatable if not state.grants[uid].cpus & cpus)
+    switched = (uid for uid in state.relocatable - state.stuck if not state.grants[uid].cpus & cpus)
     return {*switched, *(move.claim_uid for move in escapes(node, cpus))}
 
 
-def _moves(plan: MovePlan, reason: Reason) -> list[Move]:
-    return [
-        Move(uid, {one.index: cpus for one, cpus in plan.moves.items() if one.claim_uid == uid}, reason)
-        for uid in plan.claim_uids
-    ]
+def _moves(node: NodeState, plan: MovePlan, reason: Reason) -> list[Move]:
+    by_claim: dict[str, dict[int, CpuSet]] = {}
+    for movable, cpus in plan.moves.items():
+        shares, new = CpuState.of(node).grants[movable.claim_uid].shares, iter(cpus - movable.cpus)
+        for index in movable.indices:
+            kept = shares[index].cpus & cpus
+            if lack := len(shares[index].cpus) - len(kept):
+                by_claim.setdefault(movable.claim_uid, {})[index] = kept | CpuSet.of(islice(new, lack))
+    return [Move(uid, cpus, reason) for uid, cpus in by_claim.items()]

@@ -4,6 +4,8 @@ Both searches are greedy, and count their tries, so that they end quickly and al
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 
 from pinfold.model.cpuset import CpuSet
@@ -21,6 +23,18 @@ def whole_cpus(plan: MovePlan, within: CpuSet) -> CpuSet:
     """Those whose cores are wholly free once all have moved."""
     free = (plan.free & within).mask
     return CpuSet(sum(core for piece, core in layout_of(plan.machine).pieces if piece & free == core))
+
+
+def most_whole_cpus(plan: MovePlan, within: CpuSet) -> int:
+    """Of a plan with no moves yet. Each change of the node asks for every device, and most are as before."""
+    shares = tuple(share for share in plan.shares if share.cpus.mask & within.mask)
+    reach = CpuSet.union(share.within for share in shares) | within
+    return _most_whole_cpus(replace(plan, shares=shares, spare=plan.spare & reach), within)
+
+
+@lru_cache(maxsize=256)
+def _most_whole_cpus(plan: MovePlan, within: CpuSet) -> int:
+    return len(whole_cpus(with_whole_cores(plan, within, len(plan.free & within)), within))
 
 
 def with_whole_cores(plan: MovePlan, within: CpuSet, count: int) -> MovePlan:

@@ -39,8 +39,8 @@ def transits(node: NodeState, effective: Mapping[str, CpuSet]) -> dict[str, Tran
         for id_, tracked in node.containers.items():
             is_running, cpus = tracked.phase is Phase.RUNNING, effective.get(id_)
             if uid in cpu_hold(tracked).held:
-                # The runtime may yet give one that is starting the CPUs of its creation.
-                if not is_running or cpus is None or cpus & other:
+                # One that has yet to start is put right before its first instruction, as any other is.
+                if cpus & other if cpus is not None else is_running:
                     own = f"container {tracked.container.name} may still run on CPUs {other}"
             elif is_running and cpus and cpus & other:
                 others = f"another container cannot be moved off CPUs {other}"
@@ -57,9 +57,9 @@ def obstacle(node: NodeState, uid: str, *, to_enter: bool) -> str:
         return "the agent cannot check where its containers run"
     if any(update.cpus & other for update in node.unanswered):
         return f"the runtime has yet to answer an update that names CPUs {other}"
-    if cause := seen.own or (seen.others if to_enter else ""):
-        return cause
-    if not (to_enter and grant.is_tuned):
-        return ""
+    if not to_enter:
+        return seen.own
+    if seen.others or not grant.is_tuned:
+        return seen.others
     verdict = verdict_on(grant, state.tuned)
     return verdict.shortfall if verdict else f"the host has not left CPUs {other} in time"
