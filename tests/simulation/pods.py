@@ -96,6 +96,11 @@ class Pod:
         await asyncio.sleep(pause)
         await self._start(name)
 
+    async def retry_container(self):
+        """The kubelet never gives up on one that was refused."""
+        if "app" not in self.containers:
+            await self._start("app")
+
     async def resize(self):
         for container in self.containers.values():
             await self._runtime.resize(container)
@@ -144,6 +149,8 @@ class Pod:
         self.is_ending = self.has_ended = True
         if self.claim and all(pod.has_ended for pod in self.claim.pods):
             await self._release(unprepare=is_bound)
+        for other in self.claim.pods if self.claim else ():
+            other.order(other.retry_container)
         self._runtime.sandboxes.pop(self.name, None)
         self._world.pods.remove(self)
 
