@@ -42,7 +42,7 @@ from pinfold.resources.cpu.rules.lending import SetIdle, needs_look
 from pinfold.resources.cpu.rules.repair import CgroupWrite, LiftQuota, Observed, SetPodQuota, WriteCpuset
 from pinfold.resources.cpu.rules.state import CpuState, cpu_hold, sheds_quota
 from pinfold.resources.cpu.rules.status import unused_claims
-from pinfold.resources.cpu.rules.tuning import require_allowed, tunings_of, verdict_on
+from pinfold.resources.cpu.rules.tuning import keeps_interrupts, require_allowed, verdict_on
 from pinfold.resources.cpu.shape import Shape
 from pinfold.resources.cpu.shape_records import remember
 from pinfold.resources.cpu.takeover import Takeover
@@ -130,7 +130,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
     async def complete(self, claim: Claim) -> Claim:
         # After a reboot the kubelet asks at once, and the claim could get the CPUs that it reserves.
         await self._store.until(lambda _: self._shape.books is not None, _BOOKS_SECONDS)
-        if any(tuning.keep_interrupts for tuning in tunings_of(claim).values()):
+        if keeps_interrupts(claim):
             claim = await self._with_pci_addresses(claim)
         await self._mover.make_room(claim)
         return claim

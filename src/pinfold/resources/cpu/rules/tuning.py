@@ -5,16 +5,18 @@ from collections.abc import Mapping
 from pinfold.config.quiet import QuietConfig
 from pinfold.model.claim import Claim
 from pinfold.model.device import CpuOffer
-from pinfold.model.errors import ClaimError
-from pinfold.model.tuning import NO_TUNING, Tuned, Tuning
+from pinfold.model.errors import ClaimError, InvalidClaimError
+from pinfold.model.tuning import NO_TUNING, Tuned
 from pinfold.resources.cpu.rules.grant import CpuGrant, Share
 from pinfold.resources.cpu.rules.parameters import parameters_for
 
 
-def tunings_of(claim: Claim) -> dict[str, Tuning]:
-    """By request. Raises InvalidClaimError."""
-    requests = {result.request for result in claim.results if not result.admin_access}
-    return {name: parameters_for(claim, name).tuning.with_devices(claim.pci_addresses) for name in requests}
+def keeps_interrupts(claim: Claim) -> bool:
+    requests = (result.request for result in claim.results if not result.admin_access)
+    try:
+        return any(parameters_for(claim, name).tuning.keep_interrupts for name in requests)
+    except InvalidClaimError:  # Its allocation refuses it, and says more.
+        return False
 
 
 def require_allowed(grant: CpuGrant, offer: CpuOffer, config: QuietConfig) -> None:
