@@ -19,7 +19,7 @@ from pinfold.resources.cpu.rules.moving import reasons, steps
 from pinfold.resources.cpu.rules.moving.reasons import Move, Reason
 from pinfold.resources.cpu.rules.state import CpuState
 
-REST_SECONDS = 60.0  # Between two moves of a claim, unless it must leave.
+REST_SECONDS = 30.0  # Between two moves of a claim, unless it must leave.
 MENDING_SECONDS = 10.0  # Between two on the node that nothing waits for.
 _STEP_SECONDS, _LOOK_SECONDS, _RETRY_SECONDS = 4.0, 0.1, 2.0
 _MOST_FAILURES = 3
