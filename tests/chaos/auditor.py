@@ -166,7 +166,10 @@ class Scanner:
         if not (cpus and limit):
             return None
         memory = int(limit) if limit.isdigit() else 0
-        return {**known, "cpus": cpus, "memory": memory, "hugepages": self._hugepage_limit(cgroup)}
+        limits = {"memory": memory, "hugepages": self._hugepage_limit(cgroup)}
+        pod = cgroup.rpartition("/")[0].replace("/cpuset/", "/cpu/", 1)
+        is_idle = "besteffort" in pod and read(f"{pod}/cpu.idle") == "1\n"
+        return {**known, "cpus": cpus, **limits, "idle": is_idle}
 
     def _hugepage_limit(self, cgroup):
         """Its pod's, or 0 if that has none."""

@@ -6,7 +6,7 @@ from collections import Counter
 from tests.chaos.links import handovers, unattended, unprovoked
 from tests.chaos.record import CPU, cpu_set
 from tests.chaos.sales import RELEASING, UNEXPLAINED, calm_seconds, gaps, oversales
-from tests.chaos.windows import ON_A_CLAIM, RUNTIME_NEW, holds, starts_beside_claims, windows
+from tests.chaos.windows import ON_A_CLAIM, RUNTIME_NEW, borrowers, holds, starts_beside_claims, windows
 
 DOUBLE = "No CPU in two claims"
 LOST = "No grant lost"
@@ -135,7 +135,10 @@ def _untried(facts, samples):
     tried = {"while no agent was connected": any(not one.agents for one in starts)}
     if facts.upgrades:
         tried["during an upgrade"] = any(is_upgrading(facts, one.time) for one in starts)
-    return [f"nothing started beside a claim {when}; ask for more lives" for when in tried if not tried[when]]
+    problems = [f"nothing started beside a claim {when}" for when in tried if not tried[when]]
+    if any(life.lends and life.cpus for life in facts.lives) and not borrowers(samples, facts.lives):
+        problems.append("nobody borrowed from a claim that lends")
+    return [f"{problem}; ask for more lives" for problem in problems]
 
 
 def is_upgrading(facts, time):

@@ -15,7 +15,7 @@ from tests.e2e.memory import MIB, hugepages, memory
 CPU, CPU_AND_MEMORY, MEMORY, PLAIN = "CPU", "CPU+memory", "memory", "plain"
 LARGE = "large"  # It has no claim, and a few of its kind fill the node.
 SLIPPING = "slipping"  # It comes before its claim, so admission raises nothing.
-_RESTARTING, _FORCED, _REQUESTING = 0.2, 0.15, 0.5
+_RESTARTING, _FORCED, _REQUESTING, _LENDING = 0.2, 0.15, 0.5, 0.3
 _GREEDY = 0.3  # If every large pod took much CPU, a claim for one would seldom find room.
 _POLL_SECONDS = 0.2
 _PAGE = 2 * MIB
@@ -40,7 +40,9 @@ class Lives:
         life = Life(name, kind, restarts=random.random() < _RESTARTING, forced=random.random() < _FORCED)
         pod, claim = Pod(self._workloads, name), f"{self._workloads.claims}/{name}"
         requests, stated = self._wants(kind, random)
-        steps = [lambda: self._workloads.claim(name, *requests)] if requests else []
+        life.lends = kind in (CPU, CPU_AND_MEMORY) and random.random() < _LENDING
+        parameters = {"apiVersion": "v1alpha1", "cpuConfig": {"lendIdle": True}} if life.lends else None
+        steps = [lambda: self._workloads.claim(name, *requests, parameters=parameters)] if requests else []
         steps.append(lambda: self._workloads.pod(name, self._container(life, bool(requests), stated)))
         if kind not in (PLAIN, MEMORY):
             self._give_way()

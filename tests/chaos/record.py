@@ -22,6 +22,7 @@ class Container(msgspec.Struct, frozen=True):
     first_memory: int = 0  # The limit that its first command saw.
     created: float = 0.0
     bare: bool = False  # It started with no cpuset, so no plugin had set one.
+    idle: bool = False  # Its pod has the kernel's idle priority.
 
 
 class Sample(msgspec.Struct, frozen=True):
@@ -70,6 +71,7 @@ class Life(msgspec.Struct):
     memory: int = 0
     forced_at: float | None = None  # From then on the kubelet may unprepare it, though it still runs.
     handed_back: bool = False
+    lends: bool = False
     trouble: str = ""  # Why it did not run, or did not end.
 
 

@@ -7,7 +7,7 @@ from tests.chaos.judge import describe, describe_spell, is_upgrading, overlappin
 from tests.chaos.links import handovers, restarts
 from tests.chaos.record import RESOURCES
 from tests.chaos.sales import calm_seconds, gaps, oversales
-from tests.chaos.windows import RUNTIME_NEW, holds, starts_beside_claims, windows
+from tests.chaos.windows import RUNTIME_NEW, borrowers, holds, starts_beside_claims, windows
 
 
 def report(facts, samples, verdicts):
@@ -33,6 +33,7 @@ def _summary(facts, samples):
         f"{_tally(life.kind for life in lives)}",
         f"{sum(life.restarts for life in lives)} restarted their container; "
         f"{sum(life.forced for life in lives)} were deleted by force",
+        f"{len(borrowers(samples, facts.lives))} pods borrowed from a claim that lends",
         f"{len(kills)} kills: {_tally(kill.victim for kill in kills)}",
         f"{survivors} CPU claims were held through a kill; {len(overlapping(held))} pairs were held at once",
         f"{scans} scans of {len(containers)} containers: {scans / seconds:.0f} a second, "

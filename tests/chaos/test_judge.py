@@ -133,6 +133,13 @@ def test_a_run_in_which_no_window_could_have_opened():
         assert (judge.CURTAILED not in verdicts) == is_tried
 
 
+@pytest.mark.parametrize(("lends", "idle"), [(True, True), (True, False), (False, True)])
+def test_only_an_idle_pod_may_be_on_a_claims_cpus_and_only_if_that_lends(lends, idle):
+    samples = [at(time, db=claimant(), web=shared("0-3", idle=idle)) for time in (10, 11)]
+    verdicts = failed(samples, lives=[replace(LIVES["db"], lends=lends)])
+    assert verdicts == (set() if lends and idle else {judge.MISPLACED})
+
+
 def test_two_claims_on_one_cpu():
     assert failed([at(0, db=claimant(), queue=claimant("queue"))]) == {judge.DOUBLE}
     assert failed([at(0, db=claimant(), queue=claimant("queue", "2", "2"))]) == set()

@@ -22,6 +22,7 @@ class Hold:
     first: float
     last: float
     forced_at: float | None = None
+    lends: bool = False
 
     def is_forfeit(self, time):
         return self.forced_at is not None and time >= self.forced_at
@@ -49,7 +50,7 @@ def holds(samples, lives):
             if life := claimants.get(container.pod):
                 cpus = cpu_set(container.told.get(life.claim_uid, ""))
                 hold = found.setdefault(
-                    life.pod, Hold(life.pod, cpus, sample.time, sample.time, life.forced_at)
+                    life.pod, Hold(life.pod, cpus, sample.time, sample.time, life.forced_at, life.lends)
                 )
                 if not hold.is_forfeit(sample.time) or cpu_set(container.cpus) == hold.cpus:
                     hold.last = sample.time
@@ -87,11 +88,12 @@ def windows(samples, lives, handshake):
         before, current = current, {}
         for key, container in sample.containers.items():
             birth, life = births.setdefault(key, sample), by_pod.get(container.pod)
-            for fault in _faults(container.cpus, container.memory, life, owed.get(container.pod), active):
+            barred = [hold for hold in active if not (hold.lends and container.idle)]
+            for fault in _faults(container.cpus, container.memory, life, owed.get(container.pod), barred):
                 current[key, fault] = before.get((key, fault)) or note(key, container, fault, sample)
             if container.first and key not in heard:
                 heard.add(key)
-                own, older = held.get(container.pod), [hold for hold in active if hold.first < birth.time]
+                own, older = held.get(container.pod), [hold for hold in barred if hold.first < birth.time]
                 for fault in _faults(container.first, container.first_memory, life, own, older):
                     if (key, fault) not in faulted:
                         note(key, container, fault, birth)
@@ -108,6 +110,19 @@ def starts_beside_claims(samples, lives):
             if any(hold.first < sample.time <= hold.last for hold in others):
                 found.append(sample)
     return found
+
+
+def borrowers(samples, lives):
+    """The pods that were seen on the CPUs of a claim that lends."""
+    lenders = [hold for hold in holds(samples, lives).values() if hold.lends]
+    return {
+        container.pod
+        for sample in samples
+        for hold in lenders
+        if hold.first <= sample.time <= hold.last
+        for container in sample.containers.values()
+        if container.idle and cpu_set(container.cpus) & hold.cpus
+    }
 
 
 def _cause(sample):

@@ -12,7 +12,7 @@ from pinfold.model.cpuset import CpuSet
 from pinfold.model.granted import METADATA_ROOT
 from pinfold.patches.rules.patch import PATCHES
 from testing.events import event_saying
-from testing.patches import selector
+from testing.patches import offline, patch_object, selector
 from testing.workloads import container, request
 
 
@@ -35,6 +35,10 @@ def wait_until_ready_with(workloads, name, **data):
         return any(data.items() <= one["data"].items() for one in ready)
 
     wait_for(f"claim {name} to be Ready with {data}", is_shown, timeout=60)
+
+
+def ledger(node):
+    return node.run(["sh", "-c", "cat /var/run/cdi/.pinfold/dra.cpu_*.json"])
 
 
 def priority(node, pod):
@@ -116,3 +120,30 @@ def test_a_claim_moves_for_a_whole_core_and_off_a_drained_cpu_with_no_restart(
     said = pinfold(cluster, "drain", node.name, "--cpus=4-5", "--reason=worse")
     assert f"{workloads.namespace}/db is gone (1 of 1)" in said
     assert fixed.cpus() == CpuSet.of([6])
+
+
+@pytest.mark.emulated
+@pytest.mark.lengthy
+@pytest.mark.needs(cpus=8, gate="DRAConsumableCapacity")
+@pytest.mark.usefixtures("no_patches")
+def test_a_move_is_completed_after_a_kill_in_its_middle(cluster, node, agent, workloads):
+    agent.ensure()
+    db = pinned(workloads, "db", request(1, selectors=[selector(on_numa(1))]), relocatable=True).running()
+    before, pid, restarts = db.cpus(), db.pid(), agent.pod.status()["restartCount"]
+    is_moving = "grep -q transit /var/run/cdi/.pinfold/dra.cpu_*.json"
+    wait = f"for n in $(seq 5000); do {is_moving} && break; done"
+    killer = node.spawn(
+        "killer", ["sh", "-c", f"{wait}; kill -KILL {agent.pod.pid()}; {is_moving} && echo caught"]
+    )
+    drain = {"attributes": offline("failing"), "offlineEffect": "NoExecute"}
+    cluster.api.create(
+        PATCHES, patch_object("one", filter={"driver": "dra.cpu", "cpus": str(before)}, **drain)
+    )
+    wait_for("the kill", lambda: not killer.running, timeout=120)
+    assert "caught" in killer.log()
+
+    wait_for("the next agent", lambda: agent.pod.status()["restartCount"] > restarts, timeout=120)
+    agent.wait_until_serving()
+    wait_for("the move to end", lambda: db.cpus() != before and "transit" not in ledger(node), timeout=120)
+    assert (db.pid(), len(db.cpus())) == (pid, 1)
+    wait_until_ready_with(workloads, "db", cpuset=str(db.cpus()))
