@@ -18,7 +18,7 @@ from lab.cluster import Cluster
 from lab.node import Node
 from lab.waiting import wait_for
 from testing.patches import selector
-from testing.workloads import Pod, Workloads, allowed_cpus, container, request
+from testing.workloads import DRA, Pod, Workloads, allowed_cpus, container, request
 
 HOGS_PER_CPU = 2
 _DATA = "/var/lib/neighbours"
@@ -48,6 +48,7 @@ def take_turn(cluster: Cluster, column: Column) -> Turn:
         if column.is_static:
             stack.enter_context(_static_policy(cluster))
         if column.driver:
+            cluster.api.delete(f"{DRA}/resourceslices")  # Or the claim could get the last driver's device.
             stack.enter_context(serving(node, column.driver))
         workloads = Workloads(cluster, node)
         stack.callback(workloads.clear)
