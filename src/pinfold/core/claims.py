@@ -63,14 +63,16 @@ def is_allocated_here(node: NodeState, claim: Claim | None) -> bool:
 
 
 def live_pods(node: NodeState, uids: Collection[str]) -> dict[Sandbox, bool]:
-    """The pods that use these claims and have not stopped, and whether each has a container now."""
+    """The pods that use these claims and have not stopped, and whether each runs a container now."""
     # A pod has its claims from their preparation on, long before a container presents them.
     owners = {pod_uid for uid in uids for grant in node.grants_of(uid) for pod_uid in grant.pod_uids}
     owners.update(node.users[uid].uid for uid in uids if uid in node.users)
     found = {pod: False for pod in node.sandboxes if pod.uid in owners}
     for tracked in node.containers.values():
-        if tracked.container.sandbox.uid in owners or not tracked.claim_uids.isdisjoint(uids):
-            found[tracked.container.sandbox] = True
+        pod = tracked.container.sandbox
+        if pod.uid in owners or not tracked.claim_uids.isdisjoint(uids):
+            # One whose start a dying runtime cut short is never stopped, and is removed after the claim.
+            found[pod] = found.get(pod, False) or not tracked.has_yet_to_start
     return found
 
 

@@ -89,7 +89,7 @@ def create(node: NodeState, container: Container) -> Reply:
     containers = {
         container_id: other
         for container_id, other in node.containers.items()
-        if not (_has_yet_to_start(other) and _slot(other.container) == _slot(container))
+        if not (other.has_yet_to_start and _slot(other.container) == _slot(container))
     }
     containers[container.id] = Tracked(container.adjusted(adjustment), Phase.STARTING, holds, adjustment.cpus)
     node = sandbox_started(node, container.sandbox)
@@ -227,10 +227,6 @@ def _used(node: NodeState, users: Mapping[str, Sandbox]) -> NodeState:
 
 def _with(node: NodeState, tracked: Tracked) -> NodeState:
     return replace(node, containers={**node.containers, tracked.container.id: tracked})
-
-
-def _has_yet_to_start(tracked: Tracked) -> bool:
-    return tracked.phase is Phase.STARTING or tracked.container.is_unstarted
 
 
 def _slot(container: Container) -> tuple[str, str]:

@@ -70,6 +70,10 @@ class Tracked:
         return Tracked(self.container, self.phase, self.holds, told, self.is_denied)
 
     @property
+    def has_yet_to_start(self) -> bool:
+        return self.phase is Phase.STARTING or self.container.is_unstarted
+
+    @property
     def claim_uids(self) -> set[str]:
         return {uid for hold in self.holds.values() for uid in hold.claim_uids}
 

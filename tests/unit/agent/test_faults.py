@@ -209,6 +209,13 @@ async def test_a_claim_passes_on_when_the_runtime_tells_nothing_of_its_pods_end(
     assert (await rig.runtime.create(second)).adjustment.cpus == cpus("4-5")
 
 
+async def test_a_container_that_never_started_does_not_keep_its_pod_from_ending(rig):
+    env = await prepare(rig, ref := allocate(rig.api, "a"))
+    await rig.runtime.create(make_container("a", env=env))
+    assert await rig.kubelet.unprepare(ref) == {ref.uid: ""}
+    assert claim_files(rig) == []
+
+
 async def test_two_claims_that_need_the_same_abandoned_one_both_get_its_cpus(rig):
     await prepare(rig, abandoned := allocate(rig.api, "a", 4))
     rig.api.remove(claim_path(abandoned))
