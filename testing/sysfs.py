@@ -26,8 +26,17 @@ def sysfs_files(machine: Machine) -> dict[str, str]:
             files[f"{directory}/cache/index3/level"] = "3"
             files[f"{directory}/cache/index3/id"] = str(cpu.l3)
             files[f"{directory}/cache/index3/shared_cpu_list"] = str(machine.l3s[cpu.l3])
+    for level, groups in machine.caches.items():
+        for cpu, cpus in ((cpu, cpus) for cpus in groups for cpu in cpus):
+            if level == "cluster":
+                files[f"{CPU}/cpu{cpu}/topology/cluster_cpus_list"] = str(cpus)
+            else:
+                files[f"{CPU}/cpu{cpu}/cache/index{level[1]}/level"] = level[1]
+                files[f"{CPU}/cpu{cpu}/cache/index{level[1]}/shared_cpu_list"] = str(cpus)
     for node, cpus in machine.numa_nodes.items():
         files[f"{NODE}/node{node}/cpulist"] = str(cpus)
+    for node, row in machine.distances.items():
+        files[f"{NODE}/node{node}/distance"] = " ".join(str(row[other]) for other in sorted(row))
     return files
 
 

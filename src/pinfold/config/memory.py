@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pinfold.model.errors import InputError
-from pinfold.model.memory import ORDINARY, MemoryNode, Pool, resource_name
+from pinfold.model.memory import ORDINARY, MemoryKind, MemoryNode, Pool, resource_name
 from pinfold.model.quantity import format_bytes, parse_quantity
 
 _FORM = "write such as 0:memory=1Gi,hugepages-2Mi=64Mi;1:memory=2Gi, or leave out `0:` for every NUMA node"
@@ -16,7 +16,7 @@ _SMALLEST_PAGE = 1 << 12
 
 @dataclass(frozen=True, slots=True)
 class Amount:
-    node: int | None  # None: each NUMA node that has CPUs.
+    node: int | None  # None: each NUMA node that has main memory.
     page_size: int
     size: int
 
@@ -75,7 +75,7 @@ def _bytes(text: str) -> int:
 def amount_for(amounts: Iterable[Amount], node: MemoryNode, page_size: int) -> int:
     """What names the node comes before what is for all."""
     sizes = {amount.node: amount.size for amount in amounts if amount.page_size == page_size}
-    return sizes.get(node.id, sizes.get(None, 0) if node.nearest == node.id else 0)
+    return sizes.get(node.id, sizes.get(None, 0) if node.kind is MemoryKind.DRAM else 0)
 
 
 def check_amounts(flag: str, amounts: Sequence[Amount], nodes: Sequence[MemoryNode]) -> None:
@@ -91,6 +91,11 @@ def check_amounts(flag: str, amounts: Sequence[Amount], nodes: Sequence[MemoryNo
             raise InputError(
                 f"{flag} names {resource_name(amount.page_size)}, which the kernel lacks; it has {sizes}"
             )
+        if amount.node is None:
+            # Memory without CPUs can come in scraps. One that is too small is used up, and stops nothing.
+            beside_cpus = [node for node in named if node.nearest == node.id]
+            main = [node for node in named if node.kind is MemoryKind.DRAM]
+            named = beside_cpus or sorted(main, key=lambda node: node.total)[-1:]
         for node in named:
             if (size := amount_for(amounts, node, amount.page_size)) > node.total:
                 raise InputError(

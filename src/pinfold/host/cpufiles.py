@@ -1,6 +1,7 @@
 """Where sysfs keeps each fact about one CPU, across kernel versions."""
 
 import re
+from collections.abc import Iterator
 
 from pinfold.host.sysfs import Sysfs
 from pinfold.model.cpuset import NO_CPUS, CpuSet
@@ -8,6 +9,8 @@ from pinfold.model.cpuset import NO_CPUS, CpuSet
 CPU_DIR = "/sys/devices/system/cpu"
 NODE_DIR = "/sys/devices/system/node"
 _CORE_ID_FILES = ("physical_package_id", "cluster_id", "core_id")
+_CORE_FILES = ("thread_siblings_list", "thread_siblings"), ("core_cpus_list", "core_cpus")
+_SHARING = ("shared_cpu_list", "shared_cpu_map")
 _NODE = re.compile(r"node([0-9]{1,5})")
 
 
@@ -23,11 +26,7 @@ def core_ids(sysfs: Sysfs, cpu: int) -> tuple[int | None, ...]:
 def core_siblings(sysfs: Sysfs, cpu: int) -> CpuSet | None:
     """The threads of this CPU's core."""
     read = sysfs.overlaid_cpus if cores_go_by_ids(sysfs) else sysfs.cpus
-    return read(
-        f"{CPU_DIR}/cpu{cpu}/topology",
-        ("thread_siblings_list", "thread_siblings"),
-        ("core_cpus_list", "core_cpus"),
-    )
+    return read(f"{CPU_DIR}/cpu{cpu}/topology", *_CORE_FILES)
 
 
 def package_siblings(sysfs: Sysfs, cpu: int) -> CpuSet | None:
@@ -56,10 +55,30 @@ def overlaid_node(sysfs: Sysfs, cpu: int) -> int | None:
 
 def cache(sysfs: Sysfs, cpu: int, level: int) -> tuple[int | None, CpuSet] | None:
     """The id of this CPU's cache of one level and the CPUs that share it, or None without such a cache."""
+    for found, directory in _caches(sysfs, cpu):
+        if found == level:
+            return sysfs.natural(f"{directory}/id"), sysfs.cpus(directory, _SHARING) or NO_CPUS
+    return None
+
+
+def sharing_by_level(sysfs: Sysfs, cpu: int) -> dict[str, CpuSet]:
+    """Who shares this CPU's cluster, and each of its caches but the L3."""
+    # Where an overlay makes up the cores, the host's caches would pull them apart.
+    is_made_up = cores_go_by_ids(sysfs) or any(sysfs.overlay_file_names & {*names} for names in _CORE_FILES)
+    read = sysfs.overlaid_cpus if is_made_up else sysfs.cpus
+    found = {"cluster": read(f"{CPU_DIR}/cpu{cpu}/topology", ("cluster_cpus_list", "cluster_cpus"))}
+    for level, directory in _caches(sysfs, cpu):
+        if level != 3:
+            found.setdefault(f"L{level}", read(directory, _SHARING))
+    return {level: cpus for level, cpus in found.items() if cpus}
+
+
+def _caches(sysfs: Sysfs, cpu: int) -> Iterator[tuple[int, str]]:
+    """The level and directory of each that holds data."""
     caches = f"{CPU_DIR}/cpu{cpu}/cache"
     for index in reversed(sysfs.numbered(caches, "index")):
         directory = f"{caches}/index{index}"
-        if sysfs.natural(f"{directory}/level") == level and sysfs.text(f"{directory}/type") != "Instruction":
-            sharing = sysfs.cpus(directory, ("shared_cpu_list", "shared_cpu_map"))
-            return sysfs.natural(f"{directory}/id"), sharing or NO_CPUS
-    return None
+        if sysfs.text(f"{directory}/type") != "Instruction" and (
+            level := sysfs.natural(f"{directory}/level")
+        ):
+            yield level, directory

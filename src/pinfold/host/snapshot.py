@@ -12,9 +12,10 @@ _CGROUPS = "sys/fs/cgroup"
 # Each directory, as a pattern, with the files to take from it.
 _WANTED = {
     _CPU: "online present isolated nohz_full smt/control",
-    f"{_CPU}/cpu[0-9]*": "online cpu_capacity cpufreq/base_frequency",
+    f"{_CPU}/cpu[0-9]*": "online cpu_capacity cpufreq/base_frequency cpufreq/cpuinfo_max_freq cpufreq/boost "
+    "acpi_cppc/highest_perf",
     f"{_CPU}/cpu[0-9]*/topology": "physical_package_id cluster_id core_id thread_siblings* core_cpus* "
-    "core_siblings* package_cpus*",
+    "core_siblings* package_cpus* cluster_cpus*",
     f"{_CPU}/cpu[0-9]*/cache/index[0-9]*": "level type id shared_cpu_list shared_cpu_map",
     "sys/devices": "cpu_core/cpus cpu_atom/cpus cpu_lowpower/cpus pci*/pci_bus/*/cpulistaffinity",
     _NODE: "has_*",

@@ -73,6 +73,15 @@ class Sysfs:
             raise self._unreadable(path, f"{text[:40]!r} is not a number")
         return None if text.startswith("-") else int(text)
 
+    def hint(self, path: str) -> int | None:
+        """Like `natural`, for a number that we can do without and that firmware may fail to give."""
+        try:
+            return self.natural(path)
+        except InputError:
+            if path in self._overlay:
+                raise
+            return None
+
     def cpu_list(self, path: str) -> CpuSet | None:
         text = self.text(path)
         if text is None:

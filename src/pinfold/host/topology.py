@@ -7,19 +7,20 @@ one level overlap, the first keeps the CPU, so each CPU is in one group whatever
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from pinfold.host import cpufiles
+from pinfold.host import cpufiles, numa
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
-from pinfold.host.coretypes import efficiency_cpus
+from pinfold.host.coretypes import core_designs
 from pinfold.host.cpufiles import CPU_DIR, NODE_DIR
 from pinfold.host.pod_cpuset import Kubepods
 from pinfold.host.sysfs import NO_OVERLAY, Sysfs
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import InputError
-from pinfold.model.machine import CoreType, Cpu, Machine
+from pinfold.model.machine import INNER_CACHES, OUTER_CACHES, Cpu, Machine
 
 
 class NoSysfsError(InputError):
@@ -53,7 +54,7 @@ def read_machine(host_root: Path, overlay: Mapping[str, str] = NO_OVERLAY) -> Ma
     numa_of = _by_cpu(nodes)
     for cpu in nodeless:
         numa_of[cpu] = _nearest_node(cpu, nodes, [*l3s.values(), *sockets.values()])
-    efficient = efficiency_cpus(sysfs, list(cores.values()))
+    designs = core_designs(sysfs, list(cores.values()), with_l3=CpuSet.union(l3s.values()))
     raw_core_ids = {core: cpufiles.core_id(sysfs, core) or 0 for core in cores}
     return Machine(
         cpus=tuple(
@@ -63,8 +64,9 @@ def read_machine(host_root: Path, overlay: Mapping[str, str] = NO_OVERLAY) -> Ma
                 l3=l3_of.get(cpu),
                 numa=numa_of[cpu],
                 socket=socket_of[cpu],
-                type=_core_type(cpu, efficient),
+                type=designs[cores[core_of[cpu]]].type,
                 raw_core_id=raw_core_ids[core_of[cpu]],
+                rank=designs[cores[core_of[cpu]]].rank,
             )
             for cpu in online
         ),
@@ -77,6 +79,9 @@ def read_machine(host_root: Path, overlay: Mapping[str, str] = NO_OVERLAY) -> Ma
         nodeless=nodeless,
         pcie_roots=pcie_roots(sysfs),
         barred=_barred(Sysfs(host_root), online),
+        caches=_caches(sysfs, cores, known=(l3s, nodes, sockets)),
+        distances=_distances(sysfs, nodes),
+        memory_homes=numa.memory_homes(sysfs, nodes),
     )
 
 
@@ -146,12 +151,44 @@ def _l3s(sysfs: Sysfs, online: CpuSet) -> dict[int, CpuSet]:
         found = cpufiles.cache(sysfs, cpu, level=3)
         if found is None:
             return None
-        # Some old kernels give each thread of a core a cache of its own.
         kernel_id, sharing = found
-        return _Group(kernel_id, sharing | (cpufiles.core_siblings(sysfs, cpu) or NO_CPUS))
+        return _Group(kernel_id, _sharers(sharing, cpufiles.core_siblings(sysfs, cpu) or NO_CPUS))
 
     # dra-driver-cpu, too, names an L3 without an id after its lowest CPU.
     return _with_unique_ids(_partition(online, l3), first_choice=lambda cpus: cpus.lowest)
+
+
+def _sharers(listed: CpuSet, core: CpuSet) -> CpuSet:
+    """A cache can serve a part of a core, as on POWER. But old kernels and VMs show one for each thread."""
+    return listed if len(listed) > 1 else core
+
+
+def _caches(
+    sysfs: Sysfs, cores: Mapping[int, CpuSet], known: Iterable[Mapping[int, CpuSet]]
+) -> dict[str, tuple[CpuSet, ...]]:
+    """The levels that group the CPUs in a way of their own. A core without such a cache is a group too."""
+    core_of = {cpu: core for core in cores.values() for cpu in core}
+    online = CpuSet.of(core_of)
+    sharing = cache(partial(cpufiles.sharing_by_level, sysfs))
+
+    def group(level: str, cpu: int) -> _Group:
+        return _Group(None, _sharers(sharing(cpu).get(level, NO_CPUS), core_of[cpu]))
+
+    seen = [{online}, *(set(level.values()) for level in (cores, *known))]
+    caches = {}
+    # In reverse, so that a cluster which is an L2 goes by that name.
+    for level in reversed((*OUTER_CACHES, *INNER_CACHES)):
+        groups = {one.cpus for one in _partition(online, partial(group, level))}
+        if groups not in seen:
+            seen.append(groups)
+            caches[level] = tuple(sorted(groups, key=lambda cpus: cpus.lowest))
+    return caches
+
+
+def _distances(sysfs: Sysfs, nodes: Mapping[int, CpuSet]) -> dict[int, dict[int, int]]:
+    numbers = sysfs.numbered(NODE_DIR, "node")
+    rows = {node: numa.distances_from(sysfs, node, numbers) for node in nodes if len(nodes) > 1}
+    return {node: {n: row[n] for n in nodes if n in row} for node, row in rows.items() if row}
 
 
 def _with_unique_ids(groups: Sequence[_Group], first_choice: Callable[[CpuSet], int]) -> dict[int, CpuSet]:
@@ -205,12 +242,6 @@ def _nearest_node(cpu: int, nodes: Mapping[int, CpuSet], neighbourhoods: Iterabl
 
 def _by_cpu(groups: Mapping[int, CpuSet]) -> dict[int, int]:
     return {cpu: group for group, cpus in groups.items() for cpu in cpus}
-
-
-def _core_type(cpu: int, efficient: CpuSet | None) -> CoreType:
-    if efficient is None:
-        return CoreType.STANDARD
-    return CoreType.EFFICIENCY if cpu in efficient else CoreType.PERFORMANCE
 
 
 _DEVICES = "/sys/devices"

@@ -25,6 +25,12 @@ class Version:
 AttributeValue = bool | int | str | Version | tuple[str, ...] | tuple[int, ...]
 # Where CPUs span several of these. Under the usual names, a match would promise more than placement keeps.
 NUMA_LIST, L3_LIST = "dra.cpu/numaNodeIDs", "dra.cpu/cacheL3IDs"
+# On memory this names the nearest NUMA node with CPUs, so it pairs those with memory that has none.
+CPU_NODE = "dra.cpu/numaNodeID"
+MEMORY_KIND = "dra.memory/kind"
+MAIN_MEMORY = 'device.attributes["dra.memory"].?kind.orValue("dram") == "dram"'
+# Pairs CPUs with memory, on a machine where some CPUs have none beside them.
+MEMORY_HOME = "dra.cpu/memoryHomeID"
 
 
 @dataclass(frozen=True, slots=True, order=True)

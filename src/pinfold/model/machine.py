@@ -7,6 +7,10 @@ from functools import cached_property
 
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 
+FARTHEST = 255  # In place of a NUMA distance that the firmware does not give.
+# The levels beside the L3 that CPUs can share, outermost first. A cluster shares an L2 or the L3's tags.
+OUTER_CACHES, INNER_CACHES = ("L4",), ("cluster", "L2", "L1")
+
 
 class CoreType(StrEnum):
     STANDARD = "standard"
@@ -26,6 +30,12 @@ class Cpu:
     type: CoreType = CoreType.STANDARD
     # The kernel's `core_id`, which repeats. It is published, never used to tell cores apart.
     raw_core_id: int = 0
+    rank: int = 0  # Of its core's design on this machine. The fastest has 0.
+
+    @property
+    def tier(self) -> tuple[bool, bool, int]:
+        """Claims get lower ones first."""
+        return self.l3 is None, self.type is CoreType.EFFICIENCY, self.rank
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,18 @@ class Machine:
     nodeless: CpuSet = NO_CPUS  # CPUs that no NUMA node lists. Their `numa` is that of the nearest CPUs.
     pcie_roots: Mapping[str, CpuSet] = field(default_factory=dict, hash=False)  # The CPUs near each root.
     barred: CpuSet = NO_CPUS  # Online, but outside the cpuset of the kubelet's pod cgroup.
+    # By level, the CPUs of each cache. A level is absent if it groups them as the cores or another level do.
+    caches: Mapping[str, tuple[CpuSet, ...]] = field(default_factory=dict, hash=False)
+    # From each NUMA node with CPUs to each other.
+    distances: Mapping[int, Mapping[int, int]] = field(default_factory=dict, hash=False)
+    # For each NUMA node whose CPUs have no memory beside them, the node with CPUs whose memory they use.
+    memory_homes: Mapping[int, int] = field(default_factory=dict, hash=False)
+
+    def distance(self, one: int, other: int) -> int:
+        """Between two NUMA nodes, there and back: firmware need not rate both ways alike."""
+        if one == other:
+            return 0
+        return sum(self.distances.get(a, {}).get(b, FARTHEST) for a, b in ((one, other), (other, one)))
 
     @cached_property
     def online(self) -> CpuSet:
@@ -60,6 +82,22 @@ class Machine:
     @cached_property
     def l3s(self) -> Mapping[int, CpuSet]:
         return self._grouped(lambda cpu: cpu.l3)
+
+    @cached_property
+    def uncores(self) -> Mapping[int, CpuSet]:
+        """The L3s as devices have them: those that divide a core are one, under the id of its first CPU's."""
+        joined: dict[int, int] = {}
+
+        def root(l3: int) -> int:
+            while l3 in joined:
+                l3 = joined[l3]
+            return l3
+
+        first: dict[int, int] = {}
+        for cpu in self.cpus:
+            if cpu.l3 is not None and root(cpu.l3) != root(first.setdefault(cpu.core, cpu.l3)):
+                joined[root(cpu.l3)] = root(first[cpu.core])
+        return self._grouped(lambda cpu: None if cpu.l3 is None else root(cpu.l3))
 
     @cached_property
     def numa_nodes(self) -> Mapping[int, CpuSet]:

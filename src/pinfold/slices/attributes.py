@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from pinfold.model.cpuset import CpuSet
-from pinfold.model.device import L3_LIST, NUMA_LIST, AttributeValue
+from pinfold.model.device import L3_LIST, MEMORY_HOME, NUMA_LIST, AttributeValue
 from pinfold.model.machine import Cpu, Machine
 
 L3_ATTRIBUTE = "dra.cpu/cacheL3ID"
@@ -29,6 +29,11 @@ def attributes_of(machine: Machine, cpus: CpuSet) -> dict[str, AttributeValue]:
     for name, values in ((NUMA_LIST, {c.numa for c in members}), (L3_LIST, {c.l3 for c in members})):
         if len(known := sorted(value for value in values if value is not None)) > 1:
             attributes[name] = tuple(known)
+    if (
+        machine.memory_homes
+        and len(homes := {machine.memory_homes.get(c.numa, c.numa) for c in members}) == 1
+    ):
+        attributes[MEMORY_HOME] = homes.pop()
     # Different cores can have equal raw ids, so agreeing on one is not enough.
     if cpus <= machine.cores[members[0].core]:
         attributes["dra.cpu/coreID"] = members[0].raw_core_id

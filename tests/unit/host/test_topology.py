@@ -139,6 +139,69 @@ def test_slow_cores_are_efficiency_cores_only_in_clusters(
     assert types(read(tmp_path, FOUR_CORES, changes)) == expected
 
 
+FREQUENCY, CPPC = "cpufreq/cpuinfo_max_freq", "acpi_cppc/highest_perf"
+
+
+def ranks(machine: Machine) -> str:
+    return "".join(str(cpu.rank) for cpu in machine.cpus)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected", "ranked"),
+    [
+        pytest.param({FREQUENCY: (51, 51, 33, 33), CPPC: (208, 196, 125, 125)}, "ppee", "0011", id="Zen 5c"),
+        pytest.param({FREQUENCY: (33, 51, 33, 51)}, "epep", "1010", id="no CPPC"),
+        pytest.param({CPPC: (150, 150, 125, 125)}, "ppee", "0011", id="no cpufreq"),
+        pytest.param({FREQUENCY: (20,) * 4, CPPC: (208, 196, 125, 125)}, "ppee", "0011", id="no boost"),
+        pytest.param(
+            {FREQUENCY: (53, 57, 61, 66), CPPC: (166, 181, 196, 211)}, "ssss", "0000", id="favoured"
+        ),
+        pytest.param({FREQUENCY: (50,) * 4, CPPC: (166, 166, 196, 201)}, "ssss", "0000", id="only an order"),
+        pytest.param(
+            {FREQUENCY: (51, 51, 33, 33), "cpufreq/boost": (1, 1, 0, 0)}, "ssss", "0000", id="boost"
+        ),
+        pytest.param({"cpu_capacity": (380, 870, 870, 1024)}, "eppp", "2110", id="three designs"),
+        pytest.param({"cpu_capacity": (718, 731, 997, 1024)}, "eepp", "1100", id="two, in bins"),
+        pytest.param({FREQUENCY: (51, 51, "<unknown>", 33)}, "ssss", "0000", id="no answer"),
+    ],
+)
+def test_types_and_ranks(tmp_path: Path, files: Mapping[str, tuple], expected: str, ranked: str) -> None:
+    changes = per_cpu("cpu_capacity", *[1024] * 4)
+    for name, values in files.items():
+        changes |= per_cpu(name, *values)
+    machine = read(tmp_path, FOUR_CORES, changes)
+    assert (types(machine), ranks(machine)) == (expected, ranked)
+
+
+@pytest.mark.parametrize("units", [{}, {"cpu_core": "0-1", "cpu_atom": "2-3"}])
+def test_low_power_cores_rank_below_the_efficiency_cores(tmp_path: Path, units: dict[str, str]) -> None:
+    base = replace(FOUR_CORES, cpus=(*FOUR_CORES.cpus[:3], replace(FOUR_CORES.cpus[3], l3=None)))
+    changes = per_cpu(FREQUENCY, 48, 45, 38, 25) | {
+        f"sys/devices/{u}/cpus": cpus for u, cpus in units.items()
+    }
+    machine = read(tmp_path, base, changes)
+    assert (types(machine), ranks(machine)) == ("ppee", "0012")
+
+
+def test_an_overlays_junk_is_no_mere_hint(tmp_path: Path) -> None:
+    write_files(tmp_path, sysfs_files(FOUR_CORES))
+    with pytest.raises(InputError, match=r"overlay's .*cpuinfo_max_freq: '5GHz' is not a number"):
+        read_machine(tmp_path, {f"/{CPU}/cpu0/{FREQUENCY}": "5GHz"})
+
+
+def test_only_caches_that_group_cpus_in_a_new_way_are_kept(tmp_path: Path) -> None:
+    def groups(*lists: str) -> tuple[CpuSet, ...]:
+        return tuple(map(CpuSet.parse, lists))
+
+    base = regular_machine(l3s=4, cores=2)
+    pairs, halves = groups("0,4,8,12", "1,5,9,13", "2,6,10,14", "3,7,11,15"), groups("0-3,8-11", "4-7,12-15")
+    threads = groups(*map(str, base.online))
+    base = replace(base, caches={"L1": threads, "L2": pairs, "cluster": pairs, "L4": halves})
+    assert read(tmp_path, base, {}).caches == {"L2": pairs, "L4": halves}
+    made_up = {f"/{CPU}/cpu{cpu}/topology/core_id": str(cpu // 2) for cpu in base.online}
+    assert read_machine(tmp_path, made_up).caches == {}
+
+
 def test_missing_sysfs_names_the_flag(tmp_path: Path) -> None:
     with pytest.raises(InputError, match=r"no online CPU in .*/sys/devices/system/cpu; set --host-root"):
         read_machine(tmp_path)

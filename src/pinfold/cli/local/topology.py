@@ -32,9 +32,16 @@ def topology(
 def _document(machine: Machine, offered: CpuOffer, barred_nodes: CpuSet) -> dict[str, object]:
     return {
         "cpus": [
-            {"id": c.id, "core": c.core, "l3": c.l3, "numa": c.numa, "socket": c.socket, "type": c.type.value}
+            {"id": c.id, "core": c.core, "l3": c.l3, "numa": c.numa, "socket": c.socket}
+            | {"type": c.type.value, "rank": c.rank}
             for c in machine.cpus
         ],
+        "caches": {level: [str(cpus) for cpus in groups] for level, groups in machine.caches.items()},
+        "numaDistances": {
+            str(node): {str(other): distance for other, distance in row.items()}
+            for node, row in machine.distances.items()
+        },
+        "memoryHomes": {str(node): home for node, home in machine.memory_homes.items()},
         "smtEnabled": machine.smt_enabled,
         "offline": str(machine.offline),
         "barred": str(machine.barred),
@@ -48,6 +55,14 @@ def _document(machine: Machine, offered: CpuOffer, barred_nodes: CpuSet) -> dict
         "shared": str(offered.shared),
         "offered": str(offered.offered),
     }
+
+
+def _speeds(machine: Machine) -> str:
+    """Nothing where the core types tell it all."""
+    tiers = sorted({cpu.tier for cpu in machine.cpus})
+    if len(tiers) <= len({cpu.type for cpu in machine.cpus}):
+        return ""
+    return "; ".join(str(CpuSet.of(cpu.id for cpu in machine.cpus if cpu.tier == tier)) for tier in tiers)
 
 
 def _print_text(machine: Machine, offered: CpuOffer, barred_nodes: CpuSet) -> None:
@@ -72,12 +87,16 @@ def _print_text(machine: Machine, offered: CpuOffer, barred_nodes: CpuSet) -> No
             "Offered to claims": offered.offered or "none",
             "Always shared": offered.shared,
             "Reserved": offered.reserved,
+            "Fastest first": _speeds(machine),
             "Offline": machine.offline,
             "Outside the pods' cpuset": machine.barred,
             "Isolated": machine.isolated,
             "Tickless (nohz_full)": machine.nohz_full,
             "In no NUMA node, shown with the nearest": machine.nodeless,
             "NUMA nodes without CPUs": CpuSet.of(machine.cpuless_numa_nodes),
+            "NUMA nodes that use another's memory": ", ".join(
+                f"{node} (of {home})" for node, home in sorted(machine.memory_homes.items())
+            ),
             "NUMA nodes whose memory pods may not use": barred_nodes,
         }
     )

@@ -2,7 +2,6 @@
 
 import contextlib
 from dataclasses import replace
-from itertools import starmap
 from pathlib import Path
 
 import msgspec
@@ -59,13 +58,15 @@ _MACHINE_FILE = "machine"
 class _Machine(Header, rename="camel"):
     smt_enabled: bool
     cpus: list[tuple[Small, int, int | None, int, int, CoreType, int]]
+    ranks: dict[Small, Small] = msgspec.field(default_factory=dict)  # By CPU, where it is not 0.
 
 
 def recorded(ledger_directory: Path, boot_id: str, found: Machine) -> Machine | None:
     """The machine of the last agent since boot. What the record does not tell is as in `found`."""
     with contextlib.suppress(OSError, InputError):
         if record := decode_current(read_record(ledger_directory / _MACHINE_FILE), boot_id, _Machine):
-            known = replace(found, cpus=tuple(starmap(Cpu, record.cpus)), smt_enabled=record.smt_enabled)
+            cpus = tuple(Cpu(*fields, rank=record.ranks.get(fields[0], 0)) for fields in record.cpus)
+            known = replace(found, cpus=cpus, smt_enabled=record.smt_enabled)
             return replace(known, offline=(found.offline | found.online) - known.online)
     return None
 
@@ -82,5 +83,7 @@ def are_claims_held(ledger_directory: Path) -> bool:
 
 def remember(ledger_directory: Path, boot_id: str, machine: Machine, files: Files) -> None:
     cpus = [(c.id, c.core, c.l3, c.numa, c.socket, c.type, c.raw_core_id) for c in machine.cpus]
-    record = _Machine(VERSION, boot_id, machine.smt_enabled, cpus)
+    record = _Machine(
+        VERSION, boot_id, machine.smt_enabled, cpus, {c.id: c.rank for c in machine.cpus if c.rank}
+    )
     files.replace(ledger_directory / _MACHINE_FILE, msgspec.json.encode(record))

@@ -1,23 +1,21 @@
 """Reads a machine's memory from sysfs."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from pinfold.host import numa
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
 from pinfold.host.cpufiles import NODE_DIR
 from pinfold.host.pod_cpuset import Kubepods
 from pinfold.host.sysfs import NO_OVERLAY, Sysfs
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.machine import Machine
-from pinfold.model.memory import MemoryKind, MemoryNode, Pool
+from pinfold.model.memory import MemoryNode, Pool
 from pinfold.resources.memory.rules.free_pages import FreePages
 from pinfold.resources.memory.rules.steering import NumaReading
 
 _MACHINE_POOLS = "/sys/kernel/mm/hugepages"
-_NVIDIA = "/proc/driver/nvidia/gpus"
-_DAX = "/sys/bus/dax/devices"
-_TOTAL = re.compile(r"MemTotal:\s*([0-9]{1,18}) kB")
 _MEMINFO = re.compile(r" (MemTotal|MemFree|Active\(file\)|Inactive\(file\)|SReclaimable):\s*([0-9]{1,18}) kB")
 _POOL = re.compile(r"hugepages-([1-9][0-9]{0,11})kB")
 
@@ -37,26 +35,21 @@ class MemoryReader:
         """Those that have memory for ordinary processes."""
         sysfs = self._sysfs
         if not self._has_numa:
-            number, total = self._cpu_nodes[0], self._total("/proc/meminfo")
+            number, total = self._cpu_nodes[0], numa.memory_total(sysfs, "/proc/meminfo")
             return (MemoryNode(number, total, self._pools(number), nearest=number),) if total else ()
-        numbers = sysfs.numbered(NODE_DIR, "node")
-        # With high memory, ordinary nodes are missing from the first list.
-        usable = CpuSet.union(
-            sysfs.cpu_list(f"{NODE_DIR}/has_{zone}_memory") or CpuSet() for zone in ("normal", "high")
-        )
-        totals = {number: self._total(f"{NODE_DIR}/node{number}/meminfo") for number in numbers}
-        cpuless = {number for number in numbers if totals[number]} - set(self._cpu_nodes)
-        on_devices = set(self._device_nodes()) & cpuless if cpuless else set()
         of_pods = self._kubepods.cpuset()
-        nodes = []
-        for number in (number for number in numbers if totals[number] and number not in on_devices):
-            nearest = self._nearest(number, numbers) if number in cpuless else number
-            kind = self._kind(number, nearest) if number in cpuless else MemoryKind.DRAM
-            movable_only = bool(usable) and number not in usable
-            for_pods = of_pods is None or number in of_pods.mems
-            pools = self._pools(number)
-            nodes.append(MemoryNode(number, totals[number], pools, kind, nearest, movable_only, for_pods))
-        return tuple(nodes)
+        return tuple(
+            MemoryNode(
+                number,
+                bank.total,
+                self._pools(number),
+                bank.kind,
+                bank.nearest,
+                bank.movable_only,
+                for_pods=of_pods is None or number in of_pods.mems,
+            )
+            for number, bank in numa.banks(sysfs, self.machine.numa_nodes).items()
+        )
 
     def pods_mems(self) -> CpuSet:
         """Also those that are not offered, such as a GPU's. Empty where that is not known."""
@@ -103,46 +96,6 @@ class MemoryReader:
     def _pools(self, node: int) -> dict[int, int]:
         matches = map(_POOL.fullmatch, self._sysfs.names(self._pools_directory(node)))
         return {size: self.pages(Pool(node, size)) for size in sorted(int(m[1]) << 10 for m in matches if m)}
-
-    def _total(self, path: str) -> int:
-        match = _TOTAL.search(self._sysfs.text(path) or "")
-        return int(match[1]) << 10 if match else 0
-
-    def _device_nodes(self) -> Iterator[int]:
-        """The nodes of GPUs and other accelerators. Their drivers manage that memory."""
-        yield from self._sysfs.cpu_list(f"{NODE_DIR}/has_generic_initiator") or ()
-        for gpu in self._sysfs.names(_NVIDIA):
-            if match := re.search(
-                r"Node:\s*([0-9]{1,5})", self._sysfs.text(f"{_NVIDIA}/{gpu}/numa_status") or ""
-            ):
-                yield int(match[1])
-
-    def _nearest(self, node: int, numbers: list[int]) -> int:
-        words = (self._sysfs.text(f"{NODE_DIR}/node{node}/distance") or "").split()
-        distances = {
-            other: int(word) for other, word in zip(numbers, words, strict=False) if word.isdecimal()
-        }
-        # The firmware's own word settles a tie, as between the clusters of one socket.
-        initiators = self._sysfs.numbered(f"{NODE_DIR}/node{node}/access0/initiators", "node")
-        return min(self._cpu_nodes, key=lambda other: (distances.get(other, 255), other not in initiators))
-
-    def _kind(self, node: int, nearest: int) -> MemoryKind:
-        sysfs = self._sysfs
-        if sysfs.numbered(
-            f"{NODE_DIR}/node{node}", "cpu"
-        ):  # They are offline, or listed by another node too.
-            return MemoryKind.DRAM
-        for name in sysfs.names(_DAX):
-            if sysfs.natural(f"{_DAX}/{name}/target_node") == node:
-                parents = str(sysfs.locate(f"{_DAX}/{name}").resolve())
-                if "/ndbus" in parents:
-                    return MemoryKind.PERSISTENT
-                if "/ACPI0017" in parents:  # The root of all CXL devices.
-                    return MemoryKind.CXL
-        own, local = (
-            sysfs.natural(f"{NODE_DIR}/node{n}/access0/initiators/read_bandwidth") for n in (node, nearest)
-        )
-        return MemoryKind.HBM if own and local and own > local else MemoryKind.OTHER
 
 
 def _pool_name(page_size: int) -> str:

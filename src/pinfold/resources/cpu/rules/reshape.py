@@ -25,17 +25,19 @@ def joined(known: Machine, found: Machine) -> Machine:
         return {level(now): level(before) for now, before in both}
 
     cores, sockets = known_as(lambda cpu: cpu.core), known_as(lambda cpu: cpu.socket)
-    l3s = {now.l3: before.l3 for now, before in both}
+    l3s, ranks = {now.l3: before.l3 for now, before in both}, known_as(lambda cpu: cpu.rank)
     added = (
         replace(
             cpu,
             core=cores.get(cpu.core, cpu.core),
             l3=l3s.get(cpu.l3, cpu.l3),
             socket=sockets.get(cpu.socket, cpu.socket),
+            rank=ranks.get(cpu.rank, cpu.rank),
         )
         for cpu in found.cpus
         if cpu.id not in known.online
     )
+    fuller = known if found.online <= known.online else found
     return replace(
         found,
         cpus=tuple(sorted((*known.cpus, *added), key=lambda cpu: cpu.id)),
@@ -44,7 +46,10 @@ def joined(known: Machine, found: Machine) -> Machine:
         isolated=found.isolated | known.isolated & absent,
         nohz_full=found.nohz_full | known.nohz_full & absent,
         barred=found.barred | known.barred & absent,
-        pcie_roots=known.pcie_roots if found.online <= known.online else found.pcie_roots,
+        pcie_roots=fuller.pcie_roots,
+        caches=fuller.caches,
+        distances={**found.distances, **fuller.distances},
+        memory_homes=fuller.memory_homes,
     )
 
 

@@ -8,7 +8,7 @@ from pinfold.core.state import Hold, NodeState, Phase, Tracked
 from pinfold.model.books import Account, KubeletBooks, Uncovered
 from pinfold.model.container import Container
 from pinfold.model.errors import ClaimError
-from pinfold.model.memory import ORDINARY, Pool, resource_name
+from pinfold.model.memory import ORDINARY, MemoryKind, Pool, resource_name
 from pinfold.model.quantity import format_bytes
 from pinfold.resources.memory.rules.grant import MemoryGrant, MemoryShare, bytes_by_page_size
 from pinfold.resources.memory.rules.offer import MEMORY_STEP
@@ -72,7 +72,7 @@ def kubelet_reservation(node: NodeState) -> dict[int, int]:
         return named
     hugepages = sum(size for name, size in books.capacity.items() if name.startswith("hugepages-"))
     kept = max(books.reserved(_MEMORY) - hugepages, 0)
-    homes = {s.node.id for s in state.supplies.values() if s.node.nearest == s.node.id}
+    homes = {s.node.id for s in state.supplies.values() if s.node.kind is MemoryKind.DRAM}
     homes = homes or {supply.node.id for supply in state.supplies.values()}
     return {number: -(-kept // len(homes)) for number in homes}
 

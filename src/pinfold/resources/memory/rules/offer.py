@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pinfold.config.memory import MemoryConfig, amount_for, check_amounts
-from pinfold.model.device import AttributeValue, Binding, Device, Mapped, Policy
+from pinfold.model.device import MEMORY_HOME, AttributeValue, Binding, Device, Mapped, Policy
 from pinfold.model.machine import Machine
-from pinfold.model.memory import ORDINARY, MemoryNode, Pool, resource_name
+from pinfold.model.memory import ORDINARY, MemoryKind, MemoryNode, Pool, resource_name
 from pinfold.model.quantity import format_bytes
 
 SIZE = "size"
@@ -49,9 +49,13 @@ def check_config(nodes: Sequence[MemoryNode], config: MemoryConfig) -> None:
 def supplies(nodes: Sequence[MemoryNode], config: MemoryConfig) -> dict[str, Supply]:
     """By device name, empty ones too. `nodes` must not count the pages that were grown on demand."""
     found = [supply for node in nodes if node.for_pods for supply in _of_node(node, config)]
-    # The scheduler takes the first that fits: pages that exist, then memory beside CPUs.
-    found.sort(key=lambda s: (s.on_demand, s.pool.page_size, s.node.nearest != s.node.id, s.node.id))
+    # The scheduler takes the first that fits: pages that exist, then main memory, and that with CPUs first.
+    found.sort(key=lambda s: (s.on_demand, s.pool.page_size, *_remoteness(s.node), s.node.id))
     return {supply.name: supply for supply in found}
+
+
+def _remoteness(node: MemoryNode) -> tuple[bool, bool]:
+    return node.kind is not MemoryKind.DRAM, node.nearest != node.id
 
 
 def _of_node(node: MemoryNode, config: MemoryConfig) -> Iterator[Supply]:
@@ -102,6 +106,8 @@ def memory_attributes(machine: Machine, supply: Supply) -> dict[str, AttributeVa
         "dra.memory/kind": node.kind.value,
         "dra.memory/onDemand": supply.on_demand,
     }
+    if machine.memory_homes:
+        attributes[MEMORY_HOME] = node.nearest
     if not supply.is_allocatable:
         attributes["dra.memory/allocatable"] = False
     if page_size:
