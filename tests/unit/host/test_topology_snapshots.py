@@ -9,6 +9,7 @@ from pinfold.config.programs import CpuConfig, GroupBy
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.machine import CoreType, Machine
 from pinfold.resources.cpu.rules.offer import offer
+from pinfold.resources.cpu.rules.placement.place import place
 from testing.snapshots import SNAPSHOTS, read_snapshot
 
 # Sockets, NUMA nodes with CPUs, L3s, cores, CPUs.
@@ -57,6 +58,23 @@ def test_no_cpu_is_offered_twice(snapshot: Snapshot, name: str) -> None:
 def test_hybrid_without_the_kernels_names(snapshot: Snapshot) -> None:
     types = [cpu.type for cpu in snapshot("20em64t-hybrid-1p6c2t+2ca4co1t").cpus]
     assert types == [CoreType.PERFORMANCE] * 12 + [CoreType.EFFICIENCY] * 8
+
+
+@pytest.mark.parametrize(
+    ("name", "free", "count", "expected"),
+    [
+        pytest.param("20em64t-hybrid-1p6c2t+2ca4co1t", "2-19", 1, "2", id="a p-core first"),
+        pytest.param("20em64t-hybrid-1p6c2t+2ca4co1t", "13-19", 4, "16-19", id="e-cores of one L2"),
+        pytest.param("8em64t-2s2ca2c-buggynuma", "0-7", 2, "0,2", id="one L2, without an L3"),
+        pytest.param("128arm-2pa2n8cluster4co", "1-127", 4, "4-7", id="one cluster"),
+        pytest.param(
+            "128arm-2pa2n8cluster4co", "0-7,32-39,64-71,96-103", 24, "0-7,32-39,64-71", id="25 apart"
+        ),
+        pytest.param("48amd64-4pa2n6c-sparse", "0-5,18-29", 12, "0-5,24-29", id="16 apart, not 22"),
+    ],
+)
+def test_placement(snapshot: Snapshot, name: str, free: str, count: int, expected: str) -> None:
+    assert str(place(snapshot(name), CpuSet.parse(free), count)) == expected
 
 
 def test_kernel_ids_are_kept(snapshot: Snapshot) -> None:

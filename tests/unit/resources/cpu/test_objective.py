@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ClaimError
-from pinfold.model.machine import Cpu, Machine
+from pinfold.model.machine import CoreType, Cpu, Machine
 from pinfold.resources.cpu.rules.placement.layout import layout_of
 from pinfold.resources.cpu.rules.placement.narrowest import narrowest
 from pinfold.resources.cpu.rules.placement.place import Placement, place
-from testing.machines import machines, regular_machine, subsets
+from testing.machines import intricate_machines, machines, regular_machine, subsets
 
 seeded = settings(
     derandomize=True,
     deadline=None,
-    max_examples=150,
+    max_examples=200,
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
 )
@@ -29,14 +29,20 @@ LEVELS = ("socket", "numa", "l3", "type")
 @st.composite
 def states(draw):
     """A machine, and up to 11 of its CPUs that are free."""
-    machine = draw(machines(min_cores=3))
+    machine = draw(machines(min_cores=3) | intricate_machines(min_cores=3))
     free = machine.online - draw(subsets(machine.online)) or machine.online
     by_core = sorted(free, key=lambda cpu: machine.by_id[cpu].core)
     return machine, CpuSet.of(by_core[:11])
 
 
+def group_of(machine, cpu, level):
+    if level in machine.caches:
+        return next(number for number, cpus in enumerate(machine.caches[level]) if cpu in cpus)
+    return getattr(machine.by_id[cpu], level)
+
+
 def touched(machine, cpus, level):
-    return {getattr(machine.by_id[cpu], level) for cpu in cpus}
+    return {group_of(machine, cpu, level) for cpu in cpus}
 
 
 def spans(machine, cpus, levels=LEVELS):
@@ -48,13 +54,32 @@ def split(machine, cpus):
     return [core for core in machine.cores.values() if core & chosen and not core <= chosen]
 
 
+def slowness(machine, cpus):
+    def speed(cpu):
+        return bool(machine.l3s) and cpu.l3 is None, cpu.type is CoreType.EFFICIENCY, cpu.rank
+
+    # Of two such lists, the one with fewer of the slowest CPUs is the less.
+    speeds = sorted((speed(machine.by_id[cpu]) for cpu in cpus), reverse=True)
+    return [one for one in speeds if one[0]], len(touched(machine, cpus, "type")), speeds
+
+
 def objective(machine, free, cpus):
+    caches = [name for name in ("L4", "l3", "cluster", "L2", "L1") if name == "l3" or name in machine.caches]
+    pairs = itertools.permutations(touched(machine, cpus, "numa"), 2)
+    distance = sum(machine.distances[one][other] for one, other in pairs) if machine.distances else 0
     shared = split(machine, cpus)
     room = []
-    for level in ("l3", "numa", "socket"):
+    for level in (*reversed(caches), "numa", "socket"):
         groups = touched(machine, cpus, level)
-        room.append(sum(getattr(machine.by_id[cpu], level) in groups for cpu in free))
-    return (*spans(machine, cpus), len(shared), sum(core <= free for core in shared), *room)
+        room.append(sum(group_of(machine, cpu, level) in groups for cpu in free))
+    return (
+        spans(machine, cpus, ("socket", "numa")),
+        distance,
+        slowness(machine, cpus),
+        spans(machine, cpus, caches),
+        (len(shared), sum(core <= free for core in shared)),
+        room,
+    )
 
 
 @seeded
@@ -96,8 +121,10 @@ def test_a_spread_is_as_even_as_the_free_cpus_allow(state):
         granted = place(machine, free, count, rule)
         assert (len(granted & free), len(granted)) == (count, count)
         groups = [getattr(machine.by_id[cpu], level) for cpu in granted]
+        left = touched(machine, free - granted, level) - {None}
+        assert not (None in groups and left)  # A CPU without an L3 adds nothing to a spread over L3s.
         most = max(map(groups.count, groups))
-        assert all(groups.count(group) >= most - 1 for group in touched(machine, free - granted, level))
+        assert all(groups.count(group) >= most - 1 for group in left)
 
 
 @pytest.mark.parametrize("nodes_hold_l3s", [True, False])

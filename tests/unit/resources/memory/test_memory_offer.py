@@ -6,12 +6,17 @@ from dataclasses import replace
 import pytest
 
 from pinfold.config.memory import Amount, parse_amounts, parse_growth
+from pinfold.config.programs import CpuConfig
+from pinfold.host.topology import read_machine
+from pinfold.model.device import MEMORY_HOME
 from pinfold.model.errors import InputError
 from pinfold.model.memory import MemoryKind, MemoryNode, Pool
+from pinfold.resources.cpu.rules.offer import offer
 from pinfold.resources.memory.reader import MemoryReader
 from pinfold.resources.memory.rules.offer import check_config, memory_devices, settle, supplies
 from pinfold.resources.memory.rules.state import MemoryState
 from testing.memory import GIB, HUGE, MIB, NODES, config, memory_files, memory_node, offer_of, pool_directory
+from testing.numa import APART, HALF_BARE, REPEATED, write_nodes
 from testing.snapshots import SNAPSHOTS, read_snapshot
 from testing.sysfs import NODE, sysfs_files, write_files
 from testing.values import EIGHT_CPUS
@@ -139,3 +144,49 @@ def test_an_amount_for_all_nodes_need_not_fit_a_node_that_has_its_own():
     check_config(nodes, config(reserved="4Gi;1:1Gi"))
     with pytest.raises(InputError, match="2048Mi in all"):
         check_config(nodes, config(reserved="4Gi"))
+
+
+def read_nodes(root, nodes):
+    machine = read_machine(write_nodes(root, nodes))
+    return machine, MemoryReader(root, machine).nodes()
+
+
+@pytest.mark.parametrize("shape", [APART, REPEATED])
+def test_main_memory_without_cpus_is_dram_and_bare_amounts_apply_to_it(tmp_path, shape):
+    _, nodes = read_nodes(tmp_path, shape)
+    offered = supplies(nodes, config(reserved="256Mi", on_demand="hugepages-2Mi=256Mi"))
+    assert len(nodes) > 1
+    for node in nodes:
+        assert node.kind is MemoryKind.DRAM
+        assert offered[f"memory-numa{node.id:03d}"].size == node.total - 512 * MIB
+        assert offered[f"hugepages-2m-numa{node.id:03d}-ondemand"].size == 256 * MIB
+
+
+def test_a_bare_amount_need_not_fit_every_scrap_of_memory(tmp_path):
+    _, nodes = read_nodes(tmp_path, APART)
+    check_config(nodes, config(reserved="4Gi"))
+    with pytest.raises(InputError, match="8192Mi in all"):
+        check_config(nodes, config(reserved="9Gi"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "nearest"),
+    [
+        pytest.param([("0", 1, ""), ("1", 1, ""), *[("", 1, "20 20")] * 4], [0, 1, 0, 1, 0, 1], id="in turn"),
+        pytest.param(
+            [("0", 1, ""), ("1", 1, ""), ("", 1, "20 20"), ("", 1, "20 30")], [0, 1, 1, 0], id="evened"
+        ),
+        pytest.param([("0", 1, ""), ("1", 0, ""), ("", 1, "20 20")], [0, 1], id="to CPUs that have none"),
+        pytest.param([(cpus, 1, "10 10 10 10") for cpus in "0110"], [0, 1, 1, 0], id="to the CPUs it lists"),
+    ],
+)
+def test_a_tie_in_distance(tmp_path, shape, nearest):
+    assert [node.nearest for node in read_nodes(tmp_path, shape)[1]] == nearest
+
+
+def test_cpus_without_memory_share_out_the_nearest_and_come_last(tmp_path):
+    machine, _ = read_nodes(tmp_path, HALF_BARE)
+    homes = [(one.name, one.attributes[MEMORY_HOME]) for one in offer(machine, CpuConfig()).devices]
+    assert homes == [("cpudevnuma001", 1), ("cpudevnuma002", 2), ("cpudevnuma000", 1), ("cpudevnuma003", 2)]
+    nearer = [("0-3", 0, "10 20 12 20"), *HALF_BARE[1:]]
+    assert read_nodes(tmp_path, nearer)[0].memory_homes == {0: 2, 3: 1}

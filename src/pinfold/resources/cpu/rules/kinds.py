@@ -1,6 +1,6 @@
 """Which CPUs may share a device, and the order in which the scheduler tries the devices."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from pinfold.config.programs import CpuConfig
 from pinfold.model.cpuset import CpuSet
@@ -43,21 +43,41 @@ def isolated_share(machine: Machine, device: Device) -> float:
 def in_packing_order(machine: Machine, devices: Sequence[Device]) -> list[Device]:
     """Neighbours stand together, and parts that are broken already come before whole ones.
 
-    Ahead of that, the more of a device is isolated, the later it comes.
+    Ahead of that, a device comes later for having more isolated CPUs, slower cores, or no memory beside it.
     """
     offered = CpuSet.union(device.cpus for device in devices)
-
-    def ranks(parts: Mapping[int, CpuSet]) -> dict[int | None, tuple[bool, int]]:
-        return {None: (True, -1)} | {number: (cpus <= offered, number) for number, cpus in parts.items()}
-
-    sockets, nodes, l3s = ranks(machine.sockets), ranks(machine.numa_nodes), ranks(machine.l3s)
+    places = _tour(machine, offered)
+    l3s = {cpu: (cpus <= offered, l3) for l3, cpus in machine.uncores.items() for cpu in cpus}
 
     def position(device: Device) -> tuple[object, ...]:
         cpu = machine.by_id[device.cpus.lowest]
         core = machine.cores[cpu.core]
         # A thread without its sibling goes last, or each pair after it would lie on two cores.
         is_lone = len(device.cpus) == 1 and not core <= offered
-        isolated = isolated_share(machine, device)
-        return isolated, sockets[cpu.socket], nodes[cpu.numa], l3s[cpu.l3], is_lone, core.lowest, cpu.id
+        tier = min(machine.by_id[one].tier for one in device.cpus)
+        place, l3 = places[cpu.socket, cpu.numa], l3s.get(cpu.id, (True, -1))
+        is_far = machine.memory_homes.keys() >= {machine.by_id[one].numa for one in device.cpus}
+        return isolated_share(machine, device), tier, is_far, place, l3, is_lone, core.lowest, cpu.id
 
     return sorted(devices, key=position)
+
+
+def _tour(machine: Machine, offered: CpuSet) -> dict[tuple[int, int], int]:
+    """Numbers the NUMA nodes of each socket. Each is the nearest to the one before that is left.
+
+    The scheduler knows no distances, and gives a claim that needs several devices the next ones that fit.
+    """
+
+    def usual(place: tuple[int, int]) -> tuple[bool, int, bool, int]:
+        socket, node = place
+        return machine.sockets[socket] <= offered, socket, machine.numa_nodes[node] <= offered, node
+
+    left = sorted({(cpu.socket, cpu.numa) for cpu in machine.cpus}, key=usual)
+    if len(machine.distances) < 3:
+        return {place: number for number, place in enumerate(left)}
+    tour = [left.pop(0)]
+    while left:
+        socket, node = tour[-1]
+        _, _, index = min((s != socket, machine.distance(node, n), i) for i, (s, n) in enumerate(left))
+        tour.append(left.pop(index))
+    return {place: number for number, place in enumerate(tour)}

@@ -12,7 +12,7 @@ from pinfold.resources.cpu.rules.moving.plan import MovePlan
 from pinfold.resources.cpu.rules.moving.reasons import empty_plan
 from pinfold.resources.cpu.rules.moving.room import most_whole_cpus
 from pinfold.resources.cpu.rules.placement.free_cores import FreeCores
-from pinfold.resources.cpu.rules.placement.layout import L3, NUMA, Layout, layout_of, parts
+from pinfold.resources.cpu.rules.placement.layout import L3, NUMA, Layout, layout_of
 from pinfold.resources.cpu.rules.state import CpuState
 from pinfold.slices.features import ServerFeatures
 
@@ -44,6 +44,6 @@ def _limits(layout: Layout, device: Device, free: int) -> Iterator[tuple[str, in
         cores = {core for piece, core in layout.pieces if piece & device.cpus.mask}
         if (left := sum(bool(core & free) for core in cores)) < len(cores):
             yield guards.SPREAD_CORES, left
-    for name, level in ((guards.SPREAD_L3, layout.levels[L3]), (guards.SPREAD_NUMA, layout.levels[NUMA])):
-        if len(parts(level, free)) == 1 < len(parts(level, device.cpus.mask)):
+    for name, level in ((guards.SPREAD_L3, L3), (guards.SPREAD_NUMA, NUMA)):
+        if layout.spread_over(level, free) <= 1 < layout.spread_over(level, device.cpus.mask):
             yield name, device.step

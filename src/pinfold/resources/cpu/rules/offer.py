@@ -198,7 +198,7 @@ def _groups(machine: Machine, group_by: GroupBy) -> Iterator[tuple[str, CpuSet]]
         case GroupBy.UNCORE_CACHE:
             cached = CpuSet.union(machine.l3s.values())
             for node, cpus in machine.numa_nodes.items():
-                for l3, sharing in machine.l3s.items():
+                for l3, sharing in machine.uncores.items():
                     yield f"cpudevnuma{node:03d}-l3-{l3:03d}", cpus & sharing
                 yield f"cpudevnuma{node:03d}", cpus - cached
 

@@ -29,6 +29,7 @@ class _Cell:
 def partitioned(machine: Machine, config: CpuConfig, offered: CpuSet) -> list[Device]:
     """Small levels come first, since a request without a level takes the first device that fits."""
     levels: dict[str, list[Device]] = {"core": [], "l3": [], "numa": [], "socket": []}
+    larger = {"l3": machine.uncores, "numa": machine.numa_nodes, "socket": machine.sockets}
     for suffix, cpus in kinds(machine, config, offered):
         cells = list(_cells(machine, cpus, suffix, config.whole_cores_only))
         for cell in cells:
@@ -36,7 +37,7 @@ def partitioned(machine: Machine, config: CpuConfig, offered: CpuSet) -> list[De
                 core = machine.cores[machine.by_id[first].core]
                 name = f"cpupart-core-{first:03d}{suffix}"
                 levels["core"].append(_device(machine, name, "core", threads, core, {cell.counter: 1}))
-        for level, parts in (("l3", machine.l3s), ("numa", machine.numa_nodes), ("socket", machine.sockets)):
+        for level, parts in larger.items():
             for number, part in parts.items():
                 if inside := [cell for cell in cells if cell.cpus <= part]:
                     name = f"cpupart-{level}-{number:03d}{suffix}"
@@ -57,8 +58,9 @@ def partitioned(machine: Machine, config: CpuConfig, offered: CpuSet) -> list[De
 
 def _cells(machine: Machine, cpus: CpuSet, suffix: str, whole_cores_only: bool) -> Iterator[_Cell]:
     threads: dict[tuple[int, int, int], dict[int, list[int]]] = {}
+    l3_of = {cpu: l3 for l3, members in machine.uncores.items() for cpu in members}
     for cpu in machine.cpus:
-        place = (cpu.socket, cpu.numa, -1 if cpu.l3 is None else cpu.l3)
+        place = (cpu.socket, cpu.numa, l3_of.get(cpu.id, -1))
         threads.setdefault(place, {}).setdefault(cpu.core, []).append(cpu.id)
     for (socket, numa, l3), members in sorted(threads.items()):
         cores = {

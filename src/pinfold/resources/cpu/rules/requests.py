@@ -9,7 +9,7 @@ from pinfold.model.device import CpuOffer, Device
 from pinfold.model.errors import ClaimError, InvalidClaimError
 from pinfold.model.machine import Machine
 from pinfold.resources.cpu.rules.parameters import Parameters, parameters_for
-from pinfold.resources.cpu.rules.placement.layout import layout_of, parts
+from pinfold.resources.cpu.rules.placement.layout import layout_of
 from pinfold.resources.cpu.rules.placement.place import (
     SPREAD_LEVELS,
     Placement,
@@ -97,9 +97,9 @@ def _check_spread(machine: Machine, offer: CpuOffer, placement: Placement, devic
             "drop the placement, or select the devices with constraints"
         )
     if placement in SPREAD_LEVELS:
-        level = layout_of(machine).levels[SPREAD_LEVELS[placement]]
+        layout, level = layout_of(machine), SPREAD_LEVELS[placement]
         within = CpuSet.union(device.cpus for device in devices)
-        if len(parts(level, within.mask)) == 1 < len(parts(level, offer.offered.mask)):
+        if layout.spread_over(level, within.mask) <= 1 < layout.spread_over(level, offer.offered.mask):
             group = "L3" if placement is Placement.SPREAD_L3 else "NUMA node"
             raise ClaimError(
                 f"placement {placement} cannot be met, since the allocated CPUs lie in one {group}; "
@@ -152,5 +152,5 @@ def place_request(machine: Machine, free: CpuSet, request: CpuRequest, ground: C
     near = place(machine, ground & free, request.count)
     if parameters.whole_cores and split_cores(machine, near):
         return alone
-    spans = layout_of(machine).spans
-    return min(near, alone, key=lambda cpus: (spans(cpus.mask), len(split_cores(machine, cpus))))
+    rating = layout_of(machine).rating
+    return min(near, alone, key=lambda cpus: (rating(cpus.mask), len(split_cores(machine, cpus))))

@@ -12,7 +12,7 @@ from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import ClaimError
 from pinfold.model.machine import Machine
 from pinfold.resources.cpu.rules.grant import Relocation
-from pinfold.resources.cpu.rules.placement.layout import CORE_TYPE, L3, NUMA, SOCKET, Layout, layout_of, parts
+from pinfold.resources.cpu.rules.placement.layout import L3, NUMA, SOCKET, Layout, around, layout_of, parts
 from pinfold.resources.cpu.rules.placement.place import Placement, place, require_spread
 
 _Cost = tuple[int, ...]  # Lower is better in each. The first is the spread.
@@ -104,27 +104,29 @@ class MovePlan:
     def _filled(self, share: Movable, kept: CpuSet, reach: CpuSet) -> CpuSet:
         """`kept`, and enough of `reach` to have as many CPUs as before in each home. Raises ClaimError."""
         placement, whole_cores = share.relocation.placement, share.relocation.whole_cores
-        l3s = self._layout.levels[L3]
-        near = CpuSet(sum({l3s[cpu] for cpu in kept | share.siblings}))
+        layout, staying = self._layout, (kept | share.siblings).mask
         if placement is Placement.SPREAD_L3:
-            near = reach - near
+            nears = [reach - CpuSet(around(layout.levels[L3], staying))]
         elif placement is Placement.SPREAD_CORES:
-            near = reach - CpuSet(sum({self._layout.cores[cpu] for cpu in kept}))
+            nears = [reach - CpuSet(around(layout.cores, kept.mask))]
+        else:
+            nears = [CpuSet(around(level, staying)) for level in layout.caches]
         cpus = kept
         for home in self._homes(share.cpus):
             if lack := len(share.cpus & home) - len(kept & home):
                 pool = (reach & home) - kept
-                pool = pool & near if len(pool & near) >= lack else pool
+                for near in nears:
+                    pool = pool & near if len(pool & near) >= lack else pool
                 cpus |= place(self.machine, pool, lack, placement, whole_cores=whole_cores)
         require_spread(self.machine, share.within, reach, cpus, placement, whole_cores=whole_cores)
         return cpus
 
     def _homes(self, cpus: CpuSet) -> Iterator[CpuSet]:
-        """A CPU is only ever changed for one as near to the memory, and of the same kind."""
-        levels, isolated = self._layout.levels, self.machine.isolated
+        """A CPU is only ever changed for one as near to the memory, and as fast."""
+        layout, isolated = self._layout, self.machine.isolated
         while cpus:
             cpu = cpus.lowest
-            home = CpuSet(levels[NUMA][cpu] & levels[CORE_TYPE][cpu])
+            home = CpuSet(layout.levels[NUMA][cpu] & next(tier for tier in layout.tiers if tier >> cpu & 1))
             yield (home := home & isolated if cpu in isolated else home - isolated)
             cpus -= home
 
@@ -136,7 +138,8 @@ class MovePlan:
         shared = sum(part != layout.cores[part.bit_length() - 1] for part in cores)
         if share.relocation.placement is Placement.SPREAD_L3:
             return -l3s, shared
-        return l3s, *(len(parts(layout.levels[level], whole_claim)) for level in (SOCKET, L3)), shared
+        levels = (layout.levels[SOCKET], *layout.caches)
+        return l3s, *(len(parts(level, whole_claim)) for level in levels), shared
 
 
 def _is_no_worse(cost: _Cost, than: _Cost) -> bool:

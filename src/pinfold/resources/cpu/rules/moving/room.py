@@ -65,21 +65,22 @@ def with_fewer_l3s(plan: MovePlan, within: CpuSet, count: int, *, whole_cores: b
     """The narrowest place that moves can make for a packed request, by the least of them."""
     layout = layout_of(plan.machine)
 
-    def spans(of: MovePlan) -> tuple[int, ...]:
+    def placed(of: MovePlan) -> int:
         free = of.free & within
-        cpus = place_within(of.machine, within, free, count, Placement.PACKED, whole_cores=whole_cores)
-        return layout.spans(cpus.mask)[: L3 + 1]
+        return place_within(of.machine, within, free, count, Placement.PACKED, whole_cores=whole_cores).mask
 
     try:
-        now = spans(plan)
+        cpus = placed(plan)
     except ClaimError:
         return plan
+    now = layout.rating(cpus, down_to_l3=True)
     open_ = (plan.free | CpuSet.union(map(plan.cpus_of, plan.shares))) & within
-    for number in range(fewest(largest_first(layout.levels[L3], open_.mask), count), now[L3]):
+    for number in range(fewest(largest_first(layout.levels[L3], open_.mask), count), layout.spans(cpus)[L3]):
         regions = islice(_regions(plan, open_, number, count), _MOST_REGIONS)
         plans = (_with_room(plan, region, count, whole_cores=whole_cores) for region in regions)
-        if better := [one for one in plans if one and spans(one) < now]:
-            return min(better, key=lambda one: (spans(one), one.effort))
+        rated = [(layout.rating(placed(one), down_to_l3=True), one) for one in plans if one]
+        if better := [pair for pair in rated if pair[0] < now]:
+            return min(better, key=lambda pair: (pair[0], pair[1].effort))[1]
     return plan
 
 

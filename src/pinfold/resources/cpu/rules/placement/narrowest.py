@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 
-from pinfold.resources.cpu.rules.placement.layout import CORE_TYPE, Branch, Layout, largest_first
+from pinfold.resources.cpu.rules.placement.layout import L3, Branch, Layout, largest_first
 
 # Price, number of CPUs, and the CPUs. In a list, the first two both rise.
 _Option = tuple[int, int, int]
@@ -15,10 +15,10 @@ def narrowest(layout: Layout, pool: int, count: int) -> int:
     """Exact where the levels nest, in whatever order, and the layout has a tree. Else a good guess."""
     greedy = pool
     proven = layout.tree is not None  # Without a tree, a proof would save nothing.
-    for index, level in enumerate(layout.levels):
+    for level in layout.levels[: L3 + 1]:
         groups = largest_first(level, greedy)
         number = fewest(groups, count)
-        if proven and greedy != pool and index != CORE_TYPE:
+        if proven and greedy != pool:
             proven = number == fewest(largest_first(level, pool), count)
         greedy = sum(groups[:number])
     if proven or layout.tree is None:

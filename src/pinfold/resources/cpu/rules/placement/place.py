@@ -7,8 +7,8 @@ from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ClaimError
 from pinfold.model.machine import Machine
 from pinfold.resources.cpu.rules.placement.free_cores import FreeCores
-from pinfold.resources.cpu.rules.placement.layout import L3, NUMA, layout_of, parts
-from pinfold.resources.cpu.rules.placement.search import best_region
+from pinfold.resources.cpu.rules.placement.layout import L3, NUMA, layout_of
+from pinfold.resources.cpu.rules.placement.search import best_portions, packed
 from pinfold.resources.cpu.rules.placement.spread import over_cores, over_groups
 
 
@@ -54,7 +54,7 @@ def place(
     if placement in SPREAD_LEVELS:
         return CpuSet(over_groups(free_cores, SPREAD_LEVELS[placement], count, whole_cores=whole_cores))
     pool = free_cores.whole_cpus if whole_cores else free_cores.free
-    return CpuSet(free_cores.take(best_region(free_cores, pool, count, whole_cores=whole_cores), count))
+    return CpuSet(packed(free_cores, pool, count, whole_cores=whole_cores))
 
 
 def place_within(
@@ -92,8 +92,8 @@ def require_spread(
             return
         room = f"{have} core{'s' * (have != 1)}"
     elif placement in SPREAD_LEVELS and (cores(cpus) if whole_cores else len(cpus)) > 1:
-        level = layout_of(machine).levels[SPREAD_LEVELS[placement]]
-        if not len(parts(level, cpus.mask)) == 1 < len(parts(level, within.mask)):
+        layout, level = layout_of(machine), SPREAD_LEVELS[placement]
+        if not layout.spread_over(level, cpus.mask) <= 1 < layout.spread_over(level, within.mask):
             return
         room = "one L3" if placement is Placement.SPREAD_L3 else "one NUMA node"
     else:
@@ -104,9 +104,11 @@ def require_spread(
 
 
 def packed_region(machine: Machine, free: CpuSet, count: int) -> CpuSet:
-    """All free CPUs of the sockets, NUMA nodes, L3s and core types that `count` packed CPUs would use."""
+    """All free CPUs of the sockets, NUMA nodes, speeds and caches that `count` packed CPUs would use."""
     free_cores = FreeCores(layout_of(machine), free.mask)
-    return CpuSet(best_region(free_cores, free_cores.free, count, whole_cores=False))
+    return CpuSet(
+        sum(cpus for cpus, _ in best_portions(free_cores, free_cores.free, count, whole_cores=False))
+    )
 
 
 def split_cores(machine: Machine, cpus: CpuSet) -> list[CpuSet]:
