@@ -28,7 +28,8 @@ WITH_CACHE = ("--group-by=uncorecache", "--cache-claim-ways=6", "--cache-claim-g
 @functools.cache
 def _slices(machine, *flags):
     with contextlib.redirect_stdout(io.StringIO()) as text:
-        assert run(["slices", "-o", "json", "--machine", machine, *flags]) == 0
+        source = f"--machine={machine}" if isinstance(machine, str) else f"--host-root={machine}"
+        assert run(["slices", "-o", "json", source, *flags]) == 0
     return json.loads(text.getvalue())["items"]
 
 
@@ -50,7 +51,7 @@ class PaperCluster:
         return item
 
     def node(self, name, machine="intel-2s", *flags):
-        """Gives its devices, by name."""
+        """`machine` is a sample's name, or the Path of a host root. Gives its devices, by name."""
         self.add("nodes", name, status={"nodeInfo": {"containerRuntimeVersion": "containerd://2.1.0"}})
         devices = {}
         for index, one in enumerate(copy.deepcopy(_slices(machine, *flags))):

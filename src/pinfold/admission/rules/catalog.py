@@ -10,10 +10,14 @@ from pinfold.model.device import (
     CACHE_DRIVER,
     CAPACITIES,
     CPU_DRIVER,
+    CPU_NODE,
     ISOLATED_TAINT,
     MEMORY_DRIVER,
+    MEMORY_HOME,
+    MEMORY_KIND,
 )
 from pinfold.model.guards import is_guard
+from pinfold.model.memory import MemoryKind
 from pinfold.model.tuning import QUIET_ATTRIBUTE
 from pinfold.slices.stoppers import real_devices
 
@@ -51,6 +55,9 @@ class Kind:
     traits: frozenset[str] = frozenset()  # Of `_TRAITS`, `external`, and those of hugepages.
     mapped: bool = False  # Whether the node's own accounting sees claims on it.
     in_slice: int = 1  # How many devices its slice has.
+    cpu_node: int | None = None  # The NUMA node of the nearest CPUs.
+    has_home: bool = False  # Whether it has the attribute MEMORY_HOME.
+    is_main: bool = True  # Not CXL or other such memory.
 
     def charge(self, amount: int | None) -> int:
         """What the scheduler books for a request."""
@@ -222,7 +229,7 @@ def _kind(driver: str, device: Object, in_slice: int) -> Kind:
     policy = capacity.get("requestPolicy") or {}
     valid = policy.get("validRange") or {}
     default = whole(policy.get("default", size))
-    numa = values.get(NUMA)
+    numa, cpu_node = values.get(NUMA), values.get(CPU_NODE)
     return Kind(
         resource,
         size,
@@ -235,6 +242,9 @@ def _kind(driver: str, device: Object, in_slice: int) -> Kind:
         traits=frozenset(traits),
         mapped=any(device.get(name) for name in _MAPPINGS),
         in_slice=in_slice,
+        cpu_node=cpu_node if isinstance(cpu_node, int) else None,
+        has_home=MEMORY_HOME in values,
+        is_main=values.get(MEMORY_KIND, MemoryKind.DRAM) == MemoryKind.DRAM,
     )
 
 

@@ -29,7 +29,7 @@ from pinfold.admission.rules.catalog import (
     expressions,
     narrowed,
 )
-from pinfold.model.device import CAPACITIES, L3_LIST, NUMA_LIST
+from pinfold.model.device import CAPACITIES, L3_LIST, MEMORY_HOME, NUMA_LIST
 from pinfold.model.errors import InputError
 
 # A partition shares these with every smaller one inside it.
@@ -37,6 +37,7 @@ _PLACES = (
     NUMA,
     NUMA_LIST,
     L3_LIST,
+    MEMORY_HOME,
     "dra.net/numaNode",
     "dra.cpu/numaNodeID",
     "dra.cpu/cacheL3ID",

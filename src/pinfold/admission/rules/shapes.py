@@ -20,7 +20,6 @@ from pinfold.admission.rules.catalog import (
     GROUP,
     GROUPS,
     MEMORY_CLASSES,
-    NUMA,
     SINGLE,
     SINGLES,
     Catalog,
@@ -28,8 +27,9 @@ from pinfold.admission.rules.catalog import (
     cores_of,
     on_numa,
 )
+from pinfold.admission.rules.pairing import ATTRIBUTES, Pairing, holds, pairing_word
 from pinfold.admission.rules.pin_request import MEMORY_KEY, PinRequest
-from pinfold.model.device import CPU_CAPACITY, CPU_DRIVER, MEMORY_DRIVER
+from pinfold.model.device import CPU_CAPACITY, CPU_DRIVER, MAIN_MEMORY, MEMORY_DRIVER
 
 _MOST_DEVICES = 32  # In one claim.
 _MOST_ALTERNATIVES = 8
@@ -41,6 +41,7 @@ TEMPLATE_NAME = re.compile(
     rf"pinfold-cpu(?P<cpus>{_NUMBER})(?:-cut(?P<parts>{_NUMBER})x(?P<unit>{_NUMBER}))?"
     + "".join(rf"(?:-{word}(?P<_{word}>{_NUMBER}))?" for word in _MEMORY_WORDS.values())
     + rf"-(?P<ways>{_WAY}(?:\.{_WAY}){{0,7}})(?:-numa(?P<numa>[0-9]{{1,4}}(?:\.[0-9]{{1,4}}){{0,7}}))?"
+    + "(?:-(?P<pairing>near|home)(?P<pieces>[1-9][0-9]?))?"
     + "(?:-claim(?P<claim>[1-9][0-9]?))?"
 )
 
@@ -118,17 +119,18 @@ def write_claims(wanted: PinRequest, catalog: Catalog) -> Written:
         )
     elif any(not room.is_divisible for room in rooms):
         warnings.append("without the gate DRAConsumableCapacity it gets whole devices")
-    if not _memory_fits(wanted, len(parts), _memory_bins(wanted, catalog)):
+    if (pairing := _pairing(wanted, parts, ways, catalog)) is None:
+        pairing = Pairing(pairing_word(catalog))
         amounts = ", ".join(f"{spell(name, size)} of {name}" for name, size in wanted.memory.items())
         warnings.append(f"no node offers {amounts} beside those CPUs, so the pod waits")
     cores = (kind for kind in catalog.kinds(CPU_DRIVER) if kind.form == CORE and wanted.memory)
     numa_nodes = sorted({kind.numa for kind in cores if kind.numa is not None and 0 <= kind.numa <= 9999})
     if len(numa_nodes) > _MOST_ALTERNATIVES:
         numa_nodes = []
-    name = _name(wanted, len(parts), unit, ways, numa_nodes)
+    name = _name(wanted, len(parts), unit, ways, numa_nodes) + pairing.suffix
     if not TEMPLATE_NAME.fullmatch(name):
         raise RefusedError("an amount is beyond any machine; ask for less")
-    specs = enumerate(_specs(wanted, parts, ways, numa_nodes))
+    specs = enumerate(_specs(wanted, parts, ways, numa_nodes, pairing))
     return Written([(f"{name}-claim{index}" if index else name, spec) for index, spec in specs], warnings)
 
 
@@ -160,10 +162,11 @@ def named_claim(template: str) -> Object | None:
     if number > min(-(-cpus // unit), _MOST_PARTS):
         return None
     parts = _even(cpus, number, unit)
-    if any(way.devices(parts[0]) > _MOST_DEVICES - len(memory) for way in ways):
+    pairing = Pairing(match["pairing"] or "", int(match["pieces"] or 1))
+    if any(way.devices(parts[0]) > _MOST_DEVICES - len(memory) * pairing.pieces for way in ways):
         return None
     numa_nodes = [int(one) for one in match["numa"].split(".")] if match["numa"] else []
-    specs = _specs(PinRequest(cpus, memory), parts, ways, numa_nodes)
+    specs = _specs(PinRequest(cpus, memory), parts, ways, numa_nodes, pairing)
     return next(islice(specs, int(match["claim"] or 0), None), None)
 
 
@@ -222,6 +225,26 @@ def _slice_limits(catalog: Catalog) -> Iterator[int]:
         yield from (kind.in_slice for kind, _ in shape if kind.form != GROUP and kind.in_slice < in_pool)
 
 
+def _pairing(wanted: PinRequest, parts: list[int], ways: list[_Way], catalog: Catalog) -> Pairing | None:
+    """With the fewest requests for memory. None if no node has that memory beside the CPUs."""
+    if not wanted.memory:
+        return Pairing()
+    word = pairing_word(catalog)
+    if _memory_fits(wanted, len(parts), _memory_bins(wanted, catalog)):
+        return Pairing(word)
+    shares = _memory_shares(wanted, len(parts))
+    most = (_MOST_DEVICES - max(way.devices(parts[0]) for way in ways)) // len(shares) if word else 1
+    for number in range(2, most + 1):
+        pieces = {name: _pieces(name, sizes[0], number) for name, sizes in shares.items()}
+        if any(holds(shape, pieces, len(parts)) for shape in catalog.shapes[MEMORY_DRIVER]):
+            return Pairing(word, number)
+    return None
+
+
+def _pieces(resource: str, size: int, number: int) -> list[int]:
+    return [piece for piece in _even(size, number, _GRAINS[resource]) if piece]
+
+
 def _memory_bins(wanted: PinRequest, catalog: Catalog) -> list[dict[str, list[int]]]:
     """For each kind of node that has enough in all, the sizes of its devices by resource."""
     if not wanted.memory:
@@ -254,7 +277,9 @@ def _even(amount: int, number: int, unit: int) -> list[int]:
     return parts
 
 
-def _specs(wanted: PinRequest, parts: list[int], ways: list[_Way], numa_nodes: list[int]) -> Iterator[Object]:
+def _specs(
+    wanted: PinRequest, parts: list[int], ways: list[_Way], numa_nodes: list[int], pairing: Pairing
+) -> Iterator[Object]:
     shares = _memory_shares(wanted, len(parts))
     requests: list[Object] = []
     constraints: list[Object] = []
@@ -262,7 +287,9 @@ def _specs(wanted: PinRequest, parts: list[int], ways: list[_Way], numa_nodes: l
     for index, cpus in enumerate(parts):
         own = [_cpu_request(f"{CPU}-{index}", cpus, ways, numa_nodes)]
         own += [
-            _memory_request(resource, index, one[index]) for resource, one in shares.items() if one[index]
+            _memory_request(resource, index * pairing.pieces + offset, piece, main_only=bool(pairing.word))
+            for resource, one in shares.items()
+            for offset, piece in enumerate(_pieces(resource, one[index], pairing.pieces))
         ]
         needed = max(way.devices(cpus) for way in ways) + len(own) - 1
         if devices + needed > _MOST_DEVICES:
@@ -271,7 +298,9 @@ def _specs(wanted: PinRequest, parts: list[int], ways: list[_Way], numa_nodes: l
         devices += needed
         requests += own
         if len(own) > 1:
-            constraints.append({"matchAttribute": NUMA, "requests": [one["name"] for one in own]})
+            constraints.append(
+                {"matchAttribute": ATTRIBUTES[pairing.word], "requests": [one["name"] for one in own]}
+            )
     yield _spec(requests, constraints)
 
 
@@ -290,9 +319,11 @@ def _cpu_request(name: str, cpus: int, ways: list[_Way], numa_nodes: list[int]) 
     return {"name": name, "firstAvailable": choices}
 
 
-def _memory_request(resource: str, index: int, size: int) -> Object:
+def _memory_request(resource: str, index: int, size: int, *, main_only: bool) -> Object:
     capacity = {"requests": {"size": spell(resource, size)}}
-    exactly = {"deviceClassName": MEMORY_CLASSES[resource], "capacity": capacity}
+    exactly: Object = {"deviceClassName": MEMORY_CLASSES[resource], "capacity": capacity}
+    if main_only:  # The attribute would also admit the CXL memory beside the CPUs.
+        exactly["selectors"] = [{"cel": {"expression": MAIN_MEMORY}}]
     return {"name": f"{resource.lower()}-{index}", "exactly": exactly}
 
 

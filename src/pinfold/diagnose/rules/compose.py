@@ -7,13 +7,23 @@ from typing import Any
 from pinfold.diagnose.rules.amounts import exact
 from pinfold.diagnose.rules.cluster_devices import ClusterDevices, Part
 from pinfold.diagnose.rules.matching import Object, untolerated
+from pinfold.diagnose.rules.pairing import SOCKET, banks_of, cut, is_main, pairings
 from pinfold.diagnose.rules.search import AbortedError, fits
 from pinfold.diagnose.rules.usage import NUMA, size_of
 from pinfold.diagnose.rules.wants import MOST_DEVICES, Answers, requests_of
-from pinfold.model.device import CACHE_DRIVER, CAPACITIES, CPU_CAPACITY, CPU_DRIVER, MEMORY_DRIVER
+from pinfold.model.device import (
+    CACHE_DRIVER,
+    CAPACITIES,
+    CPU_CAPACITY,
+    CPU_DRIVER,
+    CPU_NODE,
+    MAIN_MEMORY,
+    MEMORY_DRIVER,
+    MEMORY_HOME,
+)
 from pinfold.model.errors import InputError
 
-_L3, _SOCKET = "dra.cpu/cacheL3ID", "dra.cpu/socketID"
+_L3 = "dra.cpu/cacheL3ID"
 _MEBIBYTE = 1 << 20
 _CORES = "dra.cpu-core"
 _CPU_COUNT = "dra.cpu/numCPUs"
@@ -48,6 +58,8 @@ class Shape:
     least: int = 0  # CPUs that each such device must have, where the cluster has smaller ones.
     singles: bool = False  # Whether to keep off larger devices, which a count would take whole.
     uneven: tuple[tuple[int, int], ...] = ()  # The group and size of each piece. Empty: equal pieces.
+    banks: tuple[tuple[int, ...], ...] = ((), ())  # A group's devices of memory, and of hugepages, by size.
+    main_only: bool = False  # Whether to keep off the CXL and other such memory that the attribute admits.
 
 
 def _split(total: int, parts: int) -> list[int]:
@@ -100,9 +112,14 @@ def devices_for(order: Order, shape: Shape) -> dict[str, Any]:
                     add("cache", piece, shape.pieces, CACHE_DRIVER, capacity=taking("ways", order.ways))
                 )
                 constraints.append({"matchAttribute": _L3, "requests": [aligned[-1], caches[-1]]})
-        for stem, device_class, total, step in sizes:
-            if share := _split(-(-total // step), shape.groups)[group] * step:
-                aligned.append(add(stem, group, shape.groups, device_class, capacity=taking("size", share)))
+        for (stem, device_class, total, step), banks in zip(sizes, shape.banks, strict=True):
+            shares = [cut(steps * step, banks, step) for steps in _split(-(-total // step), shape.groups)]
+            number = max(sum(map(len, shares)), shape.groups)
+            for index, share in enumerate(shares[group], start=sum(map(len, shares[:group]))):
+                how = {"capacity": taking("size", share)}
+                if shape.main_only:
+                    how["selectors"] = [{"cel": {"expression": MAIN_MEMORY}}]
+                aligned.append(add(stem, index, number, device_class, **how))
         if len(aligned) > 1 or (aligned and requests[-1]["exactly"].get("count", 1) > 1):
             constraints.append({"matchAttribute": shape.attribute, "requests": aligned})
     if len(caches) > 1:
@@ -132,6 +149,8 @@ def fits_on(
         return False
     if selector := _size_selector(shape):
         answers = {**answers, selector: {part: _has_size(part, shape) for part in parts}}
+    if shape.main_only:
+        answers = {**answers, MAIN_MEMORY: {part: is_main(part) for part in parts}}
     requests = requests_of({"metadata": {"name": ""}, "spec": {"devices": devices}}, classes)
     if any(ask.class_selectors is None for request in requests for ask in request):
         return False
@@ -149,9 +168,19 @@ def choose(order: Order, idle: ClusterDevices, classes: Mapping[str, Object], an
     # Of nodes that differ only by a little memory, the largest stands for all.
     nodes = sorted(idle.local.values(), key=lambda parts: sum(map(_size, parts)))
     kinds = {repr([_likeness(part) for part in parts]): parts for parts in nodes}
-    tries = [(shape, parts) for parts in kinds.values() for shape in _shapes(order, parts)]
+    attributes = pairings(kinds.values()) if order.memory or order.hugepages else [NUMA, SOCKET]
+    has_other = not all(map(is_main, idle.parts))
+    tries = [
+        (replace(shape, banks=banks, main_only=has_other and attribute not in (NUMA, SOCKET)), parts)
+        for parts in kinds.values()
+        for attribute in attributes
+        for banks in banks_of(parts, attribute, order.page_size)
+        for shape in _shapes(order, parts, attribute)
+    ]
     sizes = {size_of(part) for part in idle.parts if part.pool.driver == CPU_DRIVER}
-    tries.sort(key=lambda one: (one[0].attribute != NUMA, one[0].groups, one[0].pieces, one[0].uneven))
+    tries.sort(
+        key=lambda one: (attributes.index(one[0].attribute), one[0].groups, one[0].pieces, one[0].uneven)
+    )
     for shape, parts in tries:
         if fits_on(order, shape, parts, classes, answers):
             singles = shape.unit == 1 and shape.cpu_class == CPU_DRIVER and sizes != {1}
@@ -170,31 +199,32 @@ def _size(part: Part) -> int:
 
 def _likeness(part: Part) -> object:
     size = _size(part) >> (30 if part.name.startswith("memory-") else 0)
-    return part.name, size, part.taints, part.pool.flaw
+    return part.name, size, part.taints, part.pool.flaw, part.scalar(CPU_NODE), part.scalar(MEMORY_HOME)
 
 
-def _shapes(order: Order, parts: Sequence[Part]) -> Iterator[Shape]:
+def _shapes(order: Order, parts: Sequence[Part], attribute: str) -> Iterator[Shape]:
     cpus = [part for part in parts if part.pool.driver == CPU_DRIVER]
     cores = [part for part in cpus if part.scalar("dra.cpu/level") == "core"]
     # A CPU that was cut from a shareable device is whole too, but a count would take its neighbours whole.
     whole = cores or ([] if any(part.shareable for part in cpus) else cpus)
     if order.cpus <= sum(map(size_of, cores or cpus)):
         for unit in sorted(set(map(size_of, whole)), reverse=True) or [0]:
-            yield from _shapes_of(order, parts, unit, _CORES if cores else CPU_DRIVER)
+            yield from _shapes_of(order, parts, attribute, unit, _CORES if cores else CPU_DRIVER)
 
 
-def _shapes_of(order: Order, parts: Sequence[Part], unit: int, cpu_class: str) -> Iterator[Shape]:
+def _shapes_of(
+    order: Order, parts: Sequence[Part], attribute: str, unit: int, cpu_class: str
+) -> Iterator[Shape]:
     cpus = [part for part in parts if part.pool.driver == CPU_DRIVER]
     units = -(-order.cpus // (unit or 1))
     least = -(-order.cpus // units) if unit and units else 0
-    for attribute in (NUMA, _SOCKET):
-        if order.cpus and not unit:
-            yield _filling(order, cpus, attribute)
-        places = len({part.scalar(attribute) for part in parts} - {None})
-        for groups in range(1, max(places, 1) + 1):
-            for pieces in range(groups, max(min(units, len(cpus), MOST_DEVICES), 0 if units else groups) + 1):
-                if not unit or order.ways or pieces == groups:
-                    yield Shape(groups, pieces, attribute, cpu_class, unit, least)
+    if order.cpus and not unit:
+        yield _filling(order, cpus, attribute)
+    places = len({part.scalar(attribute) for part in parts} - {None})
+    for groups in range(1, max(places, 1) + 1):
+        for pieces in range(groups, max(min(units, len(cpus), MOST_DEVICES), 0 if units else groups) + 1):
+            if not unit or order.ways or pieces == groups:
+                yield Shape(groups, pieces, attribute, cpu_class, unit, least)
 
 
 def _filling(order: Order, cpus: Sequence[Part], attribute: str) -> Shape:
@@ -210,7 +240,7 @@ def _filling(order: Order, cpus: Sequence[Part], attribute: str) -> Shape:
                 pieces.append((group, min(size, left)))
                 left -= size
     if left > 0:
-        return Shape()
+        return Shape(attribute=attribute)
     return Shape(pieces[-1][0] + 1, len(pieces), attribute, uneven=tuple(pieces))
 
 
