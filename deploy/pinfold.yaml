@@ -313,6 +313,35 @@ rules:
     resources: [nodes]
     verbs: [list, watch]
 ---
+# What the scheduler's filters read. It evicts, holds and nominates with the rights of its other duties.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pinfold-preemption
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods, namespaces]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csidrivers]
+    verbs: [get]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -437,6 +466,23 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: pinfold
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pinfold-preemption
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pinfold-preemption
+subjects:
+  - kind: ServiceAccount
+    name: pinfold-controller
     namespace: "kube-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -947,6 +993,7 @@ spec:
             - --release=pinfold
             - --bind-address=:10473
             - --v=2
+            - --preemption
             - --webhook-name=pinfold-admission
             - --webhook-port=9443
             - --uncovered-claims=raise
@@ -1628,6 +1675,9 @@ spec:
           oldObject.metadata.?labels[?"app.kubernetes.io/component"].orValue("") in ["agent", "standby", "controller"]) &&
           (request.?subResource.orValue("") != "" ||
             oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pinfold.dev/room")))
+    - name: not-preempting
+      expression: >-
+        !(dyn(object).status.?phase == dyn(oldObject).status.?phase)
   variables:
     - name: after
       expression: dyn(object)
@@ -1698,6 +1748,7 @@ spec:
             "automountServiceAccountToken", "containers", "dnsPolicy", "enableServiceLinks", "hostNetwork",
             "imagePullSecrets", "nodeName", "nodeSelector", "preemptionPolicy", "priority", "priorityClassName",
             "restartPolicy", "schedulerName", "securityContext", "serviceAccount", "serviceAccountName",
+            "activeDeadlineSeconds", "affinity",
             "terminationGracePeriodSeconds", "tolerations"]) &&
           spec.?automountServiceAccountToken.orValue(true) == false &&
           spec.?serviceAccountName.orValue("default") == "default" &&
@@ -1726,6 +1777,61 @@ spec:
           variables.before != null && one.image == variables.before.spec.containers[0].image)
       reason: Forbidden
       message: "a placeholder runs localhost/pinfold:0.1.0; if admission renames images, give the chart the new name"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pinfold-preemption
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:pinfold-controller"
+    - name: not-making-room
+      expression: >-
+        !((request.operation == "UPDATE" && request.namespace == "kube-system" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/name"].orValue("") == "pinfold" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/instance"].orValue("") == "pinfold" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/component"].orValue("") in ["agent", "standby", "controller"]) &&
+          (request.?subResource.orValue("") != "" ||
+            oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pinfold.dev/room")))
+    - name: preempts
+      expression: >-
+        (dyn(object).status.?phase == dyn(oldObject).status.?phase)
+  variables:
+    - name: after
+      expression: dyn(object)
+    - name: before
+      expression: dyn(oldObject)
+    - name: waits
+      expression: >-
+        !has(variables.before.spec.nodeName) && (has(variables.before.spec.resourceClaims) ||
+          (variables.before.spec.containers + variables.before.spec.?initContainers.orValue([])).exists(one,
+            one.?resources.?limits.orValue({}).exists(name, name.contains("/"))))
+    - name: leaves
+      expression: has(variables.before.metadata.deletionTimestamp)
+  validations:
+    - expression: >-
+        [variables.after, variables.before].all(one,
+          one.metadata.all(field, field in ["managedFields", "labels"] ||
+            variables.after.metadata[?field] == variables.before.metadata[?field]) &&
+          one.metadata.?labels.orValue({}).all(key, key == "pinfold.dev/claimant" && variables.waits ||
+            variables.after.metadata.?labels[?key] == variables.before.metadata.?labels[?key]) &&
+          one.status.all(field, field == "nominatedNodeName" && variables.waits ||
+            field == "conditions" && variables.leaves ||
+            variables.after.status[?field] == variables.before.status[?field])) &&
+        variables.after.status.?conditions.orValue([]).filter(one, one.type != "DisruptionTarget") ==
+          variables.before.status.?conditions.orValue([]).filter(one, one.type != "DisruptionTarget")
+      reason: Forbidden
+      message: >-
+        to preempt, the controller may only label and nominate a pod that waits for devices, and tell an evicted pod why
 ---
 # Making room uses the rights that the controller has for placeholders and for hand-back.
 apiVersion: admissionregistration.k8s.io/v1
@@ -1834,6 +1940,18 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: pinfold-placeholder
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pinfold-preemption
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: pinfold-preemption
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

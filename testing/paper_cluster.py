@@ -21,7 +21,10 @@ _CLASSES = {
     "dra.hugepages-1g": 'device.attributes["resource.kubernetes.io"].?pageSize.orValue("") == "1Gi"',
     "dra.cache": 'device.driver == "dra.cache"',
 }
-_KINDS = ("nodes", "pods", "events", "resourceslices", "resourceclaims", "deviceclasses", "devicetaintrules")
+_KINDS = (
+    *("nodes", "pods", "events", "resourceslices", "resourceclaims", "deviceclasses", "devicetaintrules"),
+    *("poddisruptionbudgets", "namespaces", "csinodes"),
+)
 WITH_CACHE = ("--group-by=uncorecache", "--cache-claim-ways=6", "--cache-claim-groups=2")
 
 

@@ -76,6 +76,10 @@ controller:
     kubernetes.io/os: linux
   tolerations: []
 
+# The controller evicts pods of lower priority for one that waits for their devices. See docs/guides/preemption.md.
+preemption:
+  enabled: true
+
 # Webhooks that the controller serves. See docs/guides/admission.md.
 admission:
   # Gives claims to annotated pods, and to Guaranteed pods in labelled namespaces.

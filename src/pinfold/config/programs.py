@@ -122,3 +122,4 @@ class ControllerConfig:
     bind_port: int = 8081
     verbosity: int = 2
     admission: AdmissionConfig | None = None  # None: serve no webhook.
+    preemption: bool = False

@@ -23,6 +23,7 @@ from pinfold.kube.paths import CLAIMS
 from pinfold.patches.evicting import Evicting
 from pinfold.patches.statuses import Patching
 from pinfold.patches.view import View
+from pinfold.preemption.duty import Preemption
 from pinfold.resources.memory.pointing import Pointing
 from pinfold.room.making import MakingRoom
 
@@ -53,18 +54,17 @@ async def serve(config: ControllerConfig, release: str = "") -> None:
             admission_duties = admitting.duties
             health.checks["webhook"] = lambda: admitting.problem
             tasks.create_task(admitting.run(room.review if room else None))
-        tasks.create_task(
-            lease.lead(partial(_lead, client, config.namespace, health, metrics, admission_duties))
-        )
+        tasks.create_task(lease.lead(partial(_lead, client, config, health, metrics, admission_duties)))
 
 
 async def _lead(
     client: Client,
-    namespace: str,
+    config: ControllerConfig,
     health: HealthServer,
     metrics: ControllerMetrics,
     more_duties: Callable[[Informer], dict[str, Loop]],
 ) -> None:
+    namespace = config.namespace
     claims = Informer(client, CLAIMS, page_size=PAGE_SIZE)
     view = View(client)
     health.checks["watches"] = lambda: claims.problem or view.problem
@@ -79,6 +79,10 @@ async def _lead(
             duties.start("handback", HandingBack(client, claims, results).run)
             duties.start("pointing", Pointing(client, claims, results).run)
             duties.start("placeholders", Placeholding(client, namespace, view, results, metrics.unheld).run)
+            if config.preemption:
+                duties.start(
+                    "preemption", Preemption(client, namespace, claims, view.classes, metrics.preemption).run
+                )
             for name, duty in more_duties(claims).items():
                 duties.start(name, duty)
     finally:

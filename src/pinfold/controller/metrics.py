@@ -3,6 +3,7 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, disable_created_metrics
 
 from pinfold.admission.metrics import AdmissionMetrics
+from pinfold.preemption.metrics import PreemptionMetrics
 
 
 class ControllerMetrics:
@@ -26,6 +27,7 @@ class ControllerMetrics:
             "pinfold_loop_failures", "Times that one of the duties failed.", ["loop"], registry=self.registry
         )
         self.admission = AdmissionMetrics(self.registry, self.reconciles)
+        self.preemption = PreemptionMetrics(self.registry, self.reconciles)
 
     def count_loop_failure(self, name: str) -> None:
         self._loop_failures.labels(name).inc()

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from hashlib import blake2b
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -22,12 +23,13 @@ from pinfold.model.selection import Subject
 
 NODES, PODS = "/api/v1/nodes", "/api/v1/pods"
 AGENTS = "app.kubernetes.io/name=pinfold,app.kubernetes.io/component=agent"
-_RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
+RULE_VERSIONS = ("v1", "v1beta2", "v1alpha3")
 _PORT_ANNOTATION = "pinfold.dev/port"
 _TOKEN_SECONDS = 600  # The least that an API server grants.
 _RESTORE = "bring the install up to date with `helm upgrade`"
 
 Warn = Callable[[str], None]  # Tells the user what is left out.
+Known = dict[str, dict[bytes, bool | str]]  # What each expression says, by the digest of a device.
 _Result = TypeVar("_Result")
 
 
@@ -60,7 +62,7 @@ async def listed(client: Client, path: str, **params: str) -> list[Object]:
 
 async def taint_rules(client: Client) -> list[Object] | None:
     """None if this user may not list them."""
-    for version in _RULE_VERSIONS:
+    for version in RULE_VERSIONS:
         try:
             return list(await client.list_all(f"/apis/resource.k8s.io/{version}/devicetaintrules"))
         except ApiError as error:
@@ -94,27 +96,20 @@ async def read_node(client: Client, name: str) -> Object:
     return node
 
 
-async def answer(expressions: Sequence[str], parts: Iterable[Part]) -> Answers:
-    """Nodes of one kind have equal devices, so each is evaluated once."""
+async def answer(expressions: Sequence[str], parts: Iterable[Part], known: Known | None = None) -> Answers:
+    """Nodes of one kind have equal devices, so each is evaluated once. `known` keeps that for later calls."""
     from pinfold.cel.evaluate import evaluate
 
-    places: dict[bytes, int] = {}
-    place_of: dict[Part, int] = {}
-    subjects: list[Subject] = []
-    for part in parts:
-        key = msgspec.json.encode((part.pool.driver, part.spec))
-        if key not in places:
-            places[key] = len(subjects)
-            subjects.append(Subject(part.pool.driver, part.spec))
-        place_of[part] = places[key]
-    verdicts = await evaluate(expressions, subjects)
-    return {
-        expression: {
-            part: Unanswered(verdict.refusal) if verdict.refusal else verdict.matches[place]
-            for part, place in place_of.items()
-        }
-        for expression, verdict in zip(expressions, verdicts, strict=True)
-    }
+    known = {} if known is None else known
+    keys = {part: blake2b(msgspec.json.encode((part.pool.driver, part.spec))).digest()[:16] for part in parts}
+    kinds = {key: part for part, key in keys.items()}
+    missing = {one: kinds.keys() - known.setdefault(one, {}).keys() for one in expressions}
+    asked, new = [one for one in expressions if missing[one]], list(set().union(*missing.values()))
+    verdicts = await evaluate(asked, [Subject(kinds[key].pool.driver, kinds[key].spec) for key in new])
+    for expression, verdict in zip(asked, verdicts, strict=True):
+        outcomes = [Unanswered(verdict.refusal)] * len(new) if verdict.refusal else verdict.matches
+        known[expression].update(zip(new, outcomes, strict=True))
+    return {one: {part: known[one][key] for part, key in keys.items()} for one in expressions}
 
 
 def agent_among(pods: Iterable[Object]) -> Object | None:

@@ -1,14 +1,15 @@
 """Gathers what `pinfold explain` tells."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from pinfold.diagnose.cluster import NODES, Warn, answer, listed, read_classes, read_devices, segment, unless
 from pinfold.diagnose.rules.cluster_devices import ClusterDevices
 from pinfold.diagnose.rules.matching import Object, dig, name_of
 from pinfold.diagnose.rules.reasons import Reason
 from pinfold.diagnose.rules.story import (
+    Outlook,
     Story,
     case_of_claim,
     case_of_pod,
@@ -16,7 +17,7 @@ from pinfold.diagnose.rules.story import (
     tell,
     wants_devices,
 )
-from pinfold.diagnose.rules.wants import expressions_of
+from pinfold.diagnose.rules.wants import Answers, expressions_of
 from pinfold.kube.client import Client
 from pinfold.kube.paths import DRA
 from pinfold.model.books import spell
@@ -26,7 +27,24 @@ from pinfold.model.placeholder import read_placeholder
 _EVENTS_SHOWN = 3
 
 
-async def gather_stories(client: Client, warn: Warn, kind: str, name: str, namespace: str) -> list[Story]:
+@dataclass(frozen=True)
+class Findings:
+    """What has been read of the whole cluster."""
+
+    nodes: Sequence[Object]
+    devices: ClusterDevices
+    claims: Mapping[str, Object]  # By `namespace/name`.
+    classes: Mapping[str, Object]
+    answers: Answers
+
+
+# Tells what preemption does for each of some pods.
+Foresee = Callable[[Client, Sequence[Object], Findings], Awaitable[list[Outlook | None]]]
+
+
+async def gather_stories(
+    client: Client, warn: Warn, kind: str, name: str, namespace: str, foresee: Foresee
+) -> list[Story]:
     """An empty `namespace` is every one."""
     scope = f"/namespaces/{segment(namespace)}" if namespace else ""
 
@@ -59,11 +77,17 @@ async def gather_stories(client: Client, warn: Warn, kind: str, name: str, names
     if not placed:
         nodes, found = await asyncio.gather(listed(client, NODES), read_devices(client, warn))
         devices = ClusterDevices(*found)
+        by_name = {name_of(claim): claim for claim in found[1]}
     expressions = expressions_of(request for case in cases for request in case.requests)
     answers = await answer(expressions, devices.parts)
+    told = [tell(case, nodes, devices, answers) for case in cases]
+    # One whose claims fit somewhere can still be kept off that node, by a hold or for its requests.
+    unplaced = [case.subject for case, story in zip(cases, told, strict=True) if case.is_pod and story.nodes]
+    outlooks = await foresee(client, unplaced, Findings(nodes, devices, by_name, classes, answers))
+    outlook_of = dict(zip(map(name_of, unplaced), outlooks, strict=True))
     stories = []
-    for case in cases:
-        story = tell(case, nodes, devices, answers)
+    for case, story in zip(cases, told, strict=True):
+        story = replace(story, preemption=outlook_of.get(story.name))
         if pods and (ours := read_placeholder(case.subject)):
             message = (
                 "it is Pinfold's own, and keeps the scheduler from selling "

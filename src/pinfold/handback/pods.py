@@ -21,6 +21,7 @@ from pinfold.handback.rules.pods import (
 )
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.kube.events import post_event
+from pinfold.kube.evictions import evict
 from pinfold.kube.informer import Informer
 from pinfold.kube.queue import WorkQueue
 from pinfold.model.handback import UNDELIVERABLE, Mark, marks_of
@@ -110,19 +111,13 @@ class HandingBack:
             self._recent.append((clock.monotonic(), owner["uid"]))
         log.info("handed back", pod=f"{namespace}/{name}", node=mark.node, cause=mark.cause)
         about = {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid}
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": name, "namespace": namespace},
-            "deleteOptions": {"preconditions": {"uid": uid}},
-        }
         with _tidying(namespace, name):
             await post_event(
                 client, node_name="controller", about=about, reason=UNDELIVERABLE, message=message
             )
         if is_removed(pod):  # A ReplicaSet would leave it lying. No budget protects a pod that has failed.
             with _tidying(namespace, name):
-                await client.create(f"{_path(namespace, name)}/eviction", eviction, patient=False)
+                await evict(client, namespace, name, uid)
 
 
 @contextlib.contextmanager

@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from urllib.parse import quote
 
 import structlog
 from prometheus_client import Counter
 
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.kube.events import post_event
+from pinfold.kube.evictions import evict
 from pinfold.kube.informer import Informer
 from pinfold.kube.queue import WorkQueue
 from pinfold.patches.rules.eviction import (
@@ -150,17 +150,8 @@ class Evicting:
                 await self._tell(done, pod, "DeviceEviction", f"evicted, since {causes}")
 
     async def _evict(self, key: str, done: set[tuple[str, str]], pod: dict[str, str], causes: str) -> bool:
-        namespace, name = quote(pod["namespace"], safe=""), quote(pod["name"], safe="")
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod["name"], "namespace": pod["namespace"]},
-            "deleteOptions": {"preconditions": {"uid": pod["uid"]}},
-        }
         try:
-            await self._client.create(
-                f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", body, patient=False
-            )
+            await evict(self._client, pod["namespace"], pod["name"], pod["uid"])
         except ApiError as error:
             if error.status == 404:
                 return False

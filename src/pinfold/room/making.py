@@ -9,6 +9,7 @@ import structlog
 from prometheus_client import Counter
 
 from pinfold.admission.reviews import Admitted
+from pinfold.admission.rules.footprint import Amounts, amounts, counted
 from pinfold.kube.client import PAGE_SIZE, ApiError, Client, Object
 from pinfold.kube.informer import Informer
 from pinfold.kube.queue import WorkQueue
@@ -19,10 +20,7 @@ from pinfold.room.rules.pods import (
     FULL_REQUESTS,
     GATE,
     SPREAD,
-    Amounts,
     Pod,
-    amounts,
-    counted,
     full_requests,
     has_ended,
     is_hold,

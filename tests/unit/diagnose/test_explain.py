@@ -42,7 +42,7 @@ def test_each_cause_is_named(paper, pinfold):
     assert "a: it asks for 31 of dra.cpu/cpu, and no device has more than 30 free" in text
     assert "held by default/db" in text
     assert "Largest that fits: request cpu with dra.cpu/cpu: 30, on a." in text
-    assert "Priority does not preempt" in text
+    assert "Nobody is preempted: the scheduler has not found it unschedulable." in text
 
 
 def test_admin_access_extended_resources_gates_and_enormous_amounts(paper, pinfold):

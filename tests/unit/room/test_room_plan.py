@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from pinfold.admission.rules.footprint import Amounts, counted
 from pinfold.room.rules.plan import Node, Step, Verb, contested_node, needs_gate, next_step, retry_held
-from pinfold.room.rules.pods import FULL_REQUESTS, Amounts, Pod, counted, note_of, read_pod, resized
+from pinfold.room.rules.pods import FULL_REQUESTS, Pod, note_of, read_pod, resized
 
 
 def cpu(millicores, pods=0):

@@ -75,6 +75,9 @@ spec:
             - --release={{ .Release.Name }}
             - --bind-address=:{{ $own.port }}
             - --v={{ .Values.logLevel }}
+            {{- if include "pinfold.preempts" . }}
+            - --preemption
+            {{- end }}
             {{- if $admits }}
             - --webhook-name={{ include "pinfold.admissionName" . }}
             - --webhook-port={{ include "pinfold.admissionPort" . }}

@@ -50,6 +50,11 @@ spec:
     - name: not-making-room
       expression: >-
         {{- print "!" (include "pinfold.room.judges" .) | nindent 8 }}
+    {{- if include "pinfold.preempts" . }}
+    - name: not-preempting
+      expression: >-
+        {{- print "!" (include "pinfold.preemption.judges" .) | nindent 8 }}
+    {{- end }}
   variables:
     - name: after
       expression: dyn(object)

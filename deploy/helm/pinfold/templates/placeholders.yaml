@@ -134,6 +134,9 @@ spec:
             "automountServiceAccountToken", "containers", "dnsPolicy", "enableServiceLinks", "hostNetwork",
             "imagePullSecrets", "nodeName", "nodeSelector", "preemptionPolicy", "priority", "priorityClassName",
             "restartPolicy", "schedulerName", "securityContext", "serviceAccount", "serviceAccountName",
+            {{- if include "pinfold.preempts" . }}
+            "activeDeadlineSeconds", "affinity",
+            {{- end }}
             "terminationGracePeriodSeconds", "tolerations"]) &&
           spec.?automountServiceAccountToken.orValue(true) == false &&
           spec.?serviceAccountName.orValue("default") == "default" &&

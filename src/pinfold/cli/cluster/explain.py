@@ -21,6 +21,7 @@ from pinfold.diagnose.rules.amounts import amount
 from pinfold.diagnose.rules.reasons import NodeVerdict, Reason
 from pinfold.diagnose.rules.search import UNKNOWN
 from pinfold.diagnose.rules.story import (
+    Outlook,
     Share,
     Story,
 )
@@ -52,11 +53,14 @@ def explain(
     if kind.lower() not in _KINDS or (kind and not bare):
         raise InputError(f"cannot explain {name}; write pod/NAME or claim/NAME, and the namespace after -n")
     from pinfold.diagnose.stories import gather_stories
+    from pinfold.preemption.outlook import outlooks
 
     def where() -> str:
         return "" if all_namespaces else namespace or cluster.namespace()
 
-    stories = cluster.run(lambda client: gather_stories(client, warn, _KINDS[kind.lower()], bare, where()))
+    stories = cluster.run(
+        lambda client: gather_stories(client, warn, _KINDS[kind.lower()], bare, where(), outlooks)
+    )
     if output == "json" or output == "yaml":
         print_document({"items": as_document(stories)}, output)
     else:
@@ -73,6 +77,8 @@ def _print(stories: Sequence[Story], *, wide: bool) -> None:
         for reason in story.reasons:
             print_wrapped(f"{_title(reason)}: {reason.message}", 2, 2)
         _print_nodes(story.nodes, wide)
+        if story.preemption:
+            _print_outlook(story.preemption, wide)
         if story.shares:
             print()
             print_columns(("CLAIM", "REQUEST", "DEVICE", "GRANTED"), map(_share_row, story.shares))
@@ -127,8 +133,29 @@ def _print_nodes(verdicts: Sequence[NodeVerdict], wide: bool) -> None:
         if not wide and len(entries) > _NODES_SHOWN:
             print("  -o wide shows the other nodes")
     _print_largest(verdicts)
-    if any(holders for alike in groups.values() for _, holders in alike):
-        print_wrapped("Priority does not preempt a claim: a holder's pod must end first.")
+
+
+def _print_outlook(outlook: Outlook, wide: bool) -> None:
+    victims = [f"{one.pod} (priority {one.priority})" for one in outlook.victims]
+    named = few(victims, len(victims) if wide else 5)
+    match outlook.state:
+        case "started":
+            text = f"Preemption is making room on {outlook.node}" + (
+                f", and waits for {named} to end" * bool(named)
+            )
+        case "possible":
+            text = f"Preemption would evict {named or 'no further pod'} on {outlook.node}"
+            text += f". {outlook.message}" * bool(outlook.message)
+        case "impossible":
+            text = f"Nobody is preempted: {outlook.message}"
+        case _:
+            text = f"Pinfold cannot tell who would be preempted: {outlook.message}"
+    print_wrapped(f"{text}.", hang=2)
+    alike: dict[str, list[str]] = {}
+    for node, why in sorted(outlook.nodes.items()):
+        alike.setdefault(why, []).append(node)
+    for why, nodes in alike.items():
+        print_wrapped(f"{few(nodes, len(nodes) if wide else 3)}: {why}", 2, 2)
 
 
 def _print_largest(verdicts: Sequence[NodeVerdict]) -> None:

@@ -23,6 +23,10 @@ def controller(
     kubeconfig: Kubeconfig = None,
     bind_address: BindAddress = ":8081",
     verbosity: Verbosity = 2,
+    preemption: Annotated[
+        bool,
+        Parameter(negative=(), help="Evict pods of lower priority for one that waits for their devices."),
+    ] = False,
     pin_pods: Annotated[
         bool, Parameter(negative=(), help="Give claims to annotated pods, and in labelled namespaces.")
     ] = False,
@@ -68,7 +72,7 @@ def controller(
 
     run(
         ControllerConfig(
-            namespace, Path(kubeconfig) if kubeconfig else None, host, port, verbosity, admission
+            namespace, Path(kubeconfig) if kubeconfig else None, host, port, verbosity, admission, preemption
         ),
         release,
     )

@@ -1,7 +1,9 @@
 """The cluster's devices as the scheduler sees them, with what allocated claims have taken."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pinfold.diagnose.rules.amounts import Amount, amount
 from pinfold.diagnose.rules.matching import Object, dig, name_of, selects
@@ -76,6 +78,14 @@ class Part:
         return any(self.pool.left.get(key, 0) < drawn for key, drawn in self.draws.items())
 
 
+class Booking(NamedTuple):
+    """One result of an allocated claim."""
+
+    claim: str  # As `namespace/name`.
+    part: Part
+    result: Object
+
+
 def results_of(claim: Object) -> list[Object]:
     return dig(claim, "status", "allocation", "devices", "results") or []
 
@@ -117,22 +127,56 @@ class ClusterDevices:
         ]
         return sorted(own + reached, key=lambda part: self._rank[part.pool]) if reached else own
 
+    def booked(self, claim: Object) -> Iterator[Booking]:
+        """Leaves out results that book nothing, and those whose device is gone."""
+        for result in results_of(claim):
+            if not result.get("adminAccess") and (part := self._part_of(result)):
+                yield Booking(name_of(claim), part, result)
+
+    def _part_of(self, result: Object) -> Part | None:
+        return self.by_id.get((result["driver"], result["pool"], result["device"]))
+
     def _book(self, claim: Object) -> None:
+        name = name_of(claim)
         for result in results_of(claim):
             if result.get("adminAccess"):
                 continue
-            part = self.by_id.get((result["driver"], result["pool"], result["device"]))
-            if part is None:
+            if part := self._part_of(result):
+                _take(name, part, result)
+            else:
                 self.strays.append((claim, result))
-                continue
-            if not part.holders:
-                for key, drawn in part.draws.items():
-                    part.pool.left[key] = part.pool.left.get(key, 0) - drawn
-            part.holders.append(name_of(claim))
-            if not result.get("shareID"):
-                part.taken = True
-            for name, value in (result.get("consumedCapacity") or {}).items():
-                part.used[name] = part.used.get(name, 0) + amount(value)
+
+
+@contextmanager
+def released(bookings: Sequence[Booking]) -> Iterator[None]:
+    """Within the block, the devices are as if these had never been booked."""
+    for one in bookings:
+        _give_back(*one)
+    try:
+        yield
+    finally:
+        for one in bookings:
+            _take(*one)
+
+
+def _take(claim: str, part: Part, result: Object) -> None:
+    _count(part, result, 1)
+    part.holders.append(claim)
+
+
+def _give_back(claim: str, part: Part, result: Object) -> None:
+    part.holders.remove(claim)
+    _count(part, result, -1)
+
+
+def _count(part: Part, result: Object, sign: int) -> None:
+    if not part.holders:
+        for key, drawn in part.draws.items():
+            part.pool.left[key] = part.pool.left.get(key, 0) - sign * drawn
+    if not result.get("shareID"):
+        part.taken = sign > 0 or bool(part.holders)
+    for name, value in (result.get("consumedCapacity") or {}).items():
+        part.used[name] = part.used.get(name, 0) + sign * amount(value)
 
 
 def _pool(driver: str, name: str, specs: list[Object], rules: Sequence[Object]) -> Pool:

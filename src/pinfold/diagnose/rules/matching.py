@@ -1,4 +1,4 @@
-"""Kubernetes' rules for node selectors and tolerations."""
+"""Kubernetes' rules for selectors and tolerations."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -35,7 +35,19 @@ def taint_text(taint: Object) -> str:
 def _tolerates(toleration: Object, taint: Object) -> bool:
     if any(toleration.get(field) and toleration[field] != taint[field] for field in ("key", "effect")):
         return False
-    return toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", "")
+    if (operator := toleration.get("operator")) in ("Gt", "Lt"):
+        test = {"key": "", "operator": operator, "values": [toleration.get("value", "")]}
+        return _holds(test, {"": taint.get("value", "")})
+    return operator == "Exists" or toleration.get("value", "") == taint.get("value", "")
+
+
+def matches(selector: Object | None, labels: Mapping[str, str]) -> bool:
+    """Of a label selector. An empty one matches everything, and a missing one nothing."""
+    return (
+        selector is not None
+        and (selector.get("matchLabels") or {}).items() <= labels.items()
+        and all(_holds(test, labels) for test in selector.get("matchExpressions") or ())
+    )
 
 
 def selects(selector: Object, node: Object) -> bool:
@@ -61,17 +73,24 @@ def _holds(test: Object, known: Mapping[str, str]) -> bool:
     return number > bound if operator == "Gt" else number < bound
 
 
-def keeps_off(pod: Object, node: Object) -> str:
-    """Why the pod may not go to the node, whatever its claims. Empty if it may."""
+def leaves_out(pod: Object, node: Object) -> str:
+    """Which of the pod's wishes the node's labels fail. Empty if none."""
     spec, labels = pod["spec"], node["metadata"].get("labels") or {}
     if any(labels.get(key) != value for key, value in (spec.get("nodeSelector") or {}).items()):
         return "the pod's nodeSelector leaves it out"
     affinity = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     if affinity and not selects(affinity, node):
         return "the pod's node affinity leaves it out"
+    return ""
+
+
+def keeps_off(pod: Object, node: Object) -> str:
+    """Why the pod may not go to the node, whatever its claims. Empty if it may."""
+    if why := leaves_out(pod, node):
+        return why
     taints = list(dig(node, "spec", "taints") or ())
     if dig(node, "spec", "unschedulable"):
         taints.append({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"})
-    if left := untolerated(taints, spec.get("tolerations") or ()):
+    if left := untolerated(taints, pod["spec"].get("tolerations") or ()):
         return f"the pod does not tolerate its taint {taint_text(left[0])}"
     return ""

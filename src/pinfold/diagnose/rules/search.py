@@ -48,18 +48,22 @@ def has_room(ask: Ask, part: Part, beside: Sequence[Ask] = ()) -> bool:
     return True
 
 
-def fits(requests: Sequence[Request], parts: Sequence[Part], answers: Answers) -> bool | None:
+def fits(
+    requests: Sequence[Request], parts: Sequence[Part], answers: Answers, most_steps: int = _MOST_STEPS
+) -> bool | None:
     """None if the search is too long. Raises AbortedError."""
     try:
-        return _Search(requests, parts, answers).serve(0, _Basket())
+        return _Search(requests, parts, answers, most_steps).serve(0, _Basket())
     except (_TooLongError, RecursionError):
         return None
 
 
 class _Search:
-    def __init__(self, requests: Sequence[Request], parts: Sequence[Part], answers: Answers) -> None:
+    def __init__(
+        self, requests: Sequence[Request], parts: Sequence[Part], answers: Answers, steps: int
+    ) -> None:
         self._requests = requests
-        self._steps = 0
+        self._steps_left = steps
         self._errors: dict[tuple[Ask, Part], str] = {}
         self._candidates = {ask: self._gather(ask, parts, answers) for one in requests for ask in one}
         self._members = [set(found) for found in self._candidates.values()]
@@ -152,8 +156,8 @@ class _Search:
         )
 
     def _admits(self, ask: Ask, part: Part, basket: _Basket) -> bool:
-        self._steps += 1
-        if self._steps > _MOST_STEPS:
+        self._steps_left -= 1
+        if self._steps_left < 0:
             raise _TooLongError
         beside = basket.picks.get(part, ())
         if part.taken and not ask.admin:

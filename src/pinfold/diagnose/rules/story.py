@@ -1,7 +1,7 @@
 """The whole answer for one pod or claim."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pinfold.diagnose.rules.cluster_devices import ClusterDevices, node_of, results_of
 from pinfold.diagnose.rules.matching import Object, dig, keeps_off, name_of, selects
@@ -26,6 +26,23 @@ class Share:
 
 
 @dataclass(frozen=True, slots=True)
+class Victim:
+    pod: str
+    priority: int
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """What preemption does for a pod that no node can take."""
+
+    state: str  # `started`, `possible`, `impossible` or `unknown`.
+    node: str = ""
+    victims: tuple[Victim, ...] = ()
+    message: str = ""
+    nodes: Mapping[str, str] = field(default_factory=dict)  # Why it is impossible on each.
+
+
+@dataclass(frozen=True, slots=True)
 class Story:
     kind: str
     name: str
@@ -37,6 +54,7 @@ class Story:
     shares: tuple[Share, ...] = ()
     scheduler: str = ""  # Its own last word.
     events: tuple[str, ...] = ()
+    preemption: Outlook | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from pinfold.room.rules.pods import COMPONENTS, CONTROLLER, Amounts, Pod
+from pinfold.admission.rules.footprint import Amounts
+from pinfold.room.rules.pods import COMPONENTS, CONTROLLER, Pod
 
 PATIENCE_SECONDS = 30.0  # For each of: the scheduler or a resize, another component's rollout, a pod's end.
 STUCK_SECONDS = 120.0

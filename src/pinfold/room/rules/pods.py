@@ -1,14 +1,11 @@
 """Reading what a pod takes of its node, and where one of Pinfold's stands in a rollout."""
 
-import math
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pinfold.admission.rules.amounts import CPU, MEMORY, Object
-from pinfold.admission.rules.pods import containers, pod_request, stated
+from pinfold.admission.rules.footprint import Amounts, amounts, counted, spelled, total
+from pinfold.admission.rules.pods import stated
 from pinfold.model.errors import InputError
-from pinfold.model.quantity import parse_quantity
 
 GATE = "pinfold.dev/room"
 SPREAD = "topologySpreadConstraints"
@@ -16,11 +13,6 @@ FULL_REQUESTS = "pinfold.dev/full-requests"  # On a pod that was shrunk, as `100
 COMPONENT = "app.kubernetes.io/component"
 CONTROLLER = "controller"
 COMPONENTS = ("agent", "standby", CONTROLLER)
-PODS = "pods"
-
-# Millicores, bytes and pods. A difference drops what is not positive, so it is a shortfall.
-Amounts = Counter[str]
-_UNITS = {CPU: 1000, MEMORY: 1, PODS: 1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +37,6 @@ class Pod:
     is_leaving: bool = False
 
 
-def amounts(quantities: Mapping[str, str]) -> Amounts:
-    given = _UNITS.keys() & quantities.keys()
-    return +Amounts({name: math.ceil(parse_quantity(str(quantities[name])) * _UNITS[name]) for name in given})
-
-
 def has_ended(pod: Object) -> bool:
     return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
 
@@ -60,21 +47,9 @@ def is_hold(constraint: Object) -> bool:
     return "minDomains" in constraint and selected.get(COMPONENT) in COMPONENTS
 
 
-def counted(pod: Object) -> Amounts:
-    status = pod.get("status") or {}
-    reports = [*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ())]
-    held = {
-        one["name"]: amounts(stated(one, "requests")) | amounts(one.get("allocatedResources") or {})
-        for one in reports
-    }
-    sizes = {one["name"]: _size(one) | held.get(one["name"], Amounts()) for one in containers(pod["spec"])}
-    claims = status.get("nodeAllocatableResourceClaimStatuses") or ()
-    return sum((amounts(one.get("resources") or {}) for one in claims), _total(pod["spec"], sizes))
-
-
 def read_pod(pod: Object) -> Pod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
-    labels, requested = metadata["labels"], _total(spec, {})
+    labels, requested = metadata["labels"], total(spec, {})
     conditions = {one["type"]: one["status"] for one in status.get("conditions") or ()}
     return Pod(
         name=metadata.get("name", ""),
@@ -83,7 +58,7 @@ def read_pod(pod: Object) -> Pod:
         counted=counted(pod),
         requested=requested,
         # An init container keeps its requests, and the pod counts for no less.
-        spare=requested - _total(spec, {_main(pod)["name"]: Amounts()}),
+        spare=requested - total(spec, {_main(pod)["name"]: Amounts()}),
         lent=full_requests(pod) - _size(_main(pod)),
         created=metadata.get("creationTimestamp") or "",
         revision=labels.get("pod-template-hash") or labels.get("controller-revision-hash", ""),
@@ -106,7 +81,7 @@ def full_requests(pod: Object) -> Amounts:
 
 
 def note_of(requests: Amounts) -> str:
-    return ",".join(_quantities(requests).values())
+    return ",".join(spelled(requests).values())
 
 
 def resized(pod: Object, *, less: Amounts | None = None) -> Object:
@@ -114,7 +89,7 @@ def resized(pod: Object, *, less: Amounts | None = None) -> Object:
     main = _main(pod)
     size = _size(main) - less if less else _size(main) | full_requests(pod)
     # A resize may not remove a request, so one that is given up becomes 0.
-    requests = {name: _quantities(size).get(name, old) for name, old in stated(main, "requests").items()}
+    requests = {name: spelled(size).get(name, old) for name, old in stated(main, "requests").items()}
     changed = main | {"resources": main["resources"] | {"requests": requests}}
     everyone = [changed if one is main else one for one in pod["spec"]["containers"]]
     return pod | {"spec": pod["spec"] | {"containers": everyone}}
@@ -128,22 +103,6 @@ def _main(pod: Object) -> Object:
 
 def _size(container: Object) -> Amounts:
     return amounts(stated(container, "requests"))
-
-
-def _quantities(size: Amounts) -> dict[str, str]:
-    return {CPU: f"{size[CPU]}m", MEMORY: str(size[MEMORY])}
-
-
-def _total(spec: Object, sizes: Mapping[str, Amounts]) -> Amounts:
-    """What the pod requests, if the named containers have these sizes."""
-
-    def sized(one: Object) -> Object:
-        size = sizes.get(one["name"])
-        return one if size is None else one | {"resources": {"requests": _quantities(size)}}
-
-    spec = spec | {kind: list(map(sized, spec.get(kind) or ())) for kind in ("initContainers", "containers")}
-    own = Amounts({name: math.ceil(pod_request(spec, name) * _UNITS[name]) for name in (CPU, MEMORY)})
-    return own + amounts(spec.get("overhead") or {}) + Amounts({PODS: 1})
 
 
 def _node_of_daemon(spec: Object) -> str:

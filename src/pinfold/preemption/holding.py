@@ -1,0 +1,143 @@
+"""Keeps each hold, its preemptor and the pods that it must repel in step. See `rules/holds.py`."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from pinfold.daemon.clock import Clock
+from pinfold.diagnose.cluster import unless
+from pinfold.kube.client import ApiError
+from pinfold.preemption.metrics import PreemptionMetrics
+from pinfold.preemption.rules.cluster import Cluster
+from pinfold.preemption.rules.holds import ORDINARY, Ending, ending_of, label_after, new_hold
+from pinfold.preemption.rules.plan import Plan
+from pinfold.preemption.rules.pods import CLAIMANT, Hold, Pod
+from pinfold.preemption.rules.preemptor import Preemptor
+from pinfold.preemption.survey import Survey
+from pinfold.preemption.writing import Writer
+
+log = structlog.get_logger()
+
+_AT_ONCE = 16
+_RETRY_SECONDS = 5.0
+
+
+class Holding:
+    def __init__(
+        self,
+        writer: Writer,
+        survey: Survey,
+        clock: Clock,
+        metrics: PreemptionMetrics,
+        ended: Callable[[], None],
+    ) -> None:
+        self._writer, self._survey, self._clock = writer, survey, clock
+        self._metrics, self._ended = metrics, ended
+        self._labelled: set[str] = set()  # By UID, as are the next two.
+        self._marked: set[str] = set()
+        self._retries: dict[str, float] = {}
+
+    def current(self) -> dict[str, Pod]:
+        """The newest hold of each preemptor, by its UID."""
+        holds = [(pod.hold, pod) for pod in self._survey.holds.values() if pod.hold and not pod.deadline]
+        return {note.uid: pod for note, pod in sorted(holds, key=lambda pair: pair[0].until)}
+
+    async def begin(self, preemptor: Preemptor, plan: Plan, cluster: Cluster) -> None:
+        """A hold that it had before goes at the next `tend`."""
+        pod, survey, ticket = preemptor.pod, self._survey, preemptor.ticket(plan.node)
+        hold = new_hold(await self._writer.template(), preemptor, plan, cluster)
+        await self._writer.label(pod, ticket)
+        await self._writer.create_hold(hold)
+        key = f"{survey.namespace}/{hold['metadata']['name']}"
+        await survey.caught_up(lambda: key in survey.holds)  # The label came before it.
+        for other in plan.displaced:
+            if lower := self.current().get(other.uid):
+                await self.end(lower, Ending.ABANDONED)
+
+    async def close(self, preemptor: Preemptor, node: str) -> None:
+        """The last step before an eviction. It fails unless the pod is still waiting."""
+        await self._label_others()
+        pod = self._survey.find(preemptor.pod.key, preemptor.pod.uid)
+        if not (pod and pod.whole and pod.nominated in ("", node)):
+            raise ApiError(409, f"{preemptor.pod.key} has moved on")
+        await self._writer.nominate(pod, node, preemptor.ticket(node))
+
+    async def end(self, hold: Pod, ending: Ending) -> None:
+        survey, note = self._survey, hold.hold
+        pod = survey.find(note.pod, note.uid) if note else None
+        if pod and pod.whole and ending is not Ending.PLACED:
+            nominated = None if pod.nominated == hold.node else pod.nominated or None
+            await self._writer.nominate(pod, nominated, label_after(ending, self._clock.time()))
+            if ending is Ending.FAILED:
+                cause = "its hold has failed" if hold.has_ended else "the scheduler has not placed it there"
+                message = f"stopped making room on node {hold.node}, since {cause}; see `pinfold explain`"
+                await self._writer.tell(pod, "PreemptionFailed", message, warning=True)
+        await self._remove(hold)
+        log.info("a preemption has ended", pod=note and note.pod, node=hold.node, outcome=str(ending))
+        self._metrics.ended.labels(ending).inc()
+        self._ended()
+
+    async def _remove(self, hold: Pod) -> None:
+        await self._writer.delete_hold(hold)
+        await self._survey.caught_up(
+            lambda: not (now := self._survey.find(hold.key, hold.uid)) or bool(now.deadline)
+        )
+
+    async def tend(self) -> None:
+        survey, now = self._survey, self._clock.monotonic()
+        self._retries = {uid: due for uid, due in self._retries.items() if due > now}
+        self._labelled &= {pod.uid for pod in survey.waiting.values()}
+        self._marked &= {pod.uid for pod in survey.leaving.values()}
+        current = self.current()
+        for hold in list(survey.holds.values()):
+            if (note := hold.hold) and not hold.deadline and hold.uid not in self._retries:
+                is_newest = current[note.uid] is hold
+                await self._attempt(hold, self._tend(hold, note) if is_newest else self._remove(hold))
+        if self.current():
+            await self._label_others()
+
+    async def _attempt(self, pod: Pod, work: Awaitable[None]) -> None:
+        try:
+            await unless([404, 409], work)  # The watch is behind, and will wake us.
+        except ApiError as error:
+            log.warning("failed; trying again", duty="preemption", key=pod.key, error=str(error))
+            self._metrics.reconciles.labels("preemption", "error").inc()
+            self._retries[pod.uid] = self._clock.monotonic() + max(_RETRY_SECONDS, error.retry_after)
+
+    async def _tend(self, hold: Pod, note: Hold) -> None:
+        survey, now = self._survey, self._clock.time()
+        pod = survey.find(note.pod, note.uid)
+        leaving = [one for one in survey.leaving.values() if one.node == hold.node and one.is_leaving(now)]
+        is_under_way = now >= note.until and (
+            any(one.has_claims for one in leaving)
+            or any(one.uid in note.victims and not one.deadline for one in survey.pods.values())
+        )
+        if ending := ending_of(hold, note, pod, survey.preemptor(pod) if pod else None, is_under_way, now):
+            await self.end(hold, ending)
+            return
+        for victim in leaving:
+            if victim.uid in note.victims and victim.uid not in self._marked:
+                await self._writer.mark(victim, f"Pinfold: preempted by pod {note.pod}")
+                self._marked.add(victim.uid)
+        # A nomination keeps room for its requests. The scheduler drops it on finding only devices lacking.
+        if pod and (pod.nominated, pod.labels.get(CLAIMANT)) != (hold.node, note.ticket):
+            await self._writer.nominate(pod, hold.node, note.ticket)
+
+    async def _label_others(self) -> None:
+        """Admission labels new pods only from Kubernetes 1.36, and not in every namespace."""
+        survey = self._survey
+        bare = [
+            pod
+            for pod in survey.waiting.values()
+            if CLAIMANT not in pod.labels and pod.uid not in self._labelled and pod.uid not in self._retries
+            if pod.has_claims or survey.preemptor(pod)
+        ]
+        for batch in range(math.ceil(len(bare) / _AT_ONCE)):
+            pods = bare[batch * _AT_ONCE :][:_AT_ONCE]
+            await asyncio.gather(*(self._attempt(pod, self._label(pod)) for pod in pods))
+
+    async def _label(self, pod: Pod) -> None:
+        await self._writer.label(pod, ORDINARY)
+        self._labelled.add(pod.uid)

@@ -1,0 +1,235 @@
+"""Decides for one pod at a time, and carries that out: hold the node, evict, and let go.
+
+All that the next leader needs is in the cluster, in the holds. What is kept here only sets the pace.
+"""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+
+import structlog
+
+from pinfold.daemon.backoff import Backoff
+from pinfold.diagnose.cluster import Known, answer
+from pinfold.diagnose.rules.wants import expressions_of
+from pinfold.kube.client import ApiError, Client
+from pinfold.model.errors import PinfoldError
+from pinfold.preemption.holding import Holding
+from pinfold.preemption.metrics import PreemptionMetrics
+from pinfold.preemption.reading import read_volumes
+from pinfold.preemption.rules.budgets import Budgets
+from pinfold.preemption.rules.cluster import Cluster
+from pinfold.preemption.rules.holds import Ending
+from pinfold.preemption.rules.plan import Decision, Plan, decide
+from pinfold.preemption.rules.pods import Pod
+from pinfold.preemption.rules.preemptor import Preemptor
+from pinfold.preemption.rules.victims import is_allowed
+from pinfold.preemption.rules.volumes import Volume
+from pinfold.preemption.survey import Survey
+from pinfold.preemption.writing import Writer
+
+log = structlog.get_logger()
+
+_DUTY = "preemption"
+TICK_SECONDS = 0.5
+REVIEW_SECONDS = 2.0
+# Claims, slices and placeholders follow a pod's end only after a moment, and meanwhile the room seems short.
+SETTLE_SECONDS = 10.0
+_SPARED_SECONDS = 60.0
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 15.0
+_IDLE_SHARE = 5  # Pods that cannot be helped get about a fifth of the time, however many they are.
+_MOST_ANSWERS = 200_000
+
+
+@dataclass
+class _Pace:
+    """Of one waiting pod."""
+
+    due: float = -math.inf
+    earliest: float = -math.inf  # Even if a hold ends, which may be what it waits for.
+    backoff: Backoff = field(default_factory=lambda: Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS))
+    doubted_since: float | None = None  # Since when its hold has seemed not to be enough.
+    volumes: Sequence[Volume] | None = None
+    complaint: str = ""
+
+
+class Preempting:
+    def __init__(
+        self, client: Client, namespace: str, survey: Survey, wake: asyncio.Event, metrics: PreemptionMetrics
+    ) -> None:
+        self._client, self._clock = client, client.clock
+        self._survey, self._wake, self._metrics = survey, wake, metrics
+        self._writer = Writer(client, namespace)
+        self._holding = Holding(self._writer, survey, client.clock, metrics, self._hold_ended)
+        self._paces: dict[str, _Pace] = {}  # By UID, as is the next.
+        self._spared: dict[str, float] = {}
+        self._known: Known = {}
+        self._reviewed = -math.inf
+
+    async def run(self) -> None:
+        while True:
+            self._wake.clear()
+            if self._survey.problem or not await self._step():
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(TICK_SECONDS):
+                        await self._wake.wait()
+                await asyncio.sleep(TICK_SECONDS / 10)  # Changes come in bursts.
+
+    async def _step(self) -> bool:
+        """False if there was nothing to decide."""
+        await self._holding.tend()
+        now, held = self._clock.monotonic(), self._holding.current()
+        waiting = {pod.uid: pod for pod in self._survey.waiting.values()}
+        self._paces = {uid: self._paces.get(uid) or _Pace() for uid in waiting}
+        self._spared = {uid: until for uid, until in self._spared.items() if until > now}
+        due = [pod for uid, pod in waiting.items() if self._paces[uid].due <= now]
+        due.sort(key=lambda pod: (-pod.priority, (pod.whole or {})["metadata"]["creationTimestamp"], pod.key))
+        if (holding := [pod for pod in due if pod.uid in held]) and now - self._reviewed >= REVIEW_SECONDS:
+            await self._review(holding)
+            self._reviewed = self._clock.monotonic()
+            return True
+        for pod in (pod for pod in due if pod.uid not in held):
+            if (preemptor := self._survey.preemptor(pod)) and not preemptor.obstacle(self._clock.time()):
+                await self._attempt(pod, self._begin(preemptor))
+                return True
+        return False
+
+    async def _attempt(self, pod: Pod, work: Awaitable[bool]) -> bool:
+        """One pod's trouble delays only that pod. True if the cluster may have been changed."""
+        pace = self._paces[pod.uid]
+        try:
+            has_acted = await work
+        except Exception as error:
+            self._metrics.reconciles.labels(_DUTY, "error").inc()
+            pace.due = pace.earliest = self._clock.monotonic() + pace.backoff.next()
+            if not isinstance(error, PinfoldError):
+                log.error("unexpected failure", duty=_DUTY, key=pod.key, exc_info=error)
+            elif not (isinstance(error, ApiError) and error.status in (404, 409)):  # The watch is behind.
+                await self._complain(pod, f"cannot preempt for it now: {error}")
+            return True
+        self._metrics.reconciles.labels(_DUTY, "success").inc()
+        return has_acted
+
+    async def _complain(self, pod: Pod, message: str) -> None:
+        if message != (pace := self._paces[pod.uid]).complaint:
+            pace.complaint = message
+            await self._writer.tell(pod, "PreemptionFailed", message, warning=True)
+
+    def _hold_ended(self) -> None:
+        for pace in self._paces.values():
+            pace.due = pace.earliest
+
+    async def _begin(self, preemptor: Preemptor) -> bool:
+        pod, began = preemptor.pod, self._clock.monotonic()
+        pace = self._paces[pod.uid]
+        pace.volumes, pace.doubted_since = await read_volumes(self._client, pod), None
+        cluster = await self._survey.cluster()
+        decision = await self._decide(preemptor, cluster, pace.volumes)
+        now = self._clock.monotonic()
+        self._metrics.decision_seconds.observe(seconds := now - began)
+        if not (plan := decision.plan):
+            log.debug("nobody to preempt", pod=pod.key, cause=decision.cause, seconds=round(seconds, 3))
+            pace.earliest = now + seconds * _IDLE_SHARE * len(self._paces)
+            pace.due = max(pace.earliest, now + pace.backoff.next())
+            return False
+        log.info(
+            "chose a node", pod=pod.key, node=plan.node, victims=len(plan.victims), seconds=round(seconds, 3)
+        )
+        if await self._may_evict(plan.victims):
+            await self._holding.begin(preemptor, plan, cluster)
+            await self._evict(preemptor, plan)
+        return True
+
+    async def _decide(
+        self, preemptor: Preemptor, cluster: Cluster, volumes: Sequence[Volume], only: str = ""
+    ) -> Decision:
+        if sum(map(len, self._known.values())) > _MOST_ANSWERS:
+            self._known.clear()
+        parts = cluster.devices.parts
+        if only:
+            parts = cluster.devices.on(cluster.nodes[only]) if only in cluster.nodes else []
+        answers = await answer(expressions_of(preemptor.case.requests), parts, self._known)
+        # On a thread, so that the lease and the webhooks are served meanwhile.
+        return await asyncio.to_thread(
+            decide, preemptor, cluster, answers, volumes, only=only, spared={*self._spared}
+        )
+
+    async def _review(self, pods: Sequence[Pod]) -> None:
+        cluster = await self._survey.cluster()
+        for pod in pods:
+            if await self._attempt(pod, self._carry_on(pod, cluster)):
+                cluster = await self._survey.cluster()
+
+    async def _carry_on(self, pod: Pod, cluster: Cluster) -> bool:
+        """Evicts those that a crash has left out, and plans again if the node has changed."""
+        hold, latest = self._holding.current().get(pod.uid), cluster.by_uid.get(pod.uid)
+        if not (hold and hold.hold and latest and (preemptor := self._survey.preemptor(latest))):
+            return False
+        pace, now = self._paces[pod.uid], self._clock.monotonic()
+        if pace.volumes is None:
+            pace.volumes = await read_volumes(self._client, pod)
+        plan = (await self._decide(preemptor, cluster, pace.volumes, hold.node)).plan
+        if plan and not plan.displaced and {one.uid for one in plan.victims} <= set(hold.hold.victims):
+            pace.doubted_since = None
+            if plan.victims and await self._may_evict(plan.victims):
+                await self._evict(preemptor, plan)
+            return bool(plan.victims)
+        if pace.doubted_since is None:
+            pace.doubted_since = now
+        if now - pace.doubted_since < SETTLE_SECONDS:
+            return False
+        if not plan:
+            await self._holding.end(hold, Ending.ABANDONED)
+        elif await self._may_evict(plan.victims):
+            await self._holding.begin(preemptor, plan, cluster)
+            await self._evict(preemptor, plan)
+            pace.doubted_since = None
+        return True
+
+    async def _may_evict(self, victims: Sequence[Pod]) -> bool:
+        """Asks first, since half of the victims are of no use. Whoever is refused is left out for a while."""
+        for victim in victims:
+            if not await self._try(victim, self._writer.evict(victim, dry_run=True)):
+                return False
+        # A dry run draws on no budget, and the watch may not have heard of the last eviction.
+        for namespace in {one.namespace for one in victims} if len(victims) > 1 else ():
+            budgets = await self._client.list_all(
+                f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
+            )
+            if not is_allowed(victims, Budgets(budgets).allowances(victims)):
+                raise ApiError(409, f"a disruption budget in {namespace} has changed")
+        return True
+
+    async def _try(self, victim: Pod, eviction: Awaitable[None]) -> bool:
+        try:
+            await eviction
+        except ApiError as error:
+            if error.status in (0, 404, 409) or error.status > 500:
+                raise
+            log.warning("cannot evict", pod=victim.key, error=str(error))
+            self._spared[victim.uid] = self._clock.monotonic() + _SPARED_SECONDS
+            return False
+        return True
+
+    async def _evict(self, preemptor: Preemptor, plan: Plan) -> None:
+        pod, evicted = preemptor.pod, []
+        await self._holding.close(preemptor, plan.node)
+        try:
+            for victim in plan.victims:
+                if not await self._try(victim, self._writer.evict(victim)):
+                    break
+                evicted.append(victim)
+                self._metrics.victims.inc()
+                message = f"preempted by pod {pod.key}, of priority {pod.priority}, on node {plan.node}"
+                await self._writer.tell(victim, "Preempted", message)
+        finally:
+            await self._survey.caught_up(_are_leaving(self._survey, evicted))
+        if evicted:
+            names = ", ".join(one.key for one in evicted)
+            await self._writer.tell(pod, "Preempting", f"making room on node {plan.node} by evicting {names}")
+
+
+def _are_leaving(survey: Survey, victims: Sequence[Pod]) -> Callable[[], bool]:
+    return lambda: not any((now := survey.find(one.key, one.uid)) and not now.deadline for one in victims)

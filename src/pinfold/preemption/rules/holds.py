@@ -1,0 +1,110 @@
+"""A hold keeps the room that is made for one pod from all other pods with claims.
+
+The scheduler keeps no device for a nominated pod, and retries a victim's replacement before a pod that has
+failed more often. So a placeholder on the node repels, by anti-affinity, every pod that has the label
+CLAIMANT with another value than the hold's ticket, and the victims' replacements.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from enum import StrEnum
+
+import msgspec
+
+from pinfold.admission.rules.amounts import Object
+from pinfold.books.rules.placeholders import new_pod
+from pinfold.model.container import PLACEHOLDER_LABEL
+from pinfold.preemption.rules.cluster import HOSTNAME, Cluster
+from pinfold.preemption.rules.plan import Plan
+from pinfold.preemption.rules.pods import CLAIMANT, HOLD, HOLD_ANNOTATION, REQUIRED, Hold, Pod
+from pinfold.preemption.rules.preemptor import PAUSED, Preemptor
+
+ORDINARY = "true"  # The value of CLAIMANT on a pod that preempts nobody.
+PAUSE_SECONDS = 1800
+_PATIENCE_SECONDS = 90  # Beyond the longest grace period.
+_EXPIRY_SECONDS = 30  # Beyond that the kubelet ends the hold, should no controller run.
+_LONGEST_DEADLINE = (1 << 31) - 1
+
+
+class Ending(StrEnum):
+    PLACED = "placed"
+    ABANDONED = "abandoned"  # The pod has gone, or the node is no longer the place for it.
+    FAILED = "failed"  # The pod is paused, or its victims' replacements would be evicted in turn.
+
+
+def new_hold(template: Object, preemptor: Preemptor, plan: Plan, cluster: Cluster) -> Object:
+    pod, ticket, now = preemptor.pod, preemptor.ticket(plan.node), cluster.now
+    waits = [*(one.grace for one in plan.victims), *((one.deadline or now) - now for one in plan.leaving)]
+    seconds = min(math.ceil(max([0, *waits])) + _PATIENCE_SECONDS, _LONGEST_DEADLINE - _EXPIRY_SECONDS)
+    victims = tuple(one.uid for one in plan.victims)
+    # The same for the same plan, so that a request that is repeated makes no second one.
+    digest = hashlib.sha256(" ".join((pod.uid, plan.node, *victims)).encode()).hexdigest()[:12]
+    hold = new_pod(template, f"{template['metadata']['name']}-{HOLD}-{digest}", plan.node, "cpu", 0)
+    metadata, note = hold["metadata"], Hold(pod.key, pod.uid, ticket, victims, now + seconds)
+    metadata["labels"][PLACEHOLDER_LABEL] = HOLD
+    metadata["annotations"] = metadata.get("annotations", {}) | {
+        HOLD_ANNOTATION: msgspec.json.encode(note).decode()
+    }
+    other = {"key": CLAIMANT, "operator": "NotIn", "values": [ticket]}
+    labelled = {"matchExpressions": [{"key": CLAIMANT, "operator": "Exists"}, other]}
+    terms: list[Object] = [{"namespaceSelector": {}, "labelSelector": labelled}]
+    for namespace, labels in _replacements(plan, cluster):
+        selector = {"matchLabels": labels, "matchExpressions": [other]}
+        terms.append({"namespaces": [namespace], "labelSelector": selector})
+    hold["spec"] |= {
+        "activeDeadlineSeconds": seconds + _EXPIRY_SECONDS,
+        "affinity": {"podAntiAffinity": {REQUIRED: [term | {"topologyKey": HOSTNAME} for term in terms]}},
+    }
+    return hold
+
+
+def _replacements(plan: Plan, cluster: Cluster) -> Iterator[tuple[str, dict[str, str]]]:
+    """Their namespaces and labels. They may lack CLAIMANT when the scheduler first sees them."""
+    gone = [*plan.victims, *(one for one in plan.leaving if one.has_claims)]
+    kinds = {
+        (
+            pod.namespace,
+            tuple(sorted(one for one in pod.labels.items() if one[0] != CLAIMANT)),
+            pod.has_claims,
+        )
+        for pod in gone
+        if pod.has_controller
+    }
+    plain = [pod for pod in cluster.by_uid.values() if not (pod.has_claims or pod.whole)]
+    for namespace, items, has_claims in sorted(kinds):
+        labels = dict(items)
+        bystanders = (
+            one for one in plain if one.namespace == namespace and labels.items() <= one.labels.items()
+        )
+        if labels and not (has_claims and any(bystanders)):
+            yield namespace, labels
+
+
+def ending_of(
+    hold: Pod, note: Hold, pod: Pod | None, preemptor: Preemptor | None, is_under_way: bool, now: float
+) -> Ending | None:
+    """None while it must stay. `is_under_way` says whether the room has yet to become free."""
+    if pod is None or pod.deadline is not None:
+        return Ending.ABANDONED
+    if preemptor is None:  # It has its node, or at least its devices.
+        return Ending.PLACED if pod.node or pod.nominated else Ending.ABANDONED
+    if pod.nominated not in ("", hold.node):
+        return Ending.ABANDONED
+    if now >= note.until:
+        return Ending.ABANDONED if is_under_way else Ending.FAILED
+    return Ending.FAILED if hold.has_ended else None
+
+
+def label_after(ending: Ending, now: float) -> str:
+    return f"{PAUSED}{int(now) + PAUSE_SECONDS}" if ending is Ending.FAILED else ORDINARY
+
+
+def disruption_patch(victim: Object, message: str) -> Object:
+    """Only this reason makes the scheduler wait, and not preempt others for the pod's requests."""
+    told = {"reason": "PreemptionByScheduler", "message": message}
+    conditions = [
+        one | told if one["type"] == "DisruptionTarget" else one for one in victim["status"]["conditions"]
+    ]
+    metadata = {name: victim["metadata"][name] for name in ("uid", "resourceVersion")}
+    return {"metadata": metadata, "status": {"conditions": conditions}}
