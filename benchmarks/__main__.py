@@ -17,6 +17,7 @@ from benchmarks import (
     placement_quality,
     placement_time,
     pod_start,
+    preemption,
     protocols,
     tenants,
 )
@@ -33,6 +34,8 @@ _OTHERS: dict[str, Callable[[argparse.Namespace], list[Figure]]] = {
     "handover": lambda _: handover.measure(),
     "fleet": lambda _: fleet.measure(),
     "patch-statuses": lambda _: patch_statuses.measure(),
+    "preemption": lambda _: preemption.on_a_node(),
+    "preemption-scale": lambda _: preemption.at_scale(),
     "placement-time": lambda _: placement_time.measure(),
     "placement-quality": lambda options: placement_quality.measure(options.snapshots),
     "commands": lambda _: commands.measure(),

@@ -21,7 +21,7 @@ UNREQUIRED = "No window but those of Pinfold's exempt pods"
 UNATTENDED = "The runtime always had a plugin, or got one promptly after its restart"
 UNPROVOKED = "No disconnection without a kill or an upgrade"
 UNROLLED = "Every upgrade rolled out, and at least half by a handover"
-PREEMPTED = "No pod was preempted"
+PREEMPTED = "No pod was preempted, but for a life of higher priority that then ran"
 STUCK = "Every pod ran and ended"
 BLIND = "The auditor saw it all"
 CURTAILED = "The run was whole, with kills and a full node"
@@ -50,7 +50,7 @@ def judge(facts, samples):
         UNATTENDED: unattended(samples, facts.kills, patience),
         UNPROVOKED: unprovoked(samples, facts),
         UNROLLED: _unrolled(facts, samples),
-        PREEMPTED: [f"{pod}: {message}" for pod, message in facts.preempted.items()],
+        PREEMPTED: _needlessly_preempted(facts),
         STUCK: [f"{life.pod}: {life.trouble}" for life in facts.lives if life.trouble],
         BLIND: _blind_spots(samples, facts) + _unlisted(facts),
     }
@@ -113,6 +113,22 @@ def _lost_grants(samples, lives, held, found):
     return problems + [describe(one) for one in found if one.was_right and one.fault != ON_A_CLAIM]
 
 
+def _needlessly_preempted(facts):
+    lives = {life.pod: life for life in facts.lives}
+
+    def is_justified(pod):
+        victim, winner = lives.get(pod), lives.get(facts.victims.get(pod))
+        return (
+            victim
+            and winner
+            and winner.priority > victim.priority
+            and not (winner.trouble or winner.handed_back)
+        )
+
+    causes = {pod: f"for {winner}" for pod, winner in facts.victims.items()} | facts.preempted
+    return [f"{pod}: {cause}" for pod, cause in causes.items() if not is_justified(pod)]
+
+
 def _leaks(facts):
     before, after = Counter(facts.stock_before), Counter(facts.stock_after)
     return [f"new: {one}" for one in sorted(after - before)] + [
@@ -124,6 +140,8 @@ def _shortfalls(facts):
     problems = [] if facts.kills else ["nothing was killed; ask for more lives"]
     if not facts.kept_waiting:
         problems.append("the scheduler never found the node full; ask for more lives")
+    if not facts.victims and any(life.priority for life in facts.lives):
+        problems.append("no pod had to make room for one of higher priority; ask for more lives")
     if len(facts.lives) < facts.lives_wanted:
         problems.append(f"only {len(facts.lives)} of {facts.lives_wanted} lives were lived")
     return problems
@@ -157,9 +175,8 @@ def _unrolled(facts, samples):
 
 
 def _ran(facts):
-    return [
-        one.pod for one in facts.lives if not (one.trouble or one.handed_back or one.pod in facts.preempted)
-    ]
+    ended = facts.preempted.keys() | facts.victims.keys()
+    return [one.pod for one in facts.lives if not (one.trouble or one.handed_back or one.pod in ended)]
 
 
 def _unlisted(facts):

@@ -1,6 +1,7 @@
 """One pod's life, from its claim's creation to its deletion, whatever is down meanwhile."""
 
 import time
+from collections import Counter
 
 from lab.api import ApiError
 from lab.waiting import WaitTimeoutError, wait_for
@@ -15,6 +16,8 @@ from tests.e2e.memory import MIB, hugepages, memory
 CPU, CPU_AND_MEMORY, MEMORY, PLAIN = "CPU", "CPU+memory", "memory", "plain"
 LARGE = "large"  # It has no claim, and a few of its kind fill the node.
 SLIPPING = "slipping"  # It comes before its claim, so admission raises nothing.
+URGENT = "urgent"  # It claims CPUs, and outranks all others. Its PriorityClass has the same name.
+URGENT_PRIORITY = 1000
 _RESTARTING, _FORCED, _REQUESTING = 0.2, 0.15, 0.5
 _GREEDY = 0.3  # If every large pod took much CPU, a claim for one would seldom find room.
 _POLL_SECONDS = 0.2
@@ -41,20 +44,27 @@ class Lives:
         pod, claim = Pod(self._workloads, name), f"{self._workloads.claims}/{name}"
         requests, stated = self._wants(kind, random)
         steps = [lambda: self._workloads.claim(name, *requests)] if requests else []
-        steps.append(lambda: self._workloads.pod(name, self._container(life, bool(requests), stated)))
-        if kind not in (PLAIN, MEMORY):
+        life.priority, rank = (URGENT_PRIORITY, {"priorityClassName": URGENT}) if kind == URGENT else (0, {})
+        steps.append(lambda: self._workloads.pod(name, self._container(life, bool(requests), stated), **rank))
+        if kind == URGENT:  # Or it would always have the CPU, and never need to preempt.
+            self._over.wait(random.uniform(1, 3) * self._hold)
+        if kind not in (PLAIN, MEMORY, URGENT):
             self._give_way()
         self._began[name] = time.monotonic()
         try:
             for step in reversed(steps) if kind == SLIPPING else steps:
                 self._create(step)
             self._while_there(life, "it to run", lambda: _has_run(life, self._census.pods[name]))
-            if not (life.handed_back or life.trouble or name in self._census.preempted):
+            if not (life.handed_back or life.trouble or self._is_preempted(life)):
                 if requests:
-                    _note_allocation(life, self._until("its claim", lambda: self._api.get(claim)))
+                    found = self._until("its claim", lambda: self._api.get(claim))
+                    _note_allocation(life, found, claimed(found) or self._census.claimed.get(name, Counter()))
                 self._while_there(life, "the books to have it", lambda: self._is_booked(life))
                 longer = random.uniform(0, self._hold) * bool(life.cpus)
                 self._over.wait(random.uniform(0.2, 2) * self._slowness + longer)
+            if requests and self._is_preempted(life):  # Its claim has lost its allocation by now.
+                held = self._census.claimed.get(name, Counter())
+                _note_allocation(life, self._until("its claim", lambda: self._api.get(claim)), held)
         except WaitTimeoutError as error:
             life.trouble = f"{error}. {self._last_event(name)}"
         if life.forced:
@@ -87,7 +97,7 @@ class Lives:
             whole = self._census.allocatable.get(resource, 0)
             return int(whole * random.uniform(least, most)) // step * step
 
-        cpus = random.randint(1, self._most_cpus) * (kind in (CPU, CPU_AND_MEMORY, SLIPPING))
+        cpus = random.randint(1, self._most_cpus) * (kind in (CPU, CPU_AND_MEMORY, SLIPPING, URGENT))
         millicores, size, pages = 1000 * cpus, 0, 0
         if kind == PLAIN:
             millicores, size = random.choice([0, 10]), random.choice([0, 16 * MIB])
@@ -95,7 +105,7 @@ class Lives:
             millicores = share(record.CPU, *((0.1, 0.35) if random.random() < _GREEDY else (0.02, 0.1)))
             size = share(record.MEMORY, 0.15, 0.35, MIB)
             pages = share(HUGEPAGES, 0, 0.5, _PAGE)
-        elif kind != CPU:
+        elif kind not in (CPU, URGENT):
             size = share(record.MEMORY, *((0.1, 0.25) if kind == SLIPPING else (0.01, 0.04)), MIB)
             pages = share(HUGEPAGES, 0, 0.25, _PAGE)
         amounts = zip(
@@ -128,7 +138,16 @@ class Lives:
         return wait_for(what, condition, 180 + 60 * self._slowness, _POLL_SECONDS)
 
     def _while_there(self, life, what, condition):
-        self._until(what, lambda: life.pod in self._census.preempted or condition())
+        self._until(what, lambda: self._is_preempted(life) or self._has_vanished(life) or condition())
+
+    def _is_preempted(self, life):
+        return life.pod in self._census.preempted or life.pod in self._census.victims
+
+    def _has_vanished(self, life):
+        """A victim can end between two looks."""
+        if life.pod not in self._census.pods and life.pod in self._census.claimed:
+            self._census.ask_who_preempted(life.pod)
+        return life.pod in self._census.victims
 
     def _create(self, create):
         def exists():
@@ -165,7 +184,6 @@ def _has_run(life, pod):
     return has_run and own["restartCount"] >= life.restarts
 
 
-def _note_allocation(life, claim):
-    amounts = claimed(claim)
+def _note_allocation(life, claim, amounts):
     life.claim_uid = claim["metadata"]["uid"]
     life.cpus, life.memory = amounts[record.CPU] // 1000, amounts[record.MEMORY]

@@ -70,6 +70,7 @@ class Life(msgspec.Struct):
     memory: int = 0
     forced_at: float | None = None  # From then on the kubelet may unprepare it, though it still runs.
     handed_back: bool = False
+    priority: int = 0
     trouble: str = ""  # Why it did not run, or did not end.
 
 
@@ -114,11 +115,12 @@ class Facts(msgspec.Struct):
     listings: list[Listing] = []
     kept_waiting: dict[str, list[str]] = {}  # By pod: what the scheduler found too little of.
     preempted: dict[str, str] = {}  # By pod: who did it.
+    victims: dict[str, str] = {}  # By pod: the one that it had to make room for, where that is known.
 
     def note(self, census):
         self.capacity, self.allocatable = census.capacity, census.allocatable
         self.listings, self.kept_waiting = list(census.listings), dict(census.kept_waiting)
-        self.preempted = dict(census.preempted)
+        self.preempted, self.victims = dict(census.preempted), dict(census.victims)
 
 
 def uptime(node):

@@ -66,6 +66,7 @@ def _books(facts):
     lacked = _tally(name for names in facts.kept_waiting.values() for name in names)
     return [
         f"{len(facts.kept_waiting)} pods had to wait for room: {lacked or 'none'}",
+        f"{len(facts.victims)} were preempted, for {len(set(facts.victims.values()))} of higher priority",
         f"{len(slipped)} pods slipped past admission; {len(handed_back & slipped)} of them and "
         f"{len(handed_back - slipped)} others were handed back",
     ]

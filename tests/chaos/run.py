@@ -16,7 +16,17 @@ from testing.workloads import Workloads, container
 from tests.chaos.audit import auditing, first_stock, settled_stock, wait_for_releases
 from tests.chaos.census import counting
 from tests.chaos.killer import Killer
-from tests.chaos.lives import CPU, CPU_AND_MEMORY, LARGE, MEMORY, PLAIN, SLIPPING, Lives
+from tests.chaos.lives import (
+    CPU,
+    CPU_AND_MEMORY,
+    LARGE,
+    MEMORY,
+    PLAIN,
+    SLIPPING,
+    URGENT,
+    URGENT_PRIORITY,
+    Lives,
+)
 from tests.chaos.logs import kept_logs
 from tests.chaos.record import Facts, Patience, save
 from tests.chaos.upgrader import Upgrader
@@ -33,7 +43,7 @@ class Pace:
 
 
 # With a lane of their own, slipping pods would always get the CPU first, since they request none.
-_PINNING = ((CPU, CPU_AND_MEMORY), (CPU_AND_MEMORY, SLIPPING, CPU))
+_PINNING = ((CPU, CPU_AND_MEMORY), (CPU_AND_MEMORY, SLIPPING, CPU), (URGENT,))
 PACES = {
     "native": Pace(
         (*_PINNING, *[(LARGE,)] * 3, *[(MEMORY,)] * 10, *[(PLAIN,)] * 14),
@@ -70,6 +80,7 @@ def run(folder, count, upgrades, seed, require_plugin):
         if pace.hugepages:
             _add_hugepages(cluster, pace.hugepages)
         values = _install(cluster, require_plugin)
+        cluster.kubectl("create", "priorityclass", URGENT, f"--value={URGENT_PRIORITY}")
         workloads = Workloads(cluster, node)
         workloads.pod("bystander", container()).running()
         with auditing(node) as audit, counting(cluster, node) as census:

@@ -302,6 +302,21 @@ def test_a_preempted_pod():
     assert failed(QUIET, preempted={"web": "to make room"}) == {judge.PREEMPTED}
 
 
+@pytest.mark.parametrize(
+    ("winner", "verdicts"),
+    [
+        ({"priority": 1}, set()),
+        ({"priority": 0}, {judge.PREEMPTED}),
+        ({"priority": 1, "pod": "another"}, {judge.PREEMPTED}),
+        ({"priority": 1, "handed_back": True}, {judge.PREEMPTED}),
+        ({"priority": 1, "trouble": "it never ran"}, {judge.PREEMPTED, judge.STUCK}),
+    ],
+)
+def test_a_victim_must_rank_below_a_pod_that_then_runs(winner, verdicts):
+    lives = [replace(LIVES["db"], **winner), LIVES["queue"]]
+    assert failed(QUIET, lives=lives, victims={"queue": "db"}) - {judge.BLIND} == verdicts
+
+
 def test_a_stuck_pod():
     assert failed(QUIET, lives=[replace(LIVES["db"], trouble="it never ended")]) == {judge.STUCK}
 

@@ -13,7 +13,7 @@ from pinfold.preemption.reading import BUDGETS, CSI_NODES, NAMESPACES, read_volu
 from pinfold.preemption.rules.cluster import Cluster, read_node, read_volume_limits
 from pinfold.preemption.rules.plan import decide
 from pinfold.preemption.rules.pods import Pod, read_pod
-from pinfold.preemption.rules.preemptor import preemptor_of
+from pinfold.preemption.rules.preemptor import Preemptor, preemptor_of
 
 _CONTROLLER = {"app.kubernetes.io/name": "pinfold", "app.kubernetes.io/component": "controller"}
 _OFF = "No controller runs with preemption on; see the chart's preemption.enabled"
@@ -21,15 +21,17 @@ _OFF = "No controller runs with preemption on; see the chart's preemption.enable
 
 async def outlooks(client: Client, pods: Sequence[Object], found: Findings) -> list[Outlook | None]:
     """One for each pod. None for a pod that waits for none of Pinfold's devices."""
-    if not any(preemptor_of(read_pod(dict(pod), ""), found.claims, found.classes) for pod in pods):
-        return [None] * len(pods)
+    now = client.clock.time()
+    preemptors = [preemptor_of(read_pod(dict(pod), ""), found.claims, found.classes) for pod in pods]
+    if all(not one or one.obstacle(now) for one in preemptors):  # That spares a list of all pods.
+        return [Outlook("impossible", message=one.obstacle(now)) if one else None for one in preemptors]
     try:
         cluster, is_on = await _read_cluster(client, found)
-        told = [await _outlook(client, read_pod(dict(pod), ""), cluster, found) for pod in pods]
+        told = [await _outlook(client, one, cluster, found) if one else None for one in preemptors]
     except ApiError as error:
         if error.status != 403:
             raise
-        return [Outlook("unknown", message=str(error))] * len(pods)
+        return [Outlook("unknown", message=str(error)) if one else None for one in preemptors]
     return [
         replace(one, message=_OFF) if one and one.state == "possible" and not is_on else one for one in told
     ]
@@ -59,9 +61,8 @@ async def _read_cluster(client: Client, found: Findings) -> tuple[Cluster, bool]
     return cluster, any("--preemption" in own for own in flags)
 
 
-async def _outlook(client: Client, pod: Pod, cluster: Cluster, found: Findings) -> Outlook | None:
-    if not (preemptor := preemptor_of(pod, found.claims, found.classes)):
-        return None
+async def _outlook(client: Client, preemptor: Preemptor, cluster: Cluster, found: Findings) -> Outlook:
+    pod = preemptor.pod
     holds = {node: hold for node, own in cluster.holds.items() for hold, other in own if other.uid == pod.uid}
     for node, hold in holds.items():
         return Outlook(

@@ -6,7 +6,7 @@ All that the next leader needs is in the cluster, in the holds. What is kept her
 import asyncio
 import contextlib
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import structlog
@@ -34,7 +34,7 @@ log = structlog.get_logger()
 
 _DUTY = "preemption"
 TICK_SECONDS = 0.5
-REVIEW_SECONDS = 2.0
+REVIEW_SECONDS, _LONGEST_REVIEW_SECONDS = 2.0, 0.5  # Many holds take turns.
 # Claims, slices and placeholders follow a pod's end only after a moment, and meanwhile the room seems short.
 SETTLE_SECONDS = 10.0
 _SPARED_SECONDS = 60.0
@@ -50,6 +50,7 @@ class _Pace:
     due: float = -math.inf
     earliest: float = -math.inf  # Even if a hold ends, which may be what it waits for.
     backoff: Backoff = field(default_factory=lambda: Backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS))
+    reviewed: float = -math.inf
     doubted_since: float | None = None  # Since when its hold has seemed not to be enough.
     volumes: Sequence[Volume] | None = None
     complaint: str = ""
@@ -85,6 +86,9 @@ class Preempting:
         self._paces = {uid: self._paces.get(uid) or _Pace() for uid in waiting}
         self._spared = {uid: until for uid, until in self._spared.items() if until > now}
         due = [pod for uid, pod in waiting.items() if self._paces[uid].due <= now]
+        if due:  # A long queue of the lowest priority must not cost a decision for each pod.
+            lowest = min((one.priority for one in self._survey.pods.values() if one.has_claims), default=0)
+            due = [pod for pod in due if pod.priority > lowest or pod.uid in held]
         due.sort(key=lambda pod: (-pod.priority, (pod.whole or {})["metadata"]["creationTimestamp"], pod.key))
         if (holding := [pod for pod in due if pod.uid in held]) and now - self._reviewed >= REVIEW_SECONDS:
             await self._review(holding)
@@ -143,7 +147,12 @@ class Preempting:
         return True
 
     async def _decide(
-        self, preemptor: Preemptor, cluster: Cluster, volumes: Sequence[Volume], only: str = ""
+        self,
+        preemptor: Preemptor,
+        cluster: Cluster,
+        volumes: Sequence[Volume],
+        only: str = "",
+        spared: Iterable[str] = (),
     ) -> Decision:
         if sum(map(len, self._known.values())) > _MOST_ANSWERS:
             self._known.clear()
@@ -153,12 +162,15 @@ class Preempting:
         answers = await answer(expressions_of(preemptor.case.requests), parts, self._known)
         # On a thread, so that the lease and the webhooks are served meanwhile.
         return await asyncio.to_thread(
-            decide, preemptor, cluster, answers, volumes, only=only, spared={*self._spared}
+            decide, preemptor, cluster, answers, volumes, only=only, spared={*self._spared, *spared}
         )
 
     async def _review(self, pods: Sequence[Pod]) -> None:
-        cluster = await self._survey.cluster()
-        for pod in pods:
+        cluster, began = await self._survey.cluster(), self._clock.monotonic()
+        for pod in sorted(pods, key=lambda pod: self._paces[pod.uid].reviewed):
+            if (now := self._clock.monotonic()) - began > _LONGEST_REVIEW_SECONDS:
+                return
+            self._paces[pod.uid].reviewed = now
             if await self._attempt(pod, self._carry_on(pod, cluster)):
                 cluster = await self._survey.cluster()
 
@@ -170,8 +182,9 @@ class Preempting:
         pace, now = self._paces[pod.uid], self._clock.monotonic()
         if pace.volumes is None:
             pace.volumes = await read_volumes(self._client, pod)
-        plan = (await self._decide(preemptor, cluster, pace.volumes, hold.node)).plan
-        if plan and not plan.displaced and {one.uid for one in plan.victims} <= set(hold.hold.victims):
+        others = {one.uid for one in cluster.bound.get(hold.node, ())}.difference(hold.hold.victims)
+        plan = (await self._decide(preemptor, cluster, pace.volumes, hold.node, others)).plan
+        if plan and not plan.displaced:
             pace.doubted_since = None
             if plan.victims and await self._may_evict(plan.victims):
                 await self._evict(preemptor, plan)
@@ -180,7 +193,7 @@ class Preempting:
             pace.doubted_since = now
         if now - pace.doubted_since < SETTLE_SECONDS:
             return False
-        if not plan:
+        if not (plan := (await self._decide(preemptor, cluster, pace.volumes, hold.node)).plan):
             await self._holding.end(hold, Ending.ABANDONED)
         elif await self._may_evict(plan.victims):
             await self._holding.begin(preemptor, plan, cluster)

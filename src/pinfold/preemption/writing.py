@@ -29,7 +29,7 @@ class Writer:
         return found[0]
 
     async def create_hold(self, hold: Object) -> None:
-        await self._client.create(f"{self._own}/pods", hold)
+        await unless([409], self._client.create(f"{self._own}/pods", hold))  # The last leader got so far.
 
     async def delete_hold(self, hold: Pod) -> None:
         await unless([404], self._client.delete(_path(hold), uid=hold.uid))

@@ -101,6 +101,13 @@ def test_affinity(scene, spec):
     assert "hold too few" in outcome(scene)
 
 
+def test_free_devices_are_not_left_to_a_scheduler_that_would_evict_the_pods_friend(scene, spec):
+    spec["affinity"] = attracted(term(ZONE, app="cache"))
+    scene.node("d", labels={ZONE: "east"}, cpu="4")
+    scene.running("cache", "d", 0, labels={"app": "cache"}, requests={"cpu": "4"})
+    assert outcome(scene) == ON_A
+
+
 def test_topology_spread(scene, spec):
     spread = term(ZONE, app="db") | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
     spec["topologySpreadConstraints"] = [spread]

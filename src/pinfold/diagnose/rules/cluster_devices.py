@@ -114,6 +114,7 @@ class ClusterDevices:
         for part in self.parts:
             node = part.place.get("nodeName")
             (self.local.setdefault(node, []) if node else self._roaming).append(part)
+        self.bookings: dict[str, list[Booking]] = {}  # By claim.
         self.strays: list[tuple[Object, Object]] = []  # Claims and their results whose device is gone.
         for claim in claims:
             self._book(claim)
@@ -127,21 +128,13 @@ class ClusterDevices:
         ]
         return sorted(own + reached, key=lambda part: self._rank[part.pool]) if reached else own
 
-    def booked(self, claim: Object) -> Iterator[Booking]:
-        """Leaves out results that book nothing, and those whose device is gone."""
-        for result in results_of(claim):
-            if not result.get("adminAccess") and (part := self._part_of(result)):
-                yield Booking(name_of(claim), part, result)
-
-    def _part_of(self, result: Object) -> Part | None:
-        return self.by_id.get((result["driver"], result["pool"], result["device"]))
-
     def _book(self, claim: Object) -> None:
         name = name_of(claim)
         for result in results_of(claim):
             if result.get("adminAccess"):
                 continue
-            if part := self._part_of(result):
+            if part := self.by_id.get((result["driver"], result["pool"], result["device"])):
+                self.bookings.setdefault(name, []).append(Booking(name, part, result))
                 _take(name, part, result)
             else:
                 self.strays.append((claim, result))

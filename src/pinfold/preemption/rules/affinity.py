@@ -80,10 +80,10 @@ class Affinities:
         return is_in_scope and matches(term.get("labelSelector"), other.labels)
 
     def _note_rival(self, node: str, other: Pod) -> None:
-        labels = self._labels(node)
         for owner, target in ((self._pod, other), (other, self._pod)):
             for term in owner.repels:
-                if (key := term["topologyKey"]) in labels and self._covers(term, owner, target):
+                key = term["topologyKey"]
+                if self._covers(term, owner, target) and key in (labels := self._labels(node)):
                     self._rivals.setdefault((key, labels[key]), []).append((node, other))
 
     def _note_friend(self, node: str, other: Pod) -> None:

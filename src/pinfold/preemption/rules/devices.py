@@ -41,13 +41,10 @@ class NodeDevices:
         self._parts = [part for part in parts if part in wanted or part.pool.flaw]
         self._check(wanted)
         holders = {name for part in parts if part.place.get("nodeName") for name in part.holders}
-        self._bookings = {
-            name: list(cluster.devices.booked(cluster.claims[name])) for name in sorted(holders)
-        }
+        self._bookings = {name: cluster.devices.bookings[name] for name in sorted(holders)}
         self._going: list[Booking] = []
         self._users: dict[str, frozenset[str]] = {}  # By claim: the pods whose end would free it.
-        self.claimed: dict[str, Amounts] = {}  # By UID.
-        for name in self._bookings.keys() - kept:
+        for name in (name for name in self._bookings if name not in kept):
             self._note_users(name, cluster)
         with_ours = {uid for name, users in self._users.items() if self._is_ours(name) for uid in users}
         # Nobody is evicted for another driver's devices alone.
@@ -87,12 +84,16 @@ class NodeDevices:
             self._users[name] = users
         else:
             self._going += self._bookings[name]
-        if len(uids) == 1:
-            claimed = self.claimed.setdefault(uids[0], Amounts())
-            for _, part, result in self._bookings[name]:
-                if resource := _resource_of(part):
-                    size = dig(result, "consumedCapacity", CAPACITIES[part.pool.driver])
-                    claimed[resource] += _in_units(resource, amount(size) if size else _size_of(part, None))
+
+    def claimed(self) -> dict[str, Amounts]:
+        """By UID, what the claims that each pod has to itself take of the node's CPUs and memory."""
+        found: dict[str, Amounts] = {}
+        for name, part, result in (one for own in self._bookings.values() for one in own):
+            if len(users := pods_of(self._claims[name])) == 1 and (resource := _resource_of(part)):
+                share = dig(result, "consumedCapacity", CAPACITIES[part.pool.driver])
+                size = _in_units(resource, amount(share) if share else _size_of(part, None))
+                found.setdefault(users[0][1], Amounts())[resource] += size
+        return found
 
     def least_claimed(self, requests: Sequence[Request]) -> Amounts:
         """The node hands a pod back whose claims take what others have requested, raised or not."""

@@ -158,8 +158,9 @@ class _Planner:
         lower = [one for one in bound if one.priority < pod.priority]
         wanted = self._requests_on(node) | devices.least_claimed(own)
         wanted[PODS] += not is_held  # The hold is a pod too.
+        claimed = devices.claimed() if any(one.withholds for one in staying) else {}
         others = [
-            *resource_lacks(wanted, node["allocatable"], staying, leaving, devices.claimed),
+            *resource_lacks(wanted, node["allocatable"], staying, leaving, claimed),
             *port_lacks(pod, staying),
             *self._affinities.lacks(name),
         ]
@@ -168,6 +169,9 @@ class _Planner:
             raise RuledOutError(why)
         needs = list(devices.needs())
         if name not in cluster.holds and not any(map(all, needs)) and devices.fits_now():
+            # Its own search begins by removing all lower pods.
+            if lacks and not self._affinities.friends.isdisjoint(one.uid for one in lower):
+                raise RuledOutError(lacks[0][0])
             raise _LeftToSchedulerError(f"its claims fit on {name} as it is, so it is up to the scheduler")
         if not is_held and len(bound) >= node["allocatable"][PODS]:
             raise RuledOutError("it has no room for the pod that would hold the devices")

@@ -86,9 +86,10 @@ class Pod:
 
 
 # Volumes that a node attaches, and that it has a limit for.
-DISKS = frozenset(
-    ("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk", "iscsi", "portworxVolume", "rbd")
-) | {"vsphereVolume"}
+DISKS = {
+    *("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk"),
+    *("iscsi", "portworxVolume", "rbd", "vsphereVolume"),
+}
 
 
 def read_pod(pod: Object, own_namespace: str) -> Pod:
@@ -148,25 +149,31 @@ def _hold(text: str) -> Hold:
 
 
 def _trimmed(pod: Object) -> Object:
+    """Without the bulk that no filter reads. Thousands can be waiting."""
     kept = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp")
-    return pod | {"metadata": {name: pod["metadata"].get(name, "") for name in kept}}
+    spec = {name: value for name, value in pod["spec"].items() if name != "volumes"}
+    return {
+        "metadata": {name: pod["metadata"].get(name, "") for name in kept},
+        "spec": spec | _outlines(spec, "initContainers", "containers"),
+        "status": pod.get("status") or {},
+    }
+
+
+def _outlines(holder: Object, *kinds: str) -> Object:
+    """Of containers, or of their statuses."""
+    fields = ("name", "resources", "restartPolicy", "restartPolicyRules", "allocatedResources")
+    return {
+        kind: [{f: one[f] for f in fields if f in one} for one in holder.get(kind) or ()] for kind in kinds
+    }
 
 
 def _sizes(spec: Object, status: Object) -> Object:
     """Equal for the pods of one workload, which then share the result."""
-
-    def parts(holder: Object, *kinds: str) -> Object:
-        fields = ("name", "resources", "restartPolicy", "allocatedResources")
-        return {
-            kind: [{f: one[f] for f in fields if f in one} for one in holder.get(kind) or ()]
-            for kind in kinds
-        }
-
     mapped = status.get("nodeAllocatableResourceClaimStatuses")
     return {
-        "spec": parts(spec, "initContainers", "containers")
+        "spec": _outlines(spec, "initContainers", "containers")
         | {"overhead": spec.get("overhead"), "resources": spec.get("resources")},
-        "status": parts(status, "initContainerStatuses", "containerStatuses")
+        "status": _outlines(status, "initContainerStatuses", "containerStatuses")
         | {"nodeAllocatableResourceClaimStatuses": mapped},
     }
 

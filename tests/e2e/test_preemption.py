@@ -1,0 +1,58 @@
+"""A pod of high priority takes the devices of Deployments, on a real node with the chart's defaults."""
+
+import subprocess
+import sys
+
+import pytest
+
+from lab import chart
+from lab.waiting import wait_for
+from testing.deployments import DEPLOYMENTS, contest, outrank, replicas, running_replica
+
+pytestmark = pytest.mark.needs(gate="DRAConsumableCapacity")
+
+
+def test_a_budget_delays_it_and_then_the_room_goes_to_the_high_pod(cluster, agent, workloads):
+    def explain():
+        command = [sys.executable, "-m", "pinfold", "explain", "high", "-n", workloads.namespace]
+        done = subprocess.run(command, env=cluster.kubectl_env, capture_output=True, text=True, check=True)
+        return " ".join(done.stdout.split())
+
+    def holds():
+        return cluster.api.get(f"{chart.PODS}?labelSelector=pinfold.dev/placeholder=hold")["items"]
+
+    agent.ensure()
+    api, (paths, requests) = cluster.api, contest(workloads, grace=6)
+    try:
+        victims = [running_replica(workloads, name)["metadata"]["name"] for name in DEPLOYMENTS]
+        budgets = f"/apis/policy/v1/namespaces/{workloads.namespace}/poddisruptionbudgets"
+        spec = {"selector": {"matchLabels": {"app": "memory"}}, "minAvailable": 1}
+        api.create(budgets, {"metadata": {"name": "memory"}, "spec": spec})
+        high = outrank(workloads, "high", *requests)
+        wait_for("explain to blame the budget", lambda: "disruption budgets allow too few" in explain())
+        assert [running_replica(workloads, name)["metadata"]["name"] for name in DEPLOYMENTS] == victims
+
+        api.delete(f"{budgets}/memory")
+        high.event("making room on node")
+
+        def disruption():
+            conditions = api.get(f"{workloads.core}/pods/{victims[1]}")["status"]["conditions"]
+            return next(one["message"] for one in conditions if one["type"] == "DisruptionTarget")
+
+        wait_for("the victim to be told", lambda: f"{workloads.namespace}/high" in disruption())
+        [hold] = holds()
+        assert hold["status"]["phase"] != "Failed"
+        workloads.pod("plain").running()
+        assert high.running().first_cpus()
+        events = api.get(f"{workloads.core}/events?fieldSelector=reason=Preempted")["items"]
+        assert sorted(one["involvedObject"]["name"] for one in events) == sorted(victims)
+        assert not any(
+            one["spec"].get("nodeName") for name in DEPLOYMENTS for one in replicas(workloads, name)
+        )
+        wait_for("the hold to go", lambda: not holds())
+        high.delete()
+        for name in DEPLOYMENTS:
+            running_replica(workloads, name)
+    finally:
+        for path in paths:
+            api.delete(path)
