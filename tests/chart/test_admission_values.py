@@ -62,7 +62,7 @@ def test_each_part_has_its_webhooks_and_spares_the_exempt_namespaces(admission, 
 def test_the_server_raises_where_it_can_unless_a_pool_may_have_the_mapping(values, has_api, policies):
     flags = ["--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"] if has_api else []
     text = helm("template", RELEASE, CHART, "--kube-version=1.36.2", *flags, values=values)
-    assert text.count("kind: MutatingAdmissionPolicy\n") == policies
+    assert text.count("kind: MutatingAdmissionPolicy\nmetadata:\n  name: pinfold-raise") == policies
 
 
 def test_a_network_policy_opens_the_webhooks_to_the_callers_only():

@@ -7,7 +7,9 @@ import pytest
 
 from lab import chart
 from lab.waiting import wait_for
+from pinfold.preemption.rules.pods import CLAIMANT
 from testing.deployments import DEPLOYMENTS, contest, outrank, replicas, running_replica
+from testing.workloads import container
 
 pytestmark = pytest.mark.needs(gate="DRAConsumableCapacity")
 
@@ -56,3 +58,22 @@ def test_a_budget_delays_it_and_then_the_room_goes_to_the_high_pod(cluster, agen
     finally:
         for path in paths:
             api.delete(path)
+
+
+@pytest.mark.deployment
+@pytest.mark.needs(kubernetes=(1, 36))
+@pytest.mark.parametrize("pins", [False, True])
+def test_the_api_server_labels_new_pods_with_claims_and_no_others(cluster, agent, workloads, pins):
+    def is_labelled(annotations, **spec):
+        pod = {
+            "metadata": {"name": "trial", "annotations": annotations},
+            "spec": {"containers": [container()], **spec},
+        }
+        made = cluster.api.create(f"{workloads.core}/pods?dryRun=All", pod)
+        return CLAIMANT in made["metadata"].get("labels", {})
+
+    agent.ensure(**({"admission": {"pinPods": True, "replicas": 1}} if pins else {}))
+    claims = [{"name": "it", "resourceClaimName": "it"}]
+    wait_for("the policy to be in force", lambda: is_labelled({}, resourceClaims=claims))
+    wait_for("it to follow the webhook", lambda: is_labelled({"pinfold.dev/cpus": "1"}) == pins)
+    assert not is_labelled({})

@@ -15,8 +15,8 @@ PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
-def class_of(priority):
-    return f"rank{priority}"
+def class_of(priority, policy="PreemptLowerPriority"):
+    return f"rank{priority}-{policy.lower()}"
 
 
 def _each(work, items):
@@ -69,9 +69,9 @@ class Stage:
             metadata["finalizers"] = ["resource.kubernetes.io/delete-protection"]
         return self._api.create(collection_of(kind, item), item)
 
-    def _create_pod(self, pod):
+    def _create_pod(self, pod, policy="PreemptLowerPriority"):
         pod = copy.deepcopy(pod)
-        pod["spec"] |= {"priorityClassName": class_of(pod["spec"].pop("priority"))}
+        pod["spec"] |= {"priorityClassName": class_of(pod["spec"].pop("priority"), policy)}
         pod["spec"]["automountServiceAccountToken"] = False
         pod["metadata"]["ownerReferences"] = [self._owner]
         self._uids[pod["metadata"]["name"]] = self._create("pods", pod)["metadata"]["uid"]
@@ -120,7 +120,7 @@ class Stage:
         return pods
 
     def _replace(self, name):
-        if name.endswith("-again"):
+        if name.endswith("-again"):  # The test fails for that, by `evicted`.
             return
         pod, again = copy.deepcopy(self._scene.get("pods", name)), {"name": f"{name}-again"}
         pod["metadata"] |= again
@@ -129,4 +129,4 @@ class Stage:
             claim = self._scene.get("resourceclaims", use["resourceClaimName"])
             self._create("resourceclaims", {"metadata": claim["metadata"] | again, "spec": claim["spec"]})
             use["resourceClaimName"] = again["name"]
-        self._create_pod(pod)
+        self._create_pod(pod, "Never")  # Or it would have victims of its own.

@@ -1,5 +1,6 @@
 """Preemption with the real scheduler. The controller is a process, with the chart's rights."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -33,8 +34,9 @@ def token(control_plane):
         flags.append("--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy")
     objects = helm("template", RELEASE, CHART, "--kube-version=1.34.2", *flags)
     control_plane.kubectl("create", "--filename=-", stdin=objects)
-    for priority in set(PRIORITIES):
-        api.create(PRIORITY_CLASSES, {"metadata": {"name": class_of(priority)}, "value": priority})
+    for priority, policy in itertools.product(set(PRIORITIES), ("PreemptLowerPriority", "Never")):
+        rank = {"value": priority, "preemptionPolicy": policy}
+        api.create(PRIORITY_CLASSES, {"metadata": {"name": class_of(priority, policy)}, **rank})
     api.create(
         f"{DRA}/deviceclasses", {"metadata": {"name": GPU}, "spec": Scene().get("deviceclasses", GPU)["spec"]}
     )
@@ -136,7 +138,8 @@ def test_the_room_stays_held_while_the_controller_is_dead_and_only_against_claim
     bench.api.create(bench.pods, {"metadata": {"name": "plain"}, "spec": plain | _ANYWHERE})
     wait_for("a pod without claims to get the node", lambda: bench.pod("plain")["spec"].get("nodeName"))
     wait_for("the pod to be bound", lambda: queue.step()["high"]["spec"].get("nodeName"), 60, 0.5)
-    assert {name for name, pod in queue.step().items() if pod["spec"].get("nodeName")} == {"high", "plain"}
+    places = {name: pod["spec"].get("nodeName") for name, pod in queue.step().items()}
+    assert {name for name, node in places.items() if node == places["high"]} == {"high", "plain"}
     controller.start()
     wait_for("the next leader to remove the hold", lambda: not bench.api.get(HOLDS)["items"], 60)
     assert queue.evicted == {f"low-{number}" for number in range(4)}

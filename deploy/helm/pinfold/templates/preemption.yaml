@@ -115,20 +115,27 @@ metadata:
     {{- include "pinfold.labels" . | nindent 4 }}
 spec:
   failurePolicy: Ignore
-  # A webhook may give the pod its claims.
   reinvocationPolicy: IfNeeded
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     {{- include "pinfold.admittedNamespaces" (dict "root" .) | nindent 4 }}
+  {{- /* The webhook that pins adds claims later, and only a policy that has matched is invoked again. */}}
+  {{- if not .Values.admission.pinPods }}
   matchConditions:
     - name: may-claim
+      expression: |-
+        {{- include "pinfold.mayClaim" . | nindent 8 }}
+  {{- end }}
+  variables:
+    - name: claims
       expression: |-
         {{- include "pinfold.mayClaim" . | nindent 8 }}
   mutations:
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
+          !variables.claims ? [] :
           (has(object.metadata.labels) ? [] : [JSONPatch{op: "add", path: "/metadata/labels", value: {}}]) +
           [JSONPatch{op: "add", path: "/metadata/labels/pinfold.dev~1claimant", value: "true"}]
 ---
