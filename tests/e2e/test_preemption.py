@@ -48,9 +48,9 @@ def test_a_budget_delays_it_and_then_the_room_goes_to_the_high_pod(cluster, agen
         assert high.running().first_cpus()
         events = api.get(f"{workloads.core}/events?fieldSelector=reason=Preempted")["items"]
         assert sorted(one["involvedObject"]["name"] for one in events) == sorted(victims)
-        assert not any(
-            one["spec"].get("nodeName") for name in DEPLOYMENTS for one in replicas(workloads, name)
-        )
+        pods = [one for name in DEPLOYMENTS for one in replicas(workloads, name)]
+        replacements = [one for one in pods if one["metadata"]["name"] not in victims]
+        assert [one["spec"].get("nodeName") for one in replacements] == [None, None]
         wait_for("the hold to go", lambda: not holds())
         high.delete()
         for name in DEPLOYMENTS:
@@ -75,5 +75,5 @@ def test_the_api_server_labels_new_pods_with_claims_and_no_others(cluster, agent
     agent.ensure(**({"admission": {"pinPods": True, "replicas": 1}} if pins else {}))
     claims = [{"name": "it", "resourceClaimName": "it"}]
     wait_for("the policy to be in force", lambda: is_labelled({}, resourceClaims=claims))
-    wait_for("it to follow the webhook", lambda: is_labelled({"pinfold.dev/cpus": "1"}) == pins)
+    wait_for("it to follow the webhook", lambda: is_labelled({"pinfold.dev/cpus": "main=1"}) == pins)
     assert not is_labelled({})

@@ -105,7 +105,7 @@ def test_the_best_victims_go_and_the_pod_gets_their_room(bench, controller, firs
             assert found == {name: answer or (None, set()) for name, answer in best.items()}
     sizes = Counter(len(victims) for _, victims in found.values())
     print("cases by their number of victims:", sorted(sizes.items()))
-    assert 0 < sizes[0] < BATCH * 3 / 4
+    assert sizes[0] < BATCH / 2
 
 
 @pytest.fixture

@@ -137,13 +137,17 @@ async def test_a_victims_labels_repel_nobody_if_a_pod_without_claims_has_them_to
         assert not api.is_repelled(api.pod("plain")["metadata"]["labels"])
 
 
-async def test_the_replacement_of_a_victim_without_claims_is_repelled_too(scene):
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [({"app": "proxy"}, {ZONE: "east"}), ({"pod-template-hash": "5d8"}, {"role": "leader"})],
+)
+async def test_the_replacement_of_a_victim_without_claims_is_repelled_too(scene, first, later):
     scene.waiting("high", 100, ask(CPU, 4), port=80)
-    proxy = scene.running("proxy", "a", 0, labels={"app": "proxy"}, port=80)
+    proxy = scene.running("proxy", "a", 0, labels=first | later, port=80)
     proxy["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "controller": True}]
     async with Rig(scene) as api, api.controller():
         await until(lambda: api.evictions == ["two", "proxy"])
-        assert api.is_repelled({"app": "proxy"})
+        assert api.is_repelled(first)
 
 
 async def test_the_next_leader_evicts_the_rest_and_nobody_twice(scene):

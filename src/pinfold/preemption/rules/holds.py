@@ -25,6 +25,8 @@ PAUSE_SECONDS = 1800
 _PATIENCE_SECONDS = 90  # Beyond the longest grace period.
 _EXPIRY_SECONDS = 30  # Beyond that the kubelet ends the hold, should no controller run.
 _LONGEST_DEADLINE = (1 << 31) - 1
+_OF_A_TEMPLATE = {"pod-template-hash", "controller-revision-hash", "batch.kubernetes.io/controller-uid"}
+_ADDED_LATER = {CLAIMANT, HOSTNAME, "topology.kubernetes.io/zone", "topology.kubernetes.io/region"}
 
 
 class Ending(StrEnum):
@@ -62,15 +64,7 @@ def new_hold(template: Object, preemptor: Preemptor, plan: Plan, cluster: Cluste
 def _replacements(plan: Plan, cluster: Cluster) -> Iterator[tuple[str, dict[str, str]]]:
     """Their namespaces and labels. They may lack CLAIMANT when the scheduler first sees them."""
     gone = [*plan.victims, *(one for one in plan.leaving if one.has_claims)]
-    kinds = {
-        (
-            pod.namespace,
-            tuple(sorted(one for one in pod.labels.items() if one[0] != CLAIMANT)),
-            pod.has_claims,
-        )
-        for pod in gone
-        if pod.has_controller
-    }
+    kinds = {(pod.namespace, _first_labels(pod), pod.has_claims) for pod in gone if pod.has_controller}
     plain = [pod for pod in cluster.by_uid.values() if not (pod.has_claims or pod.whole)]
     for namespace, items, has_claims in sorted(kinds):
         labels = dict(items)
@@ -79,6 +73,12 @@ def _replacements(plan: Plan, cluster: Cluster) -> Iterator[tuple[str, dict[str,
         )
         if labels and not (has_claims and any(bystanders)):
             yield namespace, labels
+
+
+def _first_labels(pod: Pod) -> tuple[tuple[str, str], ...]:
+    """Those that its replacement will have from the start. Binding adds some, and operators add more."""
+    keys = pod.labels.keys() & _OF_A_TEMPLATE or pod.labels.keys() - _ADDED_LATER
+    return tuple((key, pod.labels[key]) for key in sorted(keys))
 
 
 def ending_of(
