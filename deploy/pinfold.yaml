@@ -1823,6 +1823,7 @@ spec:
           one.metadata.all(field, field in ["managedFields", "labels"] ||
             variables.after.metadata[?field] == variables.before.metadata[?field]) &&
           one.metadata.?labels.orValue({}).all(key, key == "pinfold.dev/claimant" && variables.waits ||
+            key == "pinfold.dev/retried-after" && !has(variables.before.spec.nodeName) ||
             variables.after.metadata.?labels[?key] == variables.before.metadata.?labels[?key]) &&
           one.status.all(field, field == "nominatedNodeName" && variables.waits ||
             field == "conditions" && variables.leaves ||
@@ -1831,7 +1832,7 @@ spec:
           variables.before.status.?conditions.orValue([]).filter(one, one.type != "DisruptionTarget")
       reason: Forbidden
       message: >-
-        to preempt, the controller may only label and nominate a pod that waits for devices, and tell an evicted pod why
+        to preempt, the controller may only label and nominate a pod that waits, and tell an evicted pod why
 ---
 # Making room uses the rights that the controller has for placeholders and for hand-back.
 apiVersion: admissionregistration.k8s.io/v1

@@ -43,7 +43,7 @@ class Pace:
 
 
 # With a lane of their own, slipping pods would always get the CPU first, since they request none.
-_PINNING = ((CPU, CPU_AND_MEMORY), (CPU_AND_MEMORY, SLIPPING, CPU), (URGENT,))
+_PINNING = ((CPU, CPU_AND_MEMORY), (CPU_AND_MEMORY, SLIPPING, CPU))
 PACES = {
     "native": Pace(
         (*_PINNING, *[(LARGE,)] * 3, *[(MEMORY,)] * 10, *[(PLAIN,)] * 14),
@@ -77,6 +77,9 @@ def run(folder, count, upgrades, seed, require_plugin):
         replace(options, feature_gates=gates, kubelet_config=_KUBELET, logs=folder)
     ) as cluster:
         node, pace = cluster.node, PACES[cluster.node.kind]
+        # An earlier scheduler forgets a pod that a hold has repelled for five minutes, on a single node.
+        if cluster.version >= (1, 36):
+            pace = replace(pace, lanes=(*pace.lanes, (URGENT,)))
         if pace.hugepages:
             _add_hugepages(cluster, pace.hugepages)
         values = _install(cluster, require_plugin)

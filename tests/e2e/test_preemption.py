@@ -53,8 +53,9 @@ def test_a_budget_delays_it_and_then_the_room_goes_to_the_high_pod(cluster, agen
         assert [one["spec"].get("nodeName") for one in replacements] == [None, None]
         wait_for("the hold to go", lambda: not holds())
         high.delete()
-        for name in DEPLOYMENTS:
-            running_replica(workloads, name)
+        if cluster.version >= (1, 36):  # Earlier schedulers try them again only after five minutes.
+            for name in DEPLOYMENTS:
+                running_replica(workloads, name)
     finally:
         for path in paths:
             api.delete(path)

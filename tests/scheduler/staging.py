@@ -60,6 +60,13 @@ class Stage:
     def submit(self):
         _each(self._create_pod, [pod for pod in self._scene.items["pods"] if "nodeName" not in pod["spec"]])
 
+    def add(self, name, priority, *asks, like):
+        """One more pod that waits, for the same nodes as another."""
+        place = {key: self._scene.get("pods", like)["spec"][key] for key in ("nodeSelector", "tolerations")}
+        pod = self._scene.waiting(name, priority, *asks, **place)
+        self._create("resourceclaims", self._scene.get("resourceclaims", name))
+        self._create_pod(pod)
+
     def _create(self, kind, item):
         item = copy.deepcopy(item)
         metadata = item["metadata"]

@@ -145,6 +145,22 @@ def test_the_room_stays_held_while_the_controller_is_dead_and_only_against_claim
     assert queue.evicted == {f"low-{number}" for number in range(4)}
 
 
+def test_a_higher_pod_takes_the_room_over_and_the_others_get_it_later(
+    control_plane, bench, controller, queue
+):
+    if control_plane.version < (1, 36):
+        pytest.skip("earlier schedulers try a pod that a hold has repelled again only after five minutes")
+    wait_for("all victims", lambda: len(bench.api.get(f"{_events(bench)}Preempted")["items"]) == 4, 60)
+    queue.add("higher", 200, ask(CPU, 8), like="high")
+    wait_for("the hold to pass over", lambda: bench.pod("higher")["status"].get("nominatedNodeName"))
+    wait_for("it to be bound", lambda: queue.step()["higher"]["spec"].get("nodeName"), 60, 0.5)
+    assert not bench.pod("high")["spec"].get("nodeName")
+    for name in ("high", "higher"):
+        bench.api.delete(f"{bench.pods}/{name}?gracePeriodSeconds=0")
+    rivals = [*(f"queued-{n}" for n in range(3)), *(f"low-{n}-again" for n in range(4))]
+    wait_for("a low pod to be bound", lambda: any(bench.pod(one)["spec"].get("nodeName") for one in rivals))
+
+
 def test_without_its_hold_the_pod_would_lose_the_room(bench, controller, queue):
     wait_for("all victims", lambda: len(bench.api.get(f"{_events(bench)}Preempted")["items"]) == 4, 60)
     controller.stop()

@@ -1,8 +1,9 @@
 """Keeps each hold, its preemptor and the pods that it must repel in step. See `rules/holds.py`."""
 
 import asyncio
-import math
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 import structlog
 
@@ -11,9 +12,9 @@ from pinfold.diagnose.cluster import unless
 from pinfold.kube.client import ApiError
 from pinfold.preemption.metrics import PreemptionMetrics
 from pinfold.preemption.rules.cluster import Cluster
-from pinfold.preemption.rules.holds import ORDINARY, Ending, ending_of, label_after, new_hold
+from pinfold.preemption.rules.holds import ORDINARY, Ending, ending_of, label_after, new_hold, to_retry
 from pinfold.preemption.rules.plan import Plan
-from pinfold.preemption.rules.pods import CLAIMANT, Hold, Pod
+from pinfold.preemption.rules.pods import CLAIMANT, RETRIED, Hold, Pod
 from pinfold.preemption.rules.preemptor import Preemptor
 from pinfold.preemption.survey import Survey
 from pinfold.preemption.writing import Writer
@@ -22,6 +23,8 @@ log = structlog.get_logger()
 
 _AT_ONCE = 16
 _RETRY_SECONDS = 5.0
+# By then the scheduler has heard that a hold is gone, and has told of its last try before that.
+NUDGE_SECONDS = 1.0
 
 
 class Holding:
@@ -38,6 +41,7 @@ class Holding:
         self._labelled: set[str] = set()  # By UID, as are the next two.
         self._marked: set[str] = set()
         self._retries: dict[str, float] = {}
+        self._removed: deque[tuple[float, Pod]] = deque()  # Holds, each with when.
 
     def current(self) -> dict[str, Pod]:
         """The newest hold of each preemptor, by its UID."""
@@ -81,6 +85,7 @@ class Holding:
 
     async def _remove(self, hold: Pod) -> None:
         await self._writer.delete_hold(hold)
+        self._removed.append((self._clock.monotonic(), hold))
         await self._survey.caught_up(
             lambda: not (now := self._survey.find(hold.key, hold.uid)) or bool(now.deadline)
         )
@@ -97,6 +102,16 @@ class Holding:
                 await self._attempt(hold, self._tend(hold, note) if is_newest else self._remove(hold))
         if self.current():
             await self._label_others()
+        while self._removed and self._removed[0][0] + NUDGE_SECONDS <= now:
+            _, gone = self._removed.popleft()
+            await self._for_each(to_retry(gone, survey.pods.values()), partial(self._nudge, gone))
+
+    async def _nudge(self, hold: Pod, pod: Pod) -> None:
+        await self._writer.label(pod, hold.uid, RETRIED)
+
+    async def _for_each(self, pods: Sequence[Pod], work: Callable[[Pod], Awaitable[None]]) -> None:
+        for first in range(0, len(pods), _AT_ONCE):
+            await asyncio.gather(*(self._attempt(pod, work(pod)) for pod in pods[first : first + _AT_ONCE]))
 
     async def _attempt(self, pod: Pod, work: Awaitable[None]) -> None:
         try:
@@ -134,9 +149,7 @@ class Holding:
             if CLAIMANT not in pod.labels and pod.uid not in self._labelled and pod.uid not in self._retries
             if pod.has_claims or survey.preemptor(pod)
         ]
-        for batch in range(math.ceil(len(bare) / _AT_ONCE)):
-            pods = bare[batch * _AT_ONCE :][:_AT_ONCE]
-            await asyncio.gather(*(self._attempt(pod, self._label(pod)) for pod in pods))
+        await self._for_each(bare, self._label)
 
     async def _label(self, pod: Pod) -> None:
         await self._writer.label(pod, ORDINARY)

@@ -34,9 +34,9 @@ class Writer:
     async def delete_hold(self, hold: Pod) -> None:
         await unless([404], self._client.delete(_path(hold), uid=hold.uid))
 
-    async def label(self, pod: Pod, value: str) -> None:
+    async def label(self, pod: Pod, value: str, key: str = CLAIMANT) -> None:
         await self._client.patch(
-            f"{_path(pod)}/status", {"metadata": {"uid": pod.uid, "labels": {CLAIMANT: value}}}
+            f"{_path(pod)}/status", {"metadata": {"uid": pod.uid, "labels": {key: value}}}
         )
 
     async def nominate(self, pod: Pod, node: str | None, label: str) -> None:

@@ -13,9 +13,9 @@ from pinfold.kube.client import Client
 from pinfold.kube.credentials import Credentials
 from pinfold.kube.informer import Informer
 from pinfold.kube.paths import CLAIMS, CLASSES, DRA
-from pinfold.preemption import duty, preempting
+from pinfold.preemption import duty, holding, preempting
 from pinfold.preemption.duty import Preemption
-from pinfold.preemption.rules.pods import CLAIMANT, HOLD_ANNOTATION, REQUIRED
+from pinfold.preemption.rules.pods import CLAIMANT, HOLD_ANNOTATION, REQUIRED, RETRIED
 from testing.contention import CPU, OWN_NAMESPACE, ZONE, Scene, ask, repelling, term
 from testing.scene_api import SceneApi
 from testing.waiting import running, until
@@ -27,6 +27,8 @@ PODS, OWN_PODS = (f"/api/v1/namespaces/{one}/pods" for one in ("default", OWN_NA
 def _haste(monkeypatch):
     for name, seconds in (("TICK", 0.02), ("REVIEW", 0.05), ("SETTLE", 0.3)):
         monkeypatch.setattr(preempting, f"{name}_SECONDS", seconds)
+
+    monkeypatch.setattr(holding, "NUDGE_SECONDS", 0.05)
 
     async def by_driver(expressions, parts, _known):
         return {one: {part: f'"{part.pool.driver}"' in one for part in parts} for one in expressions}
@@ -148,6 +150,27 @@ async def test_the_replacement_of_a_victim_without_claims_is_repelled_too(scene,
     async with Rig(scene) as api, api.controller():
         await until(lambda: api.evictions == ["two", "proxy"])
         assert api.is_repelled(first)
+
+
+async def test_pods_that_a_hold_has_repelled_are_woken_when_it_ends(scene):
+    scene.waiting("high", 100, ask(CPU, 4))
+    scene.waiting("unseen", 0, ask(CPU, 1))
+    told = {"type": "PodScheduled", "message": "1 node(s) didn't satisfy existing pods anti-affinity rules."}
+    for pod in (scene.waiting("repelled", 0, ask(CPU, 1)), scene.pod("by-another", 0, [])):
+        pod["status"]["conditions"] = [told]
+    async with Rig(scene) as api, api.controller():
+
+        def woken():
+            return [
+                one["metadata"]["name"] for one in api.items(PODS) if RETRIED in one["metadata"]["labels"]
+            ]
+
+        await until(lambda: api.events("Preempting"))
+        assert not woken()
+        api.change(f"{PODS}/high", {"spec": {"nodeName": "a"}})
+        await until(woken)
+        await asyncio.sleep(0.1)
+        assert woken() == ["repelled"]
 
 
 async def test_the_next_leader_evicts_the_rest_and_nobody_twice(scene):

@@ -7,26 +7,30 @@ CLAIMANT with another value than the hold's ticket, and the victims' replacement
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
 import msgspec
 
 from pinfold.admission.rules.amounts import Object
 from pinfold.books.rules.placeholders import new_pod
+from pinfold.diagnose.rules.matching import matches
 from pinfold.model.container import PLACEHOLDER_LABEL
 from pinfold.preemption.rules.cluster import HOSTNAME, Cluster
 from pinfold.preemption.rules.plan import Plan
-from pinfold.preemption.rules.pods import CLAIMANT, HOLD, HOLD_ANNOTATION, REQUIRED, Hold, Pod
+from pinfold.preemption.rules.pods import CLAIMANT, HOLD, HOLD_ANNOTATION, REQUIRED, RETRIED, Hold, Pod
 from pinfold.preemption.rules.preemptor import PAUSED, Preemptor
 
-ORDINARY = "true"  # The value of CLAIMANT on a pod that preempts nobody.
+# The values of CLAIMANT on a pod that preempts nobody: from the chart's policy, and from the controller.
+_ADMITTED, ORDINARY = "true", "waited"
 PAUSE_SECONDS = 1800
 _PATIENCE_SECONDS = 90  # Beyond the longest grace period.
+_FLUSH_SECONDS = 330  # The scheduler tries every pod again by then, whatever has happened.
+_MOST_RETRIED = 100
 _EXPIRY_SECONDS = 30  # Beyond that the kubelet ends the hold, should no controller run.
 _LONGEST_DEADLINE = (1 << 31) - 1
 _OF_A_TEMPLATE = {"pod-template-hash", "controller-revision-hash", "batch.kubernetes.io/controller-uid"}
-_ADDED_LATER = {CLAIMANT, HOSTNAME, "topology.kubernetes.io/zone", "topology.kubernetes.io/region"}
+_ADDED_LATER = {CLAIMANT, RETRIED, HOSTNAME, "topology.kubernetes.io/zone", "topology.kubernetes.io/region"}
 
 
 class Ending(StrEnum):
@@ -38,7 +42,9 @@ class Ending(StrEnum):
 def new_hold(template: Object, preemptor: Preemptor, plan: Plan, cluster: Cluster) -> Object:
     pod, ticket, now = preemptor.pod, preemptor.ticket(plan.node), cluster.now
     waits = [*(one.grace for one in plan.victims), *((one.deadline or now) - now for one in plan.leaving)]
-    seconds = min(math.ceil(max([0, *waits])) + _PATIENCE_SECONDS, _LONGEST_DEADLINE - _EXPIRY_SECONDS)
+    # Before Kubernetes 1.36, nothing else wakes a pod that only another's hold has kept out.
+    patience = _PATIENCE_SECONDS + _FLUSH_SECONDS * pod.is_repelled
+    seconds = min(math.ceil(max([0, *waits])) + patience, _LONGEST_DEADLINE - _EXPIRY_SECONDS)
     victims = tuple(one.uid for one in plan.victims)
     # The same for the same plan, so that a request that is repeated makes no second one.
     digest = hashlib.sha256(" ".join((pod.uid, plan.node, *victims)).encode()).hexdigest()[:12]
@@ -64,6 +70,7 @@ def new_hold(template: Object, preemptor: Preemptor, plan: Plan, cluster: Cluste
 def _replacements(plan: Plan, cluster: Cluster) -> Iterator[tuple[str, dict[str, str]]]:
     """Their namespaces and labels. They may lack CLAIMANT when the scheduler first sees them."""
     gone = [*plan.victims, *(one for one in plan.leaving if one.has_claims)]
+    gone = [pod for pod in gone if pod.labels.get(CLAIMANT) != _ADMITTED]
     kinds = {(pod.namespace, _first_labels(pod), pod.has_claims) for pod in gone if pod.has_controller}
     plain = [pod for pod in cluster.by_uid.values() if not (pod.has_claims or pod.whole)]
     for namespace, items, has_claims in sorted(kinds):
@@ -94,6 +101,21 @@ def ending_of(
     if now >= note.until:
         return Ending.ABANDONED if is_under_way else Ending.FAILED
     return Ending.FAILED if hold.has_ended else None
+
+
+def to_retry(hold: Pod, pods: Iterable[Pod]) -> list[Pod]:
+    """The end of a hold wakes only a pod that all of its terms repel, so the others need a nudge."""
+    repelled = (
+        pod
+        for pod in pods
+        if pod.is_repelled and not pod.node
+        if any(
+            pod.namespace in term.get("namespaces", [pod.namespace])
+            and matches(term["labelSelector"], pod.labels)
+            for term in hold.repels
+        )
+    )
+    return sorted(repelled, key=lambda pod: (-pod.priority, pod.key))[:_MOST_RETRIED]
 
 
 def label_after(ending: Ending, now: float) -> str:

@@ -19,6 +19,8 @@ from pinfold.model.errors import InputError
 
 # The anti-affinity of a hold finds the pods with claims by this label.
 CLAIMANT = "pinfold.dev/claimant"
+# A change of its labels makes the scheduler try a pod again. The value is the hold that had repelled it.
+RETRIED = "pinfold.dev/retried-after"
 HOLD = "hold"  # A hold's value of the placeholders' label.
 HOLD_ANNOTATION = "pinfold.dev/hold"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -60,6 +62,7 @@ class Pod:
     volumes: tuple[str, ...]  # Its PersistentVolumeClaims, and an empty name for each disk without one.
     phase: str
     is_ready: bool
+    is_repelled: bool  # At the scheduler's last try, by some other pod's anti-affinity.
     has_claims: bool
     has_controller: bool
     is_protected: bool  # A static pod or one of Pinfold's: evicting it gains nothing.
@@ -116,6 +119,7 @@ def read_pod(pod: Object, own_namespace: str) -> Pod:
         volumes=_volumes(metadata["name"], spec),
         phase=sys.intern(status.get("phase", "Pending")),
         is_ready=condition_of(pod, "Ready").get("status") == "True",
+        is_repelled="existing pods anti-affinity" in condition_of(pod, "PodScheduled").get("message", ""),
         has_claims=bool(spec.get("resourceClaims") or status.get("extendedResourceClaimStatus")),
         has_controller=any(one.get("controller") for one in metadata.get("ownerReferences") or ()),
         is_protected=is_own or "kubernetes.io/config.mirror" in annotations,
