@@ -70,7 +70,7 @@ def _large_scene() -> Scene:
     for number in range(250):
         scene.budget(f"db-{number}", number % 3, app=f"db-{number}")
     for number in range(WAITING):
-        cpus, labels = dice.choice([4, 8, 16, 24]), {"app": f"high-{number % 10}"}
+        cpus, labels = dice.choice([4, 8, 16, 24]), {"app": f"high-{number % 20}"}
         fields = {"labels": labels, "requests": {"cpu": str(cpus)}, "affinity": repelling(term(**labels))}
         if number % 2:
             spread = {"maxSkew": 2, "whenUnsatisfiable": "DoNotSchedule"}

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 from collections.abc import Callable
 from functools import lru_cache, partial
 
@@ -57,6 +58,14 @@ class Survey:
         async with asyncio.TaskGroup() as tasks:
             for informer in self._own:
                 tasks.create_task(informer.run())
+            for informer in self._own:
+                await informer.synced.wait()
+            # What was listed has no cycles, and walking it all would double the time of every other decision.
+            gc.freeze()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                gc.unfreeze()
 
     def _pod_changed(self, key: str) -> None:
         pod: Pod | None = self._pods.objects.get(key, {}).get("pod")
