@@ -18,7 +18,7 @@ LARGE = "large"  # It has no claim, and a few of its kind fill the node.
 SLIPPING = "slipping"  # It comes before its claim, so admission raises nothing.
 URGENT = "urgent"  # It claims CPUs, and outranks all others. Its PriorityClass has the same name.
 URGENT_PRIORITY = 1000
-_RESTARTING, _FORCED, _REQUESTING = 0.2, 0.15, 0.5
+_RESTARTING, _FORCED, _REQUESTING, _LENDING = 0.2, 0.15, 0.5, 0.3
 _GREEDY = 0.3  # If every large pod took much CPU, a claim for one would seldom find room.
 _POLL_SECONDS = 0.2
 _PAGE = 2 * MIB
@@ -43,7 +43,9 @@ class Lives:
         life = Life(name, kind, restarts=random.random() < _RESTARTING, forced=random.random() < _FORCED)
         pod, claim = Pod(self._workloads, name), f"{self._workloads.claims}/{name}"
         requests, stated = self._wants(kind, random)
-        steps = [lambda: self._workloads.claim(name, *requests)] if requests else []
+        life.lends = kind in (CPU, CPU_AND_MEMORY) and random.random() < _LENDING
+        parameters = {"apiVersion": "v1alpha1", "cpuConfig": {"lendIdle": True}} if life.lends else None
+        steps = [lambda: self._workloads.claim(name, *requests, parameters=parameters)] if requests else []
         life.priority, rank = (URGENT_PRIORITY, {"priorityClassName": URGENT}) if kind == URGENT else (0, {})
         steps.append(lambda: self._workloads.pod(name, self._container(life, bool(requests), stated), **rank))
         if kind == URGENT:  # Or it would always have the CPU, and never need to preempt.

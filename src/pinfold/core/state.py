@@ -70,6 +70,10 @@ class Tracked:
         return Tracked(self.container, self.phase, self.holds, told, self.is_denied)
 
     @property
+    def has_yet_to_start(self) -> bool:
+        return self.phase is Phase.STARTING or self.container.is_unstarted
+
+    @property
     def claim_uids(self) -> set[str]:
         return {uid for hold in self.holds.values() for uid in hold.claim_uids}
 
@@ -118,6 +122,10 @@ class NodeState:
     def absent_users(self) -> frozenset[Sandbox]:
         """Those whose end no hook may tell: their sandbox has stopped, or we connected without it."""
         return frozenset(self.users.values()) - self.sandboxes
+
+    def empty_sandboxes(self) -> list[Sandbox]:
+        filled = {tracked.container.sandbox.id for tracked in self.containers.values()}
+        return sorted((pod for pod in self.sandboxes if pod.id not in filled), key=lambda pod: pod.id)
 
 
 class Outcome(NamedTuple):
