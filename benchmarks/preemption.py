@@ -109,12 +109,15 @@ async def _decide_all(scene: Scene, kubeconfig: Path) -> tuple[list[float], floa
             stderr=asyncio.subprocess.STDOUT,
         )
         try:
-            told = 0
-            while told < WAITING:
+            told = set()
+            while len(told) < WAITING:
                 if not (line := (await controller.stdout.readline()).decode()):
                     raise WrongAnswerError("the controller has ended")
-                told += "Preempting" in line
-                if "chose a node" in line:
+                # A pod that will fit beside another waits for that one's hold, which never ends here.
+                is_next = "it will fit on" in line
+                if is_next or "Preempting" in line:
+                    told.add(re.search(r"\bpod\W+default/(high-\d+)", line)[1])
+                if is_next or "chose a node" in line:
                     seconds.append(float(re.search(r"seconds\W+([0-9.]+)", line)[1]))
                     times.append(time.monotonic() - began)
                     _disturb(api, len(seconds))

@@ -19,7 +19,9 @@ def preemptor_in(cluster, name):
 def decision(scene, name="high", cluster=None, **options):
     cluster = cluster or scene.cluster()
     preemptor, parts = preemptor_in(cluster, name), cluster.devices.parts
-    expressions = expressions_of(preemptor.case.requests)
+    expressions = expressions_of(
+        [one for pod in (preemptor, *cluster.holders.values()) for one in pod.case.requests]
+    )
     # The evaluator's start would be most of a test's time.
     plain = {
         one: found[1] for one in expressions if (found := re.fullmatch('device.driver == "([^"]*)"', one))

@@ -73,6 +73,7 @@ class SceneApi(StubApi):
         self.objects.clear()
         self.evictions = []  # The pods' names, without dry runs.
         self._pages = {}
+        self.kubelet = {"phase": "Pending"}  # The status that a new hold gets. None if no kubelet answers.
         self.put(path_of("podtemplates", TEMPLATE), TEMPLATE)
         self.put("/apis/scheduling.k8s.io/v1/priorityclasses/high", {"value": 1000})
         self.stage(scene)
@@ -103,6 +104,8 @@ class SceneApi(StubApi):
         if is_collection:
             if "/namespaces/" in path:
                 body["metadata"]["namespace"] = whole.rpartition("/")[2]
+            if last == "pods" and self.kubelet:
+                body["status"] = self.kubelet | {"startTime": stamp(time.time())}
             return self._create(path, body, dry_run=False)
         if whole not in self.objects:
             return failure(404, f"{whole} not found")

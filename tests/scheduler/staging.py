@@ -24,6 +24,28 @@ def _each(work, items):
         return list(threads.map(work, items))
 
 
+@contextlib.contextmanager
+def admitting(api, holds):
+    """Plays the kubelets for the holds, which the controller waits for before it evicts."""
+    over = threading.Event()
+
+    def admit():
+        while not over.wait(0.1):
+            for hold in api.get(holds)["items"]:
+                if "startTime" not in hold["status"]:
+                    with contextlib.suppress(ApiError):  # It has gone.
+                        status = {"startTime": stamp(time.time())}
+                        api.patch(f"{path_of('pods', hold)}/status", {"status": status})
+
+    with ThreadPoolExecutor(1) as thread:
+        working = thread.submit(admit)
+        try:
+            yield
+        finally:
+            over.set()
+    working.result()
+
+
 class Stage:
     def __init__(self, bench, scene):
         self._bench, self._api, self._scene = bench, bench.api, scene

@@ -73,21 +73,24 @@ class Enforcing:
 
     async def _read(self, namespace: str, askers: list[None]) -> list[tuple[Usage, float]]:
         """From the server and not from a watch, which may lack a claim that another replica has seen."""
-        began, usage = time.time(), Usage()
-        quotas = await self._client.list_all(quotas_path(namespace))
-        if quotas and await self._is_enforced(namespace, quotas):
-            claims = await self._client.list_all(_claims_path(namespace))
-            usage = Usage.of([Quota.of(one) for one in quotas], claims, await self._inventory.catalog())
-        return [(usage, began)] * len(askers)
+        began = time.time()
+        return [(await read_usage(self._client, self._inventory, namespace), began)] * len(askers)
 
-    async def _is_enforced(self, namespace: str, quotas: list[Object]) -> bool:
-        """The state may lag behind a label that has just been put back."""
-        if all((quota.get("status") or {}).get("state") != "NamespaceNotLabelled" for quota in quotas):
-            return True
-        found = await self._client.list_all(
-            "/api/v1/namespaces", {"fieldSelector": f"metadata.name={namespace}"}
-        )
-        return any((one["metadata"].get("labels") or {}).get(QUOTA_LABEL) == ENFORCED for one in found)
+
+async def read_usage(client: Client, inventory: Inventory, namespace: str) -> Usage:
+    quotas = await client.list_all(quotas_path(namespace))
+    if not (quotas and await _is_enforced(client, namespace, quotas)):
+        return Usage()
+    claims = await client.list_all(_claims_path(namespace))
+    return Usage.of([Quota.of(one) for one in quotas], claims, await inventory.catalog())
+
+
+async def _is_enforced(client: Client, namespace: str, quotas: list[Object]) -> bool:
+    """The state may lag behind a label that has just been put back."""
+    if all((quota.get("status") or {}).get("state") != "NamespaceNotLabelled" for quota in quotas):
+        return True
+    found = await client.list_all("/api/v1/namespaces", {"fieldSelector": f"metadata.name={namespace}"})
+    return any((one["metadata"].get("labels") or {}).get(QUOTA_LABEL) == ENFORCED for one in found)
 
 
 _GATHER_SECONDS = 0.3

@@ -9,7 +9,7 @@ from pinfold.admission.inventory import Inventory
 from pinfold.admission.pin_review import review_pinning
 from pinfold.admission.pod_claims import PodClaims
 from pinfold.admission.quota_review import quota_reviews
-from pinfold.admission.quotas import Counting, Enforcing
+from pinfold.admission.quotas import Counting, Enforcing, read_usage
 from pinfold.admission.reviews import ROOM, Review
 from pinfold.admission.templates import Templating
 from pinfold.admission.webhook import Webhook
@@ -31,6 +31,7 @@ class Admitting:
         self._results = metrics.reconciles
         self._inventory = Inventory(client)
         self._webhook = Webhook(client, config, admission, metrics.admission)
+        self.read_usage = partial(read_usage, client, self._inventory) if admission.quotas else None
 
     @property
     def problem(self) -> str | None:

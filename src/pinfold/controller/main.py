@@ -24,6 +24,8 @@ from pinfold.patches.evicting import Evicting
 from pinfold.patches.statuses import Patching
 from pinfold.patches.view import View
 from pinfold.preemption.duty import Preemption
+from pinfold.preemption.leftovers import remove_holds
+from pinfold.preemption.preempting import ReadUsage
 from pinfold.resources.memory.pointing import Pointing
 from pinfold.room.making import MakingRoom
 
@@ -47,14 +49,16 @@ async def serve(config: ControllerConfig, release: str = "") -> None:
             room = MakingRoom(client, config.namespace, release, metrics.reconciles)
             Supervisor(tasks, metrics.count_loop_failure).start("room", room.run)
         admission_duties: Callable[[Informer], dict[str, Loop]] = lambda _: {}  # noqa: E731
+        read_usage: ReadUsage | None = None
         if config.admission:
             from pinfold.controller.admitting import Admitting  # Only this needs the cryptography library.
 
             admitting = Admitting(client, config, config.admission, metrics)
-            admission_duties = admitting.duties
+            admission_duties, read_usage = admitting.duties, admitting.read_usage
             health.checks["webhook"] = lambda: admitting.problem
             tasks.create_task(admitting.run(room.review if room else None))
-        tasks.create_task(lease.lead(partial(_lead, client, config, health, metrics, admission_duties)))
+        lead = partial(_lead, client, config, health, metrics, admission_duties, read_usage)
+        tasks.create_task(lease.lead(lead))
 
 
 async def _lead(
@@ -63,6 +67,7 @@ async def _lead(
     health: HealthServer,
     metrics: ControllerMetrics,
     more_duties: Callable[[Informer], dict[str, Loop]],
+    read_usage: ReadUsage | None,
 ) -> None:
     namespace = config.namespace
     claims = Informer(client, CLAIMS, page_size=PAGE_SIZE)
@@ -80,9 +85,12 @@ async def _lead(
             duties.start("pointing", Pointing(client, claims, results).run)
             duties.start("placeholders", Placeholding(client, namespace, view, results, metrics.unheld).run)
             if config.preemption:
-                duties.start(
-                    "preemption", Preemption(client, namespace, claims, view.classes, metrics.preemption).run
+                preemption = Preemption(
+                    client, namespace, claims, view.classes, metrics.preemption, read_usage
                 )
+                duties.start("preemption", preemption.run)
+            else:
+                duties.start("preemption", partial(remove_holds, client, namespace))
             for name, duty in more_duties(claims).items():
                 duties.start(name, duty)
     finally:

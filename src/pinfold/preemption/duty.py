@@ -11,7 +11,7 @@ from pinfold.kube.client import PAGE_SIZE, Client, Object
 from pinfold.kube.informer import Informer
 from pinfold.model.container import PLACEHOLDER_LABEL
 from pinfold.preemption.metrics import PreemptionMetrics
-from pinfold.preemption.preempting import Preempting
+from pinfold.preemption.preempting import Preempting, ReadUsage
 from pinfold.preemption.reading import NAMESPACES
 from pinfold.preemption.rules.pods import HOLD, may_wait_for_devices, read_pod
 from pinfold.preemption.rules.preemptor import preemptor_of
@@ -26,8 +26,15 @@ _LOOK_SECONDS = 5.0  # A claim can come after its pod, and a pause ends by the c
 
 class Preemption:
     def __init__(
-        self, client: Client, namespace: str, claims: Informer, classes: Informer, metrics: PreemptionMetrics
+        self,
+        client: Client,
+        namespace: str,
+        claims: Informer,
+        classes: Informer,
+        metrics: PreemptionMetrics,
+        read_usage: ReadUsage | None = None,
     ) -> None:
+        self._read_usage = read_usage
         self._client, self._namespace, self._metrics = client, namespace, metrics
         self._claims, self._classes = claims, classes
         informer = partial(Informer, client, page_size=PAGE_SIZE)
@@ -67,7 +74,7 @@ class Preemption:
     async def _work(self) -> None:
         clock, wake = self._client.clock, asyncio.Event()
         survey = Survey(self._client, self._namespace, self._claims, self._classes, wake.set)
-        preempting = Preempting(self._client, self._namespace, survey, wake, self._metrics)
+        preempting = Preempting(self._client, self._namespace, survey, wake, self._metrics, self._read_usage)
         log.info("watching all pods, since one may have to preempt")
         async with asyncio.TaskGroup() as tasks:
             running = [tasks.create_task(survey.run()), tasks.create_task(preempting.run())]

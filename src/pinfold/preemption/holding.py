@@ -10,11 +10,20 @@ import structlog
 from pinfold.daemon.clock import Clock
 from pinfold.diagnose.cluster import unless
 from pinfold.kube.client import ApiError
+from pinfold.model.errors import PinfoldError
 from pinfold.preemption.metrics import PreemptionMetrics
 from pinfold.preemption.rules.cluster import Cluster
-from pinfold.preemption.rules.holds import ORDINARY, Ending, ending_of, label_after, new_hold, to_retry
+from pinfold.preemption.rules.holds import (
+    Ending,
+    ending_of,
+    is_admitted,
+    label_after,
+    new_hold,
+    to_retry,
+    would_pass,
+)
 from pinfold.preemption.rules.plan import Plan
-from pinfold.preemption.rules.pods import CLAIMANT, RETRIED, Hold, Pod
+from pinfold.preemption.rules.pods import CLAIMANT, ORDINARY, RETRIED, Hold, Pod
 from pinfold.preemption.rules.preemptor import Preemptor
 from pinfold.preemption.survey import Survey
 from pinfold.preemption.writing import Writer
@@ -25,6 +34,13 @@ _AT_ONCE = 16
 _RETRY_SECONDS = 5.0
 # By then the scheduler has heard that a hold is gone, and has told of its last try before that.
 NUDGE_SECONDS = 1.0
+ADMISSION_SECONDS = 10.0
+
+
+class NotAdmittedError(PinfoldError):
+    def __init__(self, node: str) -> None:
+        super().__init__(f"the kubelet of {node} has not admitted the pod that would hold the room")
+        self.node = node
 
 
 class Holding:
@@ -38,7 +54,8 @@ class Holding:
     ) -> None:
         self._writer, self._survey, self._clock = writer, survey, clock
         self._metrics, self._ended = metrics, ended
-        self._labelled: set[str] = set()  # By UID, as are the next two.
+        self._lock = asyncio.Lock()  # Tending runs beside the decisions, and both write holds and labels.
+        self._labelled: dict[str, Pod] = {}  # As it was before. By UID, as are the next two.
         self._marked: set[str] = set()
         self._retries: dict[str, float] = {}
         self._removed: deque[tuple[float, Pod]] = deque()  # Holds, each with when.
@@ -46,29 +63,64 @@ class Holding:
     def current(self) -> dict[str, Pod]:
         """The newest hold of each preemptor, by its UID."""
         holds = [(pod.hold, pod) for pod in self._survey.holds.values() if pod.hold and not pod.deadline]
-        return {note.uid: pod for note, pod in sorted(holds, key=lambda pair: pair[0].until)}
+        return {note.uid: pod for note, pod in sorted(holds, key=lambda pair: pair[0].made)}
 
-    async def begin(self, preemptor: Preemptor, plan: Plan, cluster: Cluster) -> None:
-        """A hold that it had before goes at the next `tend`."""
+    async def begin(self, preemptor: Preemptor, plan: Plan, cluster: Cluster, before: Pod | None) -> None:
+        """The hold that it had `before` goes at the next `tend`."""
         pod, survey, ticket = preemptor.pod, self._survey, preemptor.ticket(plan.node)
-        hold = new_hold(await self._writer.template(), preemptor, plan, cluster)
-        await self._writer.label(pod, ticket)
-        await self._writer.create_hold(hold)
-        key = f"{survey.namespace}/{hold['metadata']['name']}"
-        await survey.caught_up(lambda: key in survey.holds)  # The label came before it.
-        for other in plan.displaced:
-            if lower := self.current().get(other.uid):
-                await self.end(lower, Ending.ABANDONED)
+        hold = new_hold(
+            await self._writer.template(), preemptor, plan, cluster, before.hold if before else None
+        )
+        async with self._lock:
+            if before and not self._stands(before):
+                raise ApiError(409, f"the hold of {pod.key} has ended")
+            await self._writer.label(pod, ticket)
+            await self._writer.create_hold(hold)
+            key = f"{survey.namespace}/{hold['metadata']['name']}"
+            await survey.caught_up(lambda: key in survey.holds)  # The label came before it.
 
-    async def close(self, preemptor: Preemptor, node: str) -> None:
-        """The last step before an eviction. It fails unless the pod is still waiting."""
-        await self._label_others()
-        pod = self._survey.find(preemptor.pod.key, preemptor.pod.uid)
-        if not (pod and pod.whole and pod.nominated in ("", node)):
-            raise ApiError(409, f"{preemptor.pod.key} has moved on")
-        await self._writer.nominate(pod, node, preemptor.ticket(node))
+    async def close(self, preemptor: Preemptor, plan: Plan) -> None:
+        """The last step before an eviction. It fails unless the node is held and the pod is still waiting."""
+        uid, node = preemptor.pod.uid, plan.node
+
+        def is_judged() -> bool:
+            return not (hold := self.current().get(uid)) or hold.has_ended or is_admitted(hold)
+
+        # A hold that the kubelet refuses repels nobody, and a kubelet that is away ends no victim.
+        await self._survey.caught_up(is_judged, ADMISSION_SECONDS)
+        async with self._lock:
+            if not (hold := self.current().get(uid)) or hold.has_ended:
+                raise ApiError(409, f"the hold of {preemptor.pod.key} has ended")
+            if not is_admitted(hold):
+                await self._end(hold, Ending.ABANDONED)
+                raise NotAdmittedError(node)
+            for other in plan.displaced:
+                if lower := self.current().get(other.uid):
+                    await self._end(lower, Ending.ABANDONED)
+            await self._label_others()
+            pod = self._survey.find(preemptor.pod.key, uid)
+            if not (pod and pod.whole and pod.nominated in ("", node)):
+                raise ApiError(409, f"{preemptor.pod.key} has moved on")
+            await self._writer.nominate(pod, node, preemptor.ticket(node))
+
+    async def pause(self, pod: Pod, message: str) -> None:
+        """For a pod that has no hold."""
+        label, survey = label_after(Ending.FAILED, self._clock.time()), self._survey
+        await self._writer.label(pod, label)
+        await self._writer.tell(pod, "PreemptionFailed", message, warning=True)
+        await survey.caught_up(
+            lambda: not (now := survey.find(pod.key, pod.uid)) or now.labels.get(CLAIMANT) == label
+        )
 
     async def end(self, hold: Pod, ending: Ending) -> None:
+        async with self._lock:
+            if self._stands(hold):
+                await self._end(hold, ending)
+
+    def _stands(self, hold: Pod) -> bool:
+        return bool((now := self._survey.find(hold.key, hold.uid)) and not now.deadline)
+
+    async def _end(self, hold: Pod, ending: Ending) -> None:
         survey, note = self._survey, hold.hold
         pod = survey.find(note.pod, note.uid) if note else None
         if pod and pod.whole and ending is not Ending.PLACED:
@@ -86,14 +138,16 @@ class Holding:
     async def _remove(self, hold: Pod) -> None:
         await self._writer.delete_hold(hold)
         self._removed.append((self._clock.monotonic(), hold))
-        await self._survey.caught_up(
-            lambda: not (now := self._survey.find(hold.key, hold.uid)) or bool(now.deadline)
-        )
+        await self._survey.caught_up(lambda: not self._stands(hold))
 
     async def tend(self) -> None:
+        async with self._lock:
+            await self._tend_all()
+
+    async def _tend_all(self) -> None:
         survey, now = self._survey, self._clock.monotonic()
         self._retries = {uid: due for uid, due in self._retries.items() if due > now}
-        self._labelled &= {pod.uid for pod in survey.waiting.values()}
+        self._labelled = {uid: pod for uid, pod in self._labelled.items() if survey.pods.get(pod.key) is pod}
         self._marked &= {pod.uid for pod in survey.leaving.values()}
         current = self.current()
         for hold in list(survey.holds.values()):
@@ -130,7 +184,7 @@ class Holding:
             or any(one.uid in note.victims and not one.deadline for one in survey.pods.values())
         )
         if ending := ending_of(hold, note, pod, survey.preemptor(pod) if pod else None, is_under_way, now):
-            await self.end(hold, ending)
+            await self._end(hold, ending)
             return
         for victim in leaving:
             if victim.uid in note.victims and victim.uid not in self._marked:
@@ -141,16 +195,16 @@ class Holding:
             await self._writer.nominate(pod, hold.node, note.ticket)
 
     async def _label_others(self) -> None:
-        """Admission labels new pods only from Kubernetes 1.36, and not in every namespace."""
+        """Admission labels new pods only from Kubernetes 1.36, and passes some namespaces over."""
         survey = self._survey
-        bare = [
+        passing = [
             pod
-            for pod in survey.waiting.values()
-            if CLAIMANT not in pod.labels and pod.uid not in self._labelled and pod.uid not in self._retries
+            for pod in would_pass(survey.waiting.values(), self.current().values())
+            if self._labelled.get(pod.uid) is not pod and pod.uid not in self._retries
             if pod.has_claims or survey.preemptor(pod)
         ]
-        await self._for_each(bare, self._label)
+        await self._for_each(passing, self._label)
 
     async def _label(self, pod: Pod) -> None:
         await self._writer.label(pod, ORDINARY)
-        self._labelled.add(pod.uid)
+        self._labelled[pod.uid] = pod

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pinfold.diagnose.cluster import PODS, listed
 from pinfold.diagnose.rules.matching import Object, dig
 from pinfold.diagnose.rules.story import Outlook, Victim
+from pinfold.diagnose.rules.wants import Answers
 from pinfold.diagnose.stories import Findings
 from pinfold.kube.client import ApiError, Client
-from pinfold.preemption.reading import BUDGETS, CSI_NODES, NAMESPACES, read_volumes
+from pinfold.preemption.reading import BUDGETS, CSI_NODES, NAMESPACES, read_volumes, with_holders
 from pinfold.preemption.rules.cluster import Cluster, read_node, read_volume_limits
 from pinfold.preemption.rules.plan import decide
 from pinfold.preemption.rules.pods import Pod, read_pod
@@ -27,7 +28,8 @@ async def outlooks(client: Client, pods: Sequence[Object], found: Findings) -> l
         return [Outlook("impossible", message=one.obstacle(now)) if one else None for one in preemptors]
     try:
         cluster, is_on = await _read_cluster(client, found)
-        told = [await _outlook(client, one, cluster, found) if one else None for one in preemptors]
+        answers = await with_holders(found.answers, cluster, {})
+        told = [await _outlook(client, one, cluster, answers) if one else None for one in preemptors]
     except ApiError as error:
         if error.status != 403:
             raise
@@ -61,14 +63,14 @@ async def _read_cluster(client: Client, found: Findings) -> tuple[Cluster, bool]
     return cluster, any("--preemption" in own for own in flags)
 
 
-async def _outlook(client: Client, preemptor: Preemptor, cluster: Cluster, found: Findings) -> Outlook:
+async def _outlook(client: Client, preemptor: Preemptor, cluster: Cluster, answers: Answers) -> Outlook:
     pod = preemptor.pod
     holds = {node: hold for node, own in cluster.holds.items() for hold, other in own if other.uid == pod.uid}
     for node, hold in holds.items():
         return Outlook(
             "started", node, _victims([cluster.by_uid[uid] for uid in hold.victims if uid in cluster.by_uid])
         )
-    decision = decide(preemptor, cluster, found.answers, await read_volumes(client, pod))
+    decision = decide(preemptor, cluster, answers, await read_volumes(client, pod))
     if plan := decision.plan:
         return Outlook("possible", plan.node, _victims(plan.victims))
     return Outlook("impossible", message=decision.cause, nodes=decision.nodes)

@@ -11,21 +11,23 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from pinfold.admission.rules.quota import Usage
 from pinfold.daemon.backoff import Backoff
 from pinfold.diagnose.cluster import Known, answer
 from pinfold.diagnose.rules.wants import expressions_of
 from pinfold.kube.client import ApiError, Client
 from pinfold.model.errors import PinfoldError
-from pinfold.preemption.holding import Holding
+from pinfold.preemption.holding import Holding, NotAdmittedError
 from pinfold.preemption.metrics import PreemptionMetrics
-from pinfold.preemption.reading import read_volumes
+from pinfold.preemption.reading import read_volumes, with_holders
 from pinfold.preemption.rules.budgets import Budgets
 from pinfold.preemption.rules.cluster import Cluster
-from pinfold.preemption.rules.holds import Ending
+from pinfold.preemption.rules.holds import Ending, giving_up, may_renew
 from pinfold.preemption.rules.plan import Decision, Plan, decide
 from pinfold.preemption.rules.pods import Pod
 from pinfold.preemption.rules.preemptor import Preemptor
-from pinfold.preemption.rules.victims import is_allowed
+from pinfold.preemption.rules.quota import quota_refusal
+from pinfold.preemption.rules.victims import TooSlowError, is_allowed
 from pinfold.preemption.rules.volumes import Volume
 from pinfold.preemption.survey import Survey
 from pinfold.preemption.writing import Writer
@@ -37,10 +39,14 @@ TICK_SECONDS = 0.5
 REVIEW_SECONDS, _LONGEST_REVIEW_SECONDS = 2.0, 0.5  # Many holds take turns.
 # Claims, slices and placeholders follow a pod's end only after a moment, and meanwhile the room seems short.
 SETTLE_SECONDS = 10.0
-_SPARED_SECONDS = 60.0
+DECISION_SECONDS = 10.0
+_SPARED_SECONDS, _AVOIDED_SECONDS = 60.0, 300.0
+_MOST_TRIES = 3
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 15.0
 _IDLE_SHARE = 5  # Pods that cannot be helped get about a fifth of the time, however many they are.
 _MOST_ANSWERS = 200_000
+
+ReadUsage = Callable[[str], Awaitable[Usage]]  # Of a namespace's ClaimQuotas.
 
 
 @dataclass
@@ -54,37 +60,62 @@ class _Pace:
     doubted_since: float | None = None  # Since when its hold has seemed not to be enough.
     volumes: Sequence[Volume] | None = None
     complaint: str = ""
+    tries: int = 0  # Holds that have cost victims, since its last pause.
+    has_evicted: bool = False  # In the latest try.
+    is_slow: bool = False  # Its last decision ran out of time.
 
 
 class Preempting:
     def __init__(
-        self, client: Client, namespace: str, survey: Survey, wake: asyncio.Event, metrics: PreemptionMetrics
+        self,
+        client: Client,
+        namespace: str,
+        survey: Survey,
+        wake: asyncio.Event,
+        metrics: PreemptionMetrics,
+        read_usage: ReadUsage | None,
     ) -> None:
-        self._client, self._clock = client, client.clock
+        self._client, self._clock, self._read_usage = client, client.clock, read_usage
         self._survey, self._wake, self._metrics = survey, wake, metrics
         self._writer = Writer(client, namespace)
         self._holding = Holding(self._writer, survey, client.clock, metrics, self._hold_ended)
         self._paces: dict[str, _Pace] = {}  # By UID, as is the next.
         self._spared: dict[str, float] = {}
+        self._avoided: dict[str, float] = {}  # By node.
+        self._tended = asyncio.Event()
         self._known: Known = {}
         self._reviewed = -math.inf
 
     async def run(self) -> None:
+        """Two loops, so that a slow decision keeps no node held."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_tending())
+            tasks.create_task(self._keep_deciding())
+
+    async def _keep_tending(self) -> None:
         while True:
             self._wake.clear()
+            if not self._survey.problem:
+                await self._holding.tend()
+                self._tended.set()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(TICK_SECONDS):
+                    await self._wake.wait()
+            await asyncio.sleep(TICK_SECONDS / 10)  # Changes come in bursts.
+
+    async def _keep_deciding(self) -> None:
+        while True:
+            self._tended.clear()
             if self._survey.problem or not await self._step():
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(TICK_SECONDS):
-                        await self._wake.wait()
-                await asyncio.sleep(TICK_SECONDS / 10)  # Changes come in bursts.
+                await self._tended.wait()
 
     async def _step(self) -> bool:
         """False if there was nothing to decide."""
-        await self._holding.tend()
         now, held = self._clock.monotonic(), self._holding.current()
         waiting = {pod.uid: pod for pod in self._survey.waiting.values()}
         self._paces = {uid: self._paces.get(uid) or _Pace() for uid in waiting}
         self._spared = {uid: until for uid, until in self._spared.items() if until > now}
+        self._avoided = {node: until for node, until in self._avoided.items() if until > now}
         due = [pod for uid, pod in waiting.items() if self._paces[uid].due <= now]
         if due:  # A long queue of the lowest priority must not cost a decision for each pod.
             lowest = min((one.priority for one in self._survey.pods.values() if one.has_claims), default=0)
@@ -108,6 +139,12 @@ class Preempting:
         except Exception as error:
             self._metrics.reconciles.labels(_DUTY, "error").inc()
             pace.due = pace.earliest = self._clock.monotonic() + pace.backoff.next()
+            if isinstance(error, NotAdmittedError):
+                self._avoided[error.node] = self._clock.monotonic() + _AVOIDED_SECONDS
+            if isinstance(error, TooSlowError):
+                pace.is_slow = True
+                slow = sum(one.is_slow for one in self._paces.values())
+                pace.due = pace.earliest = pace.due + DECISION_SECONDS * _IDLE_SHARE * slow
             if not isinstance(error, PinfoldError):
                 log.error("unexpected failure", duty=_DUTY, key=pod.key, exc_info=error)
             elif not (isinstance(error, ApiError) and error.status in (404, 409)):  # The watch is behind.
@@ -134,17 +171,38 @@ class Preempting:
         now = self._clock.monotonic()
         self._metrics.decision_seconds.observe(seconds := now - began)
         if not (plan := decision.plan):
-            log.debug("nobody to preempt", pod=pod.key, cause=decision.cause, seconds=round(seconds, 3))
-            pace.earliest = now + seconds * _IDLE_SHARE * len(self._paces)
-            pace.due = max(pace.earliest, now + pace.backoff.next())
+            tell = log.info if decision.is_next else log.debug
+            tell("nobody to preempt", pod=pod.key, cause=decision.cause, seconds=round(seconds, 3))
+            self._put_off(pace, seconds, is_next=decision.is_next)
             return False
+        if refusal := await self._quota_refusal(preemptor, plan, cluster):
+            await self._complain(pod, f"nobody is preempted, since its allocation {refusal}")
+            self._put_off(pace, seconds)
+            return False
+        # However its holds have ended: it still waits, so their victims were of no use.
+        if plan.victims and pace.tries >= _MOST_TRIES:
+            message = f"stopped making room, since it still waits after {pace.tries} tries"
+            await self._holding.pause(pod, f"{message}; see `pinfold explain`")
+            pace.tries = 0
+            return True
         log.info(
             "chose a node", pod=pod.key, node=plan.node, victims=len(plan.victims), seconds=round(seconds, 3)
         )
         if await self._may_evict(plan.victims):
-            await self._holding.begin(preemptor, plan, cluster)
+            pace.has_evicted = False
+            await self._holding.begin(preemptor, plan, cluster, None)
             await self._evict(preemptor, plan)
         return True
+
+    def _put_off(self, pace: _Pace, seconds: float, *, is_next: bool = False) -> None:
+        now = self._clock.monotonic()
+        pace.due = now + max(idle := seconds * _IDLE_SHARE * len(self._paces), pace.backoff.next())
+        pace.earliest = now if is_next else now + idle
+
+    async def _quota_refusal(self, preemptor: Preemptor, plan: Plan, cluster: Cluster) -> str | None:
+        if not self._read_usage:
+            return None
+        return quota_refusal(await self._read_usage(preemptor.pod.namespace), preemptor, plan, cluster)
 
     async def _decide(
         self,
@@ -159,11 +217,27 @@ class Preempting:
         parts = cluster.devices.parts
         if only:
             parts = cluster.devices.on(cluster.nodes[only]) if only in cluster.nodes else []
-        answers = await answer(expressions_of(preemptor.case.requests), parts, self._known)
-        # On a thread, so that the lease and the webhooks are served meanwhile.
-        return await asyncio.to_thread(
-            decide, preemptor, cluster, answers, volumes, only=only, spared={*self._spared, *spared}
+        deadline = self._clock.monotonic() + DECISION_SECONDS
+        try:
+            async with asyncio.timeout(DECISION_SECONDS):
+                answers = await answer(expressions_of(preemptor.case.requests), parts, self._known)
+                answers = await with_holders(answers, cluster, self._known)
+        except TimeoutError as error:
+            raise TooSlowError from error
+        # On a thread, so that the lease and the webhooks are served meanwhile. It must end by itself.
+        decision = await asyncio.to_thread(
+            decide,
+            preemptor,
+            cluster,
+            answers,
+            volumes,
+            only=only,
+            spared={*self._spared, *spared},
+            avoided=() if only else {*self._avoided},
+            is_late=lambda: self._clock.monotonic() > deadline,
         )
+        self._paces[preemptor.pod.uid].is_slow = False
+        return decision
 
     async def _review(self, pods: Sequence[Pod]) -> None:
         cluster, began = await self._survey.cluster(), self._clock.monotonic()
@@ -194,9 +268,13 @@ class Preempting:
         if now - pace.doubted_since < SETTLE_SECONDS:
             return False
         if not (plan := (await self._decide(preemptor, cluster, pace.volumes, hold.node)).plan):
+            await self._holding.end(hold, giving_up(latest))
+        elif not may_renew(hold.hold, latest, plan, cluster.now):
+            await self._holding.end(hold, Ending.FAILED)
+        elif await self._quota_refusal(preemptor, plan, cluster):
             await self._holding.end(hold, Ending.ABANDONED)
         elif await self._may_evict(plan.victims):
-            await self._holding.begin(preemptor, plan, cluster)
+            await self._holding.begin(preemptor, plan, cluster, hold)
             await self._evict(preemptor, plan)
             pace.doubted_since = None
         return True
@@ -227,13 +305,14 @@ class Preempting:
         return True
 
     async def _evict(self, preemptor: Preemptor, plan: Plan) -> None:
-        pod, evicted = preemptor.pod, []
-        await self._holding.close(preemptor, plan.node)
+        pod, pace, evicted = preemptor.pod, self._paces[preemptor.pod.uid], []
+        await self._holding.close(preemptor, plan)
         try:
             for victim in plan.victims:
                 if not await self._try(victim, self._writer.evict(victim)):
                     break
                 evicted.append(victim)
+                pace.tries, pace.has_evicted = pace.tries + (not pace.has_evicted), True
                 self._metrics.victims.inc()
                 message = f"preempted by pod {pod.key}, of priority {pod.priority}, on node {plan.node}"
                 await self._writer.tell(victim, "Preempted", message)

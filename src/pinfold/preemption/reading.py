@@ -1,7 +1,9 @@
 """What the controller and `pinfold explain` both read for a decision."""
 
-from pinfold.diagnose.cluster import segment, unless
+from pinfold.diagnose.cluster import Known, answer, segment, unless
+from pinfold.diagnose.rules.wants import Answers, expressions_of
 from pinfold.kube.client import Client, Object
+from pinfold.preemption.rules.cluster import Cluster
 from pinfold.preemption.rules.pods import Pod
 from pinfold.preemption.rules.volumes import Volume
 
@@ -9,6 +11,19 @@ NAMESPACES = "/api/v1/namespaces"
 BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 _STORAGE = "/apis/storage.k8s.io/v1"
 CSI_NODES = f"{_STORAGE}/csinodes"
+
+
+async def with_holders(answers: Answers, cluster: Cluster, known: Known) -> Answers:
+    """Adds what the selectors of the pods with holds say of their nodes' devices."""
+    more = {expression: dict(found) for expression, found in answers.items()}
+    for node in cluster.holds.keys() & cluster.nodes.keys():
+        holders = filter(None, (cluster.holders.get(pod.uid) for _, pod in cluster.holds[node]))
+        requests = [request for one in holders for request in one.case.requests]
+        if expressions := [one for one in expressions_of(requests) if one not in answers]:
+            parts = cluster.devices.on(cluster.nodes[node])
+            for expression, found in (await answer(expressions, parts, known)).items():
+                more.setdefault(expression, {}).update(found)
+    return more
 
 
 async def read_volumes(client: Client, pod: Pod) -> list[Volume]:

@@ -87,10 +87,10 @@ class Survey:
     def preemptor(self, pod: Pod) -> Preemptor | None:
         return preemptor_of(pod, self._claims.objects, self._classes.objects)
 
-    async def caught_up(self, shows_write: Callable[[], bool]) -> None:
+    async def caught_up(self, shows_write: Callable[[], bool], seconds: float = _LAG_SECONDS) -> None:
         """The next decision must know of this one's writes."""
         with contextlib.suppress(TimeoutError):  # A list can skip a pod that came and went.
-            async with asyncio.timeout(_LAG_SECONDS):
+            async with asyncio.timeout(seconds):
                 while not shows_write():
                     self._pods.changed.clear()
                     await self._pods.changed.wait()

@@ -7,17 +7,36 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from pinfold.admission.rules.catalog import Catalog
+from pinfold.admission.rules.quota import Quota, Usage
+from pinfold.config.programs import ControllerConfig
+from pinfold.controller import main
+from pinfold.controller.lease import Lease
 from pinfold.controller.metrics import ControllerMetrics
+from pinfold.daemon.endpoints import HealthServer
 from pinfold.diagnose.rules.matching import matches
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import Credentials
 from pinfold.kube.informer import Informer
 from pinfold.kube.paths import CLAIMS, CLASSES, DRA
-from pinfold.preemption import duty, holding, preempting
+from pinfold.model.container import PLACEHOLDER_LABEL
+from pinfold.preemption import duty, holding, preempting, reading
 from pinfold.preemption.duty import Preemption
-from pinfold.preemption.rules.pods import CLAIMANT, HOLD_ANNOTATION, REQUIRED, RETRIED
-from testing.contention import CPU, OWN_NAMESPACE, ZONE, Scene, ask, repelling, term
-from testing.scene_api import SceneApi
+from pinfold.preemption.rules.pods import CLAIMANT, HOLD_ANNOTATION, ORDINARY, REQUIRED, RETRIED
+from pinfold.preemption.rules.preemptor import PAUSED
+from testing.contention import (
+    CPU,
+    OWN_NAMESPACE,
+    UNSCHEDULABLE,
+    ZONE,
+    Scene,
+    ask,
+    repelling,
+    stamp,
+    term,
+)
+from testing.scene_api import SceneApi, path_of
+from testing.stub_api import write_kubeconfig
 from testing.waiting import running, until
 
 PODS, OWN_PODS = (f"/api/v1/namespaces/{one}/pods" for one in ("default", OWN_NAMESPACE))
@@ -34,6 +53,7 @@ def _haste(monkeypatch):
         return {one: {part: f'"{part.pool.driver}"' in one for part in parts} for one in expressions}
 
     monkeypatch.setattr(preempting, "answer", by_driver)
+    monkeypatch.setattr(reading, "answer", by_driver)
 
 
 @pytest.fixture
@@ -48,11 +68,13 @@ def scene():
 
 class Rig(SceneApi):
     @asynccontextmanager
-    async def controller(self):
+    async def controller(self, read_usage=None):
         self.metrics = ControllerMetrics()
         async with Client(Credentials(self.url)) as client:
             claims, classes = Informer(client, CLAIMS), Informer(client, CLASSES)
-            preemption = Preemption(client, OWN_NAMESPACE, claims, classes, self.metrics.preemption)
+            preemption = Preemption(
+                client, OWN_NAMESPACE, claims, classes, self.metrics.preemption, read_usage
+            )
 
             async def run():
                 await asyncio.gather(claims.run(), classes.run(), preemption.run())
@@ -88,8 +110,11 @@ class Rig(SceneApi):
             self.remove(f"{DRA}/namespaces/default/resourceclaims/{name}")
 
     def expire(self, name):
+        self.rewrite(name, until=time.time())
+
+    def rewrite(self, name, **fields):
         hold = self.holds()[name]
-        note = json.loads(hold["metadata"]["annotations"][HOLD_ANNOTATION]) | {"until": time.time()}
+        note = json.loads(hold["metadata"]["annotations"][HOLD_ANNOTATION]) | fields
         self.change(
             f"{OWN_PODS}/{hold['metadata']['name']}",
             {"metadata": {"annotations": {HOLD_ANNOTATION: json.dumps(note)}}},
@@ -338,3 +363,191 @@ async def test_the_cluster_is_watched_only_while_a_pod_may_outrank_another(scene
         assert watches() > 5
         api.remove(f"{PODS}/high")
         await until(lambda: watches() == 5 and not api.holds())
+
+
+async def test_a_failure_at_binding_pauses_the_pod(scene):
+    scene.waiting("high", 100, ask(CPU, 4))
+    async with Rig(scene) as api, api.controller():
+        await until(lambda: api.events("Preempting"))
+        api.finish("two")
+        api.change(f"{PODS}/high", {"status": {"conditions": [UNSCHEDULABLE | {"reason": "SchedulerError"}]}})
+        await until(lambda: not api.holds())
+        assert api.pod("high")["metadata"]["labels"][CLAIMANT].startswith(PAUSED)
+
+
+async def test_a_pod_whose_holds_keep_ending_after_evictions_is_paused(scene):
+    scene.waiting("high", 100, ask(CPU, 4))
+    async with Rig(scene) as api, api.controller():
+        for number, victim in enumerate(["two", "again-0", "again-1"]):
+            await until(lambda victim=victim: victim in api.events("Preempted"))
+            api.change("/api/v1/nodes/a", {"spec": {"unschedulable": True}})
+            await until(lambda: not api.holds())
+            api.finish(victim)
+            scene.running(f"again-{number}", "a", 0, {"cpu0": 4})
+            api.stage(scene)
+            await asyncio.sleep(0.1)
+            api.change("/api/v1/nodes/a", {"spec": {"unschedulable": None}})
+        await until(lambda: api.events("PreemptionFailed"))
+        assert "after 3 tries" in api.events("PreemptionFailed")["high"]
+        assert api.pod("high")["metadata"]["labels"][CLAIMANT].startswith(PAUSED)
+        assert len(api.evictions) == 3
+        api.change(f"{PODS}/high", {"metadata": {"labels": {CLAIMANT: ORDINARY}}})
+        await until(lambda: len(api.evictions) == 4)
+
+
+async def test_nobody_is_evicted_for_a_claim_that_a_quota_would_refuse(scene):
+    scene.waiting("high", 100, ask(CPU, 4))
+    quotas = [Quota("team", {"cpu": 7})]
+
+    async def read_usage(_namespace):
+        return Usage.of(quotas, api.items(f"{DRA}/namespaces/default/resourceclaims"), Catalog())
+
+    async with Rig(scene) as api, api.controller(read_usage):
+        await until(lambda: api.events("PreemptionFailed"))
+        assert "exceeds ClaimQuota team" in api.events("PreemptionFailed")["high"]
+        assert (api.evictions, api.holds()) == ([], {})
+        quotas.clear()
+        await until(lambda: api.evictions)
+
+
+async def test_pods_that_slip_in_do_not_keep_a_node_held_for_ever(scene):
+    scene.waiting("high", 100, ask(CPU, 4))
+
+    def slip_in(name, instead):
+        api.finish(instead)
+        scene.running(name, "a", 0, {"cpu0": 4})
+        api.stage(scene)
+
+    async with Rig(scene) as api, api.controller():
+        await until(lambda: api.events("Preempting"))
+        api.rewrite("high", since=(since := time.time() - 700))
+        slip_in("first", "two")
+        await until(lambda: "first" in api.evictions and len(api.items(OWN_PODS)) == 1)
+        assert json.loads(api.holds()["high"]["metadata"]["annotations"][HOLD_ANNOTATION])["since"] == since
+        api.rewrite("high", since=since - 100)
+        slip_in("second", "first")
+        await until(lambda: api.count("preemptions_total", outcome="failed"))
+        assert api.evictions == ["two", "first"]
+
+
+async def test_a_higher_pod_leaves_a_hold_alone_if_both_fit(scene):
+    scene.node("b")
+    scene.running("three", "b", 5, {"cpu0": 8})
+    scene.waiting("high", 100, ask(CPU, 2, selectors=[{"cel": {"expression": f'"{CPU}" != ""'}}]))
+    async with Rig(scene) as api, api.controller():
+        await until(lambda: api.events("Preempting"))
+        scene.waiting("higher", 200, ask(CPU, 2))
+        api.stage(scene)
+        await until(lambda: api.count("preemption_decision_seconds_count") >= 2)
+        await api.rounds()
+        assert (api.evictions, list(api.holds())) == (["two"], ["high"])
+
+
+@pytest.mark.parametrize("copies_the_ticket", [False, True])
+async def test_a_pod_that_changes_its_label_is_labelled_again(scene, copies_the_ticket):
+    scene.waiting("high", 100, ask(CPU, 4))
+    scene.waiting("queued", 0, ask(CPU, 1))
+    async with Rig(scene) as api, api.controller():
+        await until(lambda: api.events("Preempting"))
+        label = api.pod("high")["metadata"]["labels"][CLAIMANT] if copies_the_ticket else None
+        for _ in range(2):
+            api.change(f"{PODS}/queued", {"metadata": {"labels": {CLAIMANT: label}}})
+            await until(lambda: api.is_repelled(api.pod("queued")["metadata"]["labels"]))
+
+
+@pytest.fixture
+def stalls(monkeypatch):
+    """Has an entry for each time that the selector `slow` was met, whose answer never comes."""
+    met, usual = [], preempting.answer
+
+    async def answer(expressions, parts, known):
+        if "slow" in expressions:
+            met.append(True)
+            await asyncio.Event().wait()
+        return await usual(expressions, parts, known)
+
+    monkeypatch.setattr(preempting, "answer", answer)
+    return met
+
+
+SLOW = ask(CPU, 4, selectors=[{"cel": {"expression": "slow"}}])
+
+
+async def test_a_hold_ends_while_a_decision_is_under_way(scene, stalls, monkeypatch):
+    monkeypatch.setattr(preempting, "DECISION_SECONDS", 600)
+    scene.waiting("high", 100, ask(CPU, 4))
+    async with Rig(scene) as api, api.controller():
+        await until(lambda: api.events("Preempting"))
+        scene.waiting("slow", 200, SLOW)
+        api.stage(scene)
+        await until(lambda: stalls)
+        api.change(f"{PODS}/high", {"spec": {"nodeName": "a"}})
+        await until(lambda: not api.holds())
+
+
+async def test_a_slow_decision_gives_way_to_the_next_pod(scene, stalls, monkeypatch):
+    monkeypatch.setattr(preempting, "DECISION_SECONDS", 1)
+    scene.waiting("slow", 200, SLOW)
+    scene.waiting("high", 100, ask(CPU, 4))
+    async with Rig(scene) as api, api.controller():
+        await until(lambda: "high" in api.events("Preempting"))
+        assert "takes too long" in api.events("PreemptionFailed")["slow"]
+        assert len(stalls) == 1
+
+
+async def test_nobody_is_evicted_before_the_kubelet_has_admitted_the_hold(scene):
+    scene.waiting("high", 100, ask(CPU, 4))
+    async with Rig(scene) as api:
+        api.kubelet = None
+        async with api.controller():
+            await until(api.holds)
+        async with api.controller():  # Nor by the next leader.
+            await asyncio.sleep(1)
+            assert not api.evictions
+            api.change(path_of("pods", api.holds()["high"]), {"status": {"startTime": stamp(time.time())}})
+            await until(lambda: api.evictions == ["two"])
+
+
+async def test_nobody_is_evicted_if_the_kubelet_refuses_the_hold(scene):
+    scene.waiting("high", 100, ask(CPU, 4))
+    async with Rig(scene) as api:
+        api.kubelet = {"phase": "Failed"}
+        async with api.controller():
+            await until(lambda: api.count("preemptions_total", outcome="failed"))
+        assert not api.evictions
+
+
+async def test_a_node_whose_kubelet_is_silent_gives_way_to_the_next(scene, monkeypatch):
+    monkeypatch.setattr(holding, "ADMISSION_SECONDS", 0.2)
+    scene.node("b")
+    scene.running("three", "b", 5, {"cpu0": 8})
+    scene.waiting("high", 100, ask(CPU, 4))
+    async with Rig(scene) as api:
+        api.kubelet = None
+        async with api.controller():
+            await until(lambda: api.events("PreemptionFailed"))
+            assert "kubelet of a has not admitted" in api.events("PreemptionFailed")["high"]
+            api.kubelet = {"phase": "Pending"}
+            await until(lambda: api.evictions == ["three"])
+
+
+async def test_a_leader_without_preemption_removes_the_holds_and_no_other_placeholder(
+    scene, tmp_path, monkeypatch
+):
+    async def take(_):
+        return True
+
+    async def serve_nothing(*_):
+        pass
+
+    monkeypatch.setattr(Lease, "_take", take)
+    monkeypatch.setattr(HealthServer, "run", serve_nothing)
+    scene.waiting("high", 100, ask(CPU, 4))
+    async with Rig(scene) as api:
+        async with api.controller():
+            await until(lambda: api.events("Preempting"))
+        metadata = {"namespace": OWN_NAMESPACE, "labels": {PLACEHOLDER_LABEL: "cpu"}}
+        other = api.put(f"{OWN_PODS}/other", {"metadata": metadata, "spec": {}})
+        kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", {"server": api.url})
+        async with running(main.serve(ControllerConfig(OWN_NAMESPACE, kubeconfig))):
+            await until(lambda: api.items(OWN_PODS) == [other])

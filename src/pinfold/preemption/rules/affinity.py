@@ -1,13 +1,13 @@
 """The scheduler's filters that look at other pods: affinity, anti-affinity and topology spread."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pinfold.diagnose.rules.matching import Object, dig, leaves_out, matches, untolerated
 from pinfold.preemption.rules.cluster import Cluster
 from pinfold.preemption.rules.pods import REQUIRED, Pod
-from pinfold.preemption.rules.victims import Lack, RuledOutError
+from pinfold.preemption.rules.victims import Effort, Lack, RuledOutError
 
 _Domain = tuple[str, str]  # A topology key, and a node's value for it.
 
@@ -24,7 +24,10 @@ class _Spread:
 class Affinities:
     """Of one waiting pod."""
 
-    def __init__(self, pod: Pod, spec: Object, cluster: Cluster, coming: Mapping[str, Sequence[Pod]]) -> None:
+    def __init__(
+        self, pod: Pod, spec: Object, cluster: Cluster, coming: Mapping[str, Sequence[Pod]], effort: Effort
+    ) -> None:
+        self._effort = effort
         self._pod, self._spec, self._cluster, self._coming = pod, spec, cluster, coming
         self._terms = dig(spec, "affinity", "podAffinity", REQUIRED) or ()
         self._rivals: dict[_Domain, list[tuple[str, Pod]]] = {}
@@ -41,7 +44,7 @@ class Affinities:
         strict = [one for one in wished if one["whenUnsatisfiable"] == "DoNotSchedule"]
         self._spreads = [self._spread(one, {each["topologyKey"] for each in strict}) for one in strict]
 
-    def lacks(self, name: str) -> Iterator[tuple[str, Lack]]:
+    def lacks(self, name: str, leaving: Collection[str]) -> Iterator[tuple[str, Lack]]:
         """Each with the words for when it cannot be made up. Raises RuledOutError."""
         labels = self._labels(name)
         domains = [(term["topologyKey"], labels.get(term["topologyKey"])) for term in self._terms]
@@ -50,7 +53,7 @@ class Affinities:
             raise RuledOutError("the pod's affinity to other pods leaves it out")
         for key in self._keys & labels.keys():
             for node, rival in self._rivals.get((key, labels[key]), ()):
-                if node != name or not rival.is_leaving(self._cluster.now):
+                if node != name or rival.uid not in leaving:
                     yield "anti-affinity to a pod that stays leaves it out", Lack(1, {rival.uid: 1})
         for spread in self._spreads:
             if (value := labels.get(spread.key)) is None:
@@ -60,9 +63,15 @@ class Affinities:
                 here = {pod.uid: spread.members.get(pod.uid, 0) for pod in self._cluster.bound.get(name, ())}
                 yield "the pod's topology spread leaves it out", Lack(excess, here)
 
+    def clashes_with(self, other: Pod) -> bool:
+        """Whether anti-affinity would keep the two from sharing a node."""
+        pairs = ((self._pod, other), (other, self._pod))
+        return any(self._covers(term, owner, target) for owner, target in pairs for term in owner.repels)
+
     def _placed(self) -> Iterator[tuple[str, Pod]]:
         for pods_by_node in (self._cluster.bound, self._coming):
             for node, pods in pods_by_node.items():
+                self._effort.check()
                 if node in self._cluster.nodes:
                     yield from ((node, pod) for pod in pods)
 
@@ -106,6 +115,7 @@ class Affinities:
         members: dict[str, int] = {}
         arriving: Counter[str] = Counter()
         for name, node in self._cluster.nodes.items():
+            self._effort.check()
             labels = node["metadata"]["labels"]
             if all_keys <= labels.keys() and self._is_eligible(constraint, node):
                 pods = () if is_empty else (*self._cluster.bound.get(name, ()), *self._coming.get(name, ()))

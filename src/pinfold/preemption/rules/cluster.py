@@ -9,6 +9,7 @@ from pinfold.diagnose.rules.amounts import amount
 from pinfold.diagnose.rules.cluster_devices import ClusterDevices
 from pinfold.diagnose.rules.matching import Object, dig
 from pinfold.preemption.rules.pods import Hold, Pod
+from pinfold.preemption.rules.preemptor import Preemptor, preemptor_of
 
 HOSTNAME = "kubernetes.io/hostname"
 
@@ -44,6 +45,12 @@ class Cluster:
             if pod.hold and waiting and waiting.whole:
                 found.setdefault(pod.node, {})[waiting.uid] = pod.hold, waiting
         return {node: list(own.values()) for node, own in found.items()}
+
+    @cached_property
+    def holders(self) -> dict[str, Preemptor]:
+        """By UID, the pods with holds whose devices are yet to be allocated."""
+        pods = (pod for own in self.holds.values() for _, pod in own)
+        return {pod.uid: one for pod in pods if (one := preemptor_of(pod, self.claims, self.classes))}
 
     def coming(self, pod: Pod) -> dict[str, list[Pod]]:
         """By node, the other pods for which it keeps room that `pod` must leave alone."""

@@ -29,9 +29,10 @@ class NodeDevices:
         requests: Sequence[Request],
         answers: Answers,
         kept: Collection[str],
+        leaving: Collection[str],
         effort: Effort,
     ) -> None:
-        """`kept` are the waiting pod's own claims. Raises RuledOutError."""
+        """`kept` are the waiting pods' own claims, and `leaving` are UIDs. Raises RuledOutError."""
         self._claims, self._requests, self._answers, self._effort = cluster.claims, requests, answers, effort
         self._guards = {one: guard for one in expressions_of(requests) if (guard := read_guard(one))}
         parts = cluster.devices.on(node)
@@ -45,7 +46,7 @@ class NodeDevices:
         self._going: list[Booking] = []
         self._users: dict[str, frozenset[str]] = {}  # By claim: the pods whose end would free it.
         for name in (name for name in self._bookings if name not in kept):
-            self._note_users(name, cluster)
+            self._note_users(name, cluster, leaving)
         with_ours = {uid for name, users in self._users.items() if self._is_ours(name) for uid in users}
         # Nobody is evicted for another driver's devices alone.
         self._users = {name: users for name, users in self._users.items() if users <= with_ours}
@@ -73,14 +74,13 @@ class NodeDevices:
     def _is_ours(self, claim: str) -> bool:
         return any(one.part.pool.driver in OWN_DRIVERS for one in self._bookings[claim])
 
-    def _note_users(self, name: str, cluster: Cluster) -> None:
+    def _note_users(self, name: str, cluster: Cluster, leaving: Collection[str]) -> None:
         claim = cluster.claims[name]
         uids, reserved = [uid for _, uid in pods_of(claim)], dig(claim, "status", "reservedFor") or ()
         # A PodGroup keeps its claim when its pods go, and Kubernetes frees none that nobody has reserved.
         if len(uids) < len(reserved) or not (uids or "deletionTimestamp" in claim["metadata"]):
             return
-        pods = [cluster.by_uid[uid] for uid in uids if uid in cluster.by_uid]
-        if users := frozenset(pod.uid for pod in pods if not pod.is_leaving(cluster.now)):
+        if users := frozenset(uid for uid in uids if uid in cluster.by_uid and uid not in leaving):
             self._users[name] = users
         else:
             self._going += self._bookings[name]

@@ -18,17 +18,25 @@ from pinfold.diagnose.rules.matching import matches
 from pinfold.model.container import PLACEHOLDER_LABEL
 from pinfold.preemption.rules.cluster import HOSTNAME, Cluster
 from pinfold.preemption.rules.plan import Plan
-from pinfold.preemption.rules.pods import CLAIMANT, HOLD, HOLD_ANNOTATION, REQUIRED, RETRIED, Hold, Pod
+from pinfold.preemption.rules.pods import (
+    ADMITTED,
+    CLAIMANT,
+    HOLD,
+    HOLD_ANNOTATION,
+    ORDINARY,
+    REQUIRED,
+    RETRIED,
+    Hold,
+    Pod,
+)
 from pinfold.preemption.rules.preemptor import PAUSED, Preemptor
 
-# The values of CLAIMANT on a pod that preempts nobody: from the chart's policy, and from the controller.
-_ADMITTED, ORDINARY = "true", "waited"
 PAUSE_SECONDS = 1800
 _PATIENCE_SECONDS = 90  # Beyond the longest grace period.
 _FLUSH_SECONDS = 330  # The scheduler tries every pod again by then, whatever has happened.
 _MOST_RETRIED = 100
 _EXPIRY_SECONDS = 30  # Beyond that the kubelet ends the hold, should no controller run.
-_LONGEST_DEADLINE = (1 << 31) - 1
+_LONGEST_SECONDS = 900  # Of a hold and all that take its place.
 _OF_A_TEMPLATE = {"pod-template-hash", "controller-revision-hash", "batch.kubernetes.io/controller-uid"}
 _ADDED_LATER = {CLAIMANT, RETRIED, HOSTNAME, "topology.kubernetes.io/zone", "topology.kubernetes.io/region"}
 
@@ -39,17 +47,28 @@ class Ending(StrEnum):
     FAILED = "failed"  # The pod is paused, or its victims' replacements would be evicted in turn.
 
 
-def new_hold(template: Object, preemptor: Preemptor, plan: Plan, cluster: Cluster) -> Object:
-    pod, ticket, now = preemptor.pod, preemptor.ticket(plan.node), cluster.now
+def _seconds_for(pod: Pod, plan: Plan, now: float) -> int:
     waits = [*(one.grace for one in plan.victims), *((one.deadline or now) - now for one in plan.leaving)]
     # Before Kubernetes 1.36, nothing else wakes a pod that only another's hold has kept out.
-    patience = _PATIENCE_SECONDS + _FLUSH_SECONDS * pod.is_repelled
-    seconds = min(math.ceil(max([0, *waits])) + patience, _LONGEST_DEADLINE - _EXPIRY_SECONDS)
+    return math.ceil(max([_FLUSH_SECONDS * pod.is_repelled, *waits])) + _PATIENCE_SECONDS
+
+
+def may_renew(note: Hold, pod: Pod, plan: Plan, now: float) -> bool:
+    """Pods that keep slipping into the room must not keep the node closed for ever."""
+    return now + _seconds_for(pod, plan, now) <= note.since + _LONGEST_SECONDS
+
+
+def new_hold(
+    template: Object, preemptor: Preemptor, plan: Plan, cluster: Cluster, before: Hold | None = None
+) -> Object:
+    pod, ticket, now = preemptor.pod, preemptor.ticket(plan.node), cluster.now
+    seconds = _seconds_for(pod, plan, now)
     victims = tuple(one.uid for one in plan.victims)
     # The same for the same plan, so that a request that is repeated makes no second one.
     digest = hashlib.sha256(" ".join((pod.uid, plan.node, *victims)).encode()).hexdigest()[:12]
     hold = new_pod(template, f"{template['metadata']['name']}-{HOLD}-{digest}", plan.node, "cpu", 0)
-    metadata, note = hold["metadata"], Hold(pod.key, pod.uid, ticket, victims, now + seconds)
+    note = Hold(pod.key, pod.uid, ticket, victims, now + seconds, now, before.since if before else now)
+    metadata = hold["metadata"]
     metadata["labels"][PLACEHOLDER_LABEL] = HOLD
     metadata["annotations"] = metadata.get("annotations", {}) | {
         HOLD_ANNOTATION: msgspec.json.encode(note).decode()
@@ -70,7 +89,7 @@ def new_hold(template: Object, preemptor: Preemptor, plan: Plan, cluster: Cluste
 def _replacements(plan: Plan, cluster: Cluster) -> Iterator[tuple[str, dict[str, str]]]:
     """Their namespaces and labels. They may lack CLAIMANT when the scheduler first sees them."""
     gone = [*plan.victims, *(one for one in plan.leaving if one.has_claims)]
-    gone = [pod for pod in gone if pod.labels.get(CLAIMANT) != _ADMITTED]
+    gone = [pod for pod in gone if pod.labels.get(CLAIMANT) != ADMITTED]
     kinds = {(pod.namespace, _first_labels(pod), pod.has_claims) for pod in gone if pod.has_controller}
     plain = [pod for pod in cluster.by_uid.values() if not (pod.has_claims or pod.whole)]
     for namespace, items, has_claims in sorted(kinds):
@@ -95,12 +114,35 @@ def ending_of(
     if pod is None or pod.deadline is not None:
         return Ending.ABANDONED
     if preemptor is None:  # It has its node, or at least its devices.
-        return Ending.PLACED if pod.node or pod.nominated else Ending.ABANDONED
+        return Ending.PLACED if pod.node or pod.nominated else giving_up(pod)
     if pod.nominated not in ("", hold.node):
         return Ending.ABANDONED
     if now >= note.until:
-        return Ending.ABANDONED if is_under_way else Ending.FAILED
+        return giving_up(pod) if is_under_way else Ending.FAILED
     return Ending.FAILED if hold.has_ended else None
+
+
+def giving_up(pod: Pod) -> Ending:
+    """What has failed at binding, such as a quota or a volume, would fail after the next victims too."""
+    return Ending.FAILED if pod.has_scheduler_error else Ending.ABANDONED
+
+
+def is_admitted(hold: Pod) -> bool:
+    """The kubelet gives a start time also to a pod that it refuses."""
+    return math.isfinite(hold.started) and not hold.has_ended
+
+
+def would_pass(pods: Iterable[Pod], holds: Iterable[Pod]) -> list[Pod]:
+    """Those that a hold is not for, and that lack CLAIMANT or have copied its ticket."""
+    notes = [(hold.node, hold.hold) for hold in holds if hold.hold]
+    nodes, holders = {note.ticket: node for node, note in notes}, {note.uid for _, note in notes}
+    return [
+        pod
+        for pod in pods
+        if pod.uid not in holders
+        # One that is nominated has had its own hold, and is being bound.
+        if (label := pod.labels.get(CLAIMANT)) is None or nodes.get(label, pod.nominated) != pod.nominated
+    ]
 
 
 def to_retry(hold: Pod, pods: Iterable[Pod]) -> list[Pod]:

@@ -1,33 +1,33 @@
 """The node and the victims for one waiting pod, or why there are none."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from pinfold.admission.rules.footprint import PODS, Amounts
+from pinfold.admission.rules.footprint import PODS
 from pinfold.diagnose.rules.matching import Object, dig, keeps_off, selects
 from pinfold.diagnose.rules.wants import Answers
-from pinfold.preemption.rules.affinity import Affinities
 from pinfold.preemption.rules.budgets import Budgets
 from pinfold.preemption.rules.cluster import HOSTNAME, Cluster
 from pinfold.preemption.rules.devices import NodeDevices
-from pinfold.preemption.rules.pods import Pod
+from pinfold.preemption.rules.fitting import Fitting, first_unmet
+from pinfold.preemption.rules.pods import LONGEST_GRACE_SECONDS, Pod
 from pinfold.preemption.rules.preemptor import Preemptor
-from pinfold.preemption.rules.resources import port_lacks, resource_lacks
-from pinfold.preemption.rules.victims import Cost, Effort, Lack, RuledOutError, Search, cost_of
+from pinfold.preemption.rules.victims import Cost, Effort, RuledOutError, Search, cost_of
 from pinfold.preemption.rules.volumes import Volume, check_node, check_volumes
 
 # The search ends after the first many steps if it has an answer, and after the second if it has none.
 _ENOUGH_STEPS, _MOST_STEPS = 60_000, 1_000_000
 _NOT_FREED = "pods of lower priority hold too few of the devices that it needs"
 _TOO_LONG = "there are too many ways to try"
-_IMPLICIT = "deviceclass.resource.kubernetes.io/"
+_SLOW = f"the pods that could go have grace periods above {LONGEST_GRACE_SECONDS} s"
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
     node: str
     victims: Sequence[Pod]  # The most important first. None if those that are leaving make the room.
-    leaving: Sequence[Pod]
+    leaving: Sequence[Pod]  # Only those whose room it needs.
     displaced: Sequence[Pod]  # Preemptors of lower priority, whose holds on the node must go.
 
 
@@ -36,10 +36,24 @@ class Decision:
     plan: Plan | None = None
     cause: str = ""  # Why there is none.
     nodes: Mapping[str, str] = field(default_factory=dict)  # Why each is of no use.
+    is_next: bool = False  # It needs no victim, only the end of another pod's hold.
 
 
 class _LeftToSchedulerError(Exception):
     """It has a node whose devices are free. Should the pod still not go there, we have misjudged it."""
+
+
+class _NextError(RuledOutError):
+    """It fits beside the pods for which a node is held."""
+
+
+class _Holds(NamedTuple):
+    """The pods for which one node is held."""
+
+    alike: Sequence[Pod]
+    lower: Sequence[Pod]
+    ahead: Sequence[Pod]  # Unlike it, and of at least its priority.
+    is_own: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +64,7 @@ class _Site:
     devices: NodeDevices
     candidates: Sequence[Pod]
     leaving: Sequence[Pod]
-    displaced: Sequence[Pod]
+    holds: _Holds
 
 
 def decide(
@@ -61,8 +75,12 @@ def decide(
     *,
     only: str = "",
     spared: Collection[str] = (),
+    avoided: Collection[str] = (),
+    is_late: Callable[[], bool] = lambda: False,
 ) -> Decision:
-    """`only` is the node that is held for it. `spared` are UIDs of pods whose eviction has been refused."""
+    """`only` is the node that is held for it. `spared` are UIDs of pods whose eviction has been refused, and
+    `avoided` are nodes that take no hold. Raises TooSlowError once it `is_late`.
+    """
     try:
         if cause := preemptor.obstacle(cluster.now) or _shares_a_claim(preemptor, cluster):
             return Decision(cause=cause)
@@ -70,7 +88,8 @@ def decide(
             return Decision(cause="no pod with a claim has a lower priority")
         check_volumes(preemptor.pod, volumes, cluster)
         names = cluster.nodes.keys() & [only] if only else cluster.nodes
-        return _Planner(preemptor, cluster, answers, volumes, spared).decide(names)
+        planner = _Planner(preemptor, cluster, answers, volumes, spared, Effort(is_late=is_late))
+        return planner.decide(name for name in names if name not in avoided)
     except (RuledOutError, _LeftToSchedulerError) as error:
         return Decision(cause=str(error))
 
@@ -96,36 +115,50 @@ class _Planner:
         answers: Answers,
         volumes: Sequence[Volume],
         spared: Collection[str],
+        effort: Effort,
     ) -> None:
         self._preemptor, self._pod, self._cluster = preemptor, preemptor.pod, cluster
-        self._answers, self._volumes = answers, volumes
-        self._coming = cluster.coming(self._pod)
-        self._affinities = Affinities(self._pod, preemptor.spec, cluster, self._coming)
-        self._spared = {*spared, *self._affinities.friends}
+        self._volumes, self._effort = volumes, effort
+        self._fitting = Fitting(preemptor, cluster, answers, effort)
+        self._spared = {*spared, *self._fitting.affinities.friends}
         self._budgets = Budgets(cluster.budgets)
-        self._effort = Effort()
-        self._by_class = {dig(one, "spec", "extendedResourceName") for one in cluster.classes.values()}
 
     def decide(self, names: Iterable[str]) -> Decision:
-        sites, why_not = [], {}
+        sites, why_not, is_next = [], {}, ""
         for name in names:
+            self._effort.check()
             try:
                 sites.append(self._site(name, self._cluster.nodes[name]))
+            except _NextError as error:
+                is_next = str(error)
             except RuledOutError as error:
                 why_not[name] = str(error)
-        best: Plan | None = None
+        if is_next:  # Only room that costs nobody anything is better than waiting.
+            sites = [site for site in sites if not (site.holds.lower or site.floor.size)]
+        best = self._best(sites, why_not)
+        if is_next and (not best or best[1]):
+            return Decision(cause=is_next, is_next=True)
+        if not best:
+            return Decision(cause="no eviction would let it run", nodes=why_not)
+        site, victims = best
+        holds = site.holds
+        awaited = self._fitting.awaited(site.node, victims, site.leaving, holds.alike, not holds.is_own)
+        return Decision(Plan(site.node, victims, awaited, holds.lower))
+
+    def _best(self, sites: Sequence[_Site], why_not: dict[str, str]) -> tuple[_Site, list[Pod]] | None:
+        best: tuple[_Site, list[Pod]] | None = None
         began = self._effort.spent
         for site in sorted(sites, key=lambda site: (site.floor, site.node)):
-            bar, spent = cost_of(best.victims) if best else None, self._effort.spent - began
+            bar, spent = cost_of(best[1]) if best else None, self._effort.spent - began
             if bar and (site.floor >= bar or spent > _ENOUGH_STEPS):
                 break
             try:
                 if spent > _MOST_STEPS:
                     raise RuledOutError(_TOO_LONG)
-                best = Plan(site.node, self._victims(site, bar), site.leaving, site.displaced)
+                best = site, self._victims(site, bar)
             except RuledOutError as error:
                 why_not[site.node] = str(error)
-        return Decision(best) if best else Decision(cause="no eviction would let it run", nodes=why_not)
+        return best
 
     def _victims(self, site: _Site, bar: Cost | None) -> list[Pod]:
         if (victims := site.search.best(bar, _ENOUGH_STEPS)) is None:
@@ -146,56 +179,46 @@ class _Planner:
         return victims
 
     def _site(self, name: str, node: Object) -> _Site:
-        pod, cluster, own = self._pod, self._cluster, self._preemptor.case.requests
-        bound, coming = cluster.bound.get(name, ()), self._coming.get(name, ())
-        self._check_fixed(node, [*bound, *coming])
-        alike, displaced, is_held = self._read_holds(name)
-        copies = (self._preemptor.requests_of_another(number, cluster.classes) for number in range(alike))
-        requests = [*own, *(request for copy in copies for request in copy)]
-        devices = NodeDevices(cluster, node, requests, self._answers, self._preemptor.claims, self._effort)
+        cluster, fitting = self._cluster, self._fitting
+        bound = cluster.bound.get(name, ())
+        self._check_fixed(node, [*bound, *fitting.coming.get(name, ())])
         leaving = [one for one in bound if one.deadline and one.is_leaving(cluster.now)]
-        staying = [*(one for one in bound if not (one.deadline and one.is_leaving(cluster.now))), *coming]
-        lower = [one for one in bound if one.priority < pod.priority]
-        wanted = self._requests_on(node) | devices.least_claimed(own)
-        wanted[PODS] += not is_held  # The hold is a pod too.
-        claimed = devices.claimed() if any(one.withholds for one in staying) else {}
-        others = [
-            *resource_lacks(wanted, node["allocatable"], staying, leaving, claimed),
-            *port_lacks(pod, staying),
-            *self._affinities.lacks(name),
-        ]
-        lacks = [(why, lack) for why, lack in others if lack.amount > 0]
-        if why := _first_unmet(lacks, lower):
+        self._check_holds(name, holds := self._read_holds(name), leaving)
+        devices, lacks = fitting.shortage(name, leaving, holds.alike, not holds.is_own)
+        lower = [one for one in bound if one.priority < self._pod.priority]
+        if why := first_unmet(lacks, lower):
             raise RuledOutError(why)
         needs = list(devices.needs())
         if name not in cluster.holds and not any(map(all, needs)) and devices.fits_now():
             # Its own search begins by removing all lower pods.
-            if lacks and not self._affinities.friends.isdisjoint(one.uid for one in lower):
+            if lacks and not fitting.affinities.friends.isdisjoint(one.uid for one in lower):
                 raise RuledOutError(lacks[0][0])
             raise _LeftToSchedulerError(f"its claims fit on {name} as it is, so it is up to the scheduler")
-        if not is_held and len(bound) >= node["allocatable"][PODS]:
+        if not holds.is_own and len(bound) >= node["allocatable"][PODS]:
             raise RuledOutError("it has no room for the pod that would hold the devices")
 
         useful = devices.holders.union(*(lack.gains for _, lack in lacks))
-        candidates = [
+        evictable = [
             one
             for one in lower
             if one.uid in useful
             and one.deadline is None
             and not (one.is_protected or one.uid in self._spared)
         ]
+        candidates = [one for one in evictable if one.grace <= LONGEST_GRACE_SECONDS]
         allowances = self._budgets.allowances(candidates)
         free = [one for one in candidates if one.uid not in allowances or allowances[one.uid].disruptions > 0]
         needs += [[[lack]] for _, lack in lacks]
         search = Search(free, needs, allowances, devices.fits, self._effort)
         if (floor := search.floor()) is None:
-            if (
-                len(free) < len(candidates)
-                and Search(candidates, needs, {}, devices.fits, self._effort).floor()
+            for fewer, more, why in (
+                (free, candidates, "disruption budgets allow too few evictions"),
+                (candidates, evictable, _SLOW),
             ):
-                raise RuledOutError("disruption budgets allow too few evictions")
-            raise RuledOutError(_first_unmet(lacks, candidates) or _NOT_FREED)
-        return _Site(name, floor, search, devices, free, leaving, displaced)
+                if len(fewer) < len(more) and Search(more, needs, {}, devices.fits, self._effort).floor():
+                    raise RuledOutError(why)
+            raise RuledOutError(first_unmet(lacks, candidates) or _NOT_FREED)
+        return _Site(name, floor, search, devices, free, leaving, holds)
 
     def _check_fixed(self, node: Object, pods: Sequence[Pod]) -> None:
         """What no eviction changes."""
@@ -213,31 +236,24 @@ class _Planner:
             raise RuledOutError(f"it lacks the label {HOSTNAME}, by which room is held")
         check_node(self._volumes, node, pods, self._cluster.volume_limits.get(node["metadata"]["name"], {}))
 
-    def _read_holds(self, node: str) -> tuple[int, list[Pod], bool]:
-        """How many pods like this one it is held for, which lower ones, and whether for this one."""
-        alike, displaced, is_held = 0, [], False
+    def _read_holds(self, node: str) -> _Holds:
+        alike, lower, ahead, is_own = [], [], [], False
         for hold, other in self._cluster.holds.get(node, ()):
             if other.uid == self._pod.uid:
-                is_held = True
+                is_own = True
             elif other.priority < self._pod.priority:
-                displaced.append(other)
+                lower.append(other)
             elif hold.ticket == self._preemptor.ticket(node):
-                alike += 1
-            else:  # The scheduler would place the two in either order, and might give one the other's room.
-                raise RuledOutError(f"room is being made there for {other.key}")
-        return alike, displaced, is_held
+                alike.append(other)
+            else:
+                ahead.append(other)
+        return _Holds(alike, lower, ahead, is_own)
 
-    def _requests_on(self, node: Object) -> Amounts:
-        """An extended resource that the node does not list is served by a claim."""
-        return Amounts(
-            {
-                name: size
-                for name, size in self._pod.requests.items()
-                if node["allocatable"][name] or not (name in self._by_class or name.startswith(_IMPLICIT))
-            }
-        )
-
-
-def _first_unmet(lacks: Iterable[tuple[str, Lack]], gone: Sequence[Pod]) -> str:
-    unmet = (why for why, lack in lacks if sum(lack.gains.get(pod.uid, 0) for pod in gone) < lack.amount)
-    return next(unmet, "")
+    def _check_holds(self, node: str, holds: _Holds, leaving: Sequence[Pod]) -> None:
+        """The scheduler would place unlike pods in either order, and might give one the other's room."""
+        if not (unlike := [*holds.ahead, *holds.lower]):
+            return
+        if not holds.is_own and self._fitting.fits_beside(node, leaving, [*unlike, *holds.alike]):
+            raise _NextError(f"it will fit on {node} beside {unlike[0].key}, for which room is being made")
+        if holds.ahead:
+            raise RuledOutError(f"room is being made there for {holds.ahead[0].key}")

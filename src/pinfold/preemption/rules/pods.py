@@ -19,6 +19,8 @@ from pinfold.model.errors import InputError
 
 # The anti-affinity of a hold finds the pods with claims by this label.
 CLAIMANT = "pinfold.dev/claimant"
+# Its values on a pod that preempts nobody: from the chart's policy, and from the controller or a user.
+ADMITTED, ORDINARY = "true", "waited"
 # A change of its labels makes the scheduler try a pod again. The value is the hold that had repelled it.
 RETRIED = "pinfold.dev/retried-after"
 HOLD = "hold"  # A hold's value of the placeholders' label.
@@ -26,6 +28,9 @@ HOLD_ANNOTATION = "pinfold.dev/hold"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 ANY_ADDRESS = "0.0.0.0"
 _STUCK_SECONDS = 60.0  # Beyond the grace period.
+# A pod's author sets its grace period, and must not close a node by it. So no hold waits for a longer one.
+LONGEST_GRACE_SECONDS = 300
+_SKEW_SECONDS = 10  # A deadline is by the API server's clock.
 
 
 class Port(NamedTuple):
@@ -42,6 +47,8 @@ class Hold(msgspec.Struct, frozen=True):
     ticket: str  # The value of CLAIMANT that it lets pass.
     victims: tuple[str, ...]  # UIDs.
     until: float  # When the controller gives up.
+    made: float
+    since: float  # When the first was made, if it takes the place of another on its node.
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +70,10 @@ class Pod:
     phase: str
     is_ready: bool
     is_repelled: bool  # At the scheduler's last try, by some other pod's anti-affinity.
+    has_scheduler_error: bool  # Its last try failed, as when its claims or volumes could not be bound.
     has_claims: bool
     has_controller: bool
-    is_protected: bool  # A static pod or one of Pinfold's: evicting it gains nothing.
+    is_protected: bool  # Evicting a static pod or Pinfold's gains nothing, and a PodGroup needs all its pods.
     withholds: str  # The resource of a placeholder.
     hold: Hold | None
     whole: Object | None  # Kept while it has no node, if it may want devices.
@@ -84,8 +92,10 @@ class Pod:
         return self.priority, -self.started, self.key
 
     def is_leaving(self, now: float) -> bool:
-        """Nobody waits for one that is stuck, as on a node that does not answer."""
-        return self.deadline is not None and now < self.deadline + _STUCK_SECONDS
+        """Nobody waits for one that takes long, or is stuck, as on a node that does not answer."""
+        if self.deadline is None:
+            return False
+        return -_STUCK_SECONDS < self.deadline - now <= LONGEST_GRACE_SECONDS + _SKEW_SECONDS
 
 
 # Volumes that a node attaches, and that it has a limit for.
@@ -102,6 +112,7 @@ def read_pod(pod: Object, own_namespace: str) -> Pod:
     is_own = metadata["namespace"] == own_namespace and labels.get("app.kubernetes.io/name") == "pinfold"
     role = labels.get(PLACEHOLDER_LABEL, "") if is_own else ""
     annotations, deleted = metadata.get("annotations") or {}, metadata.get("deletionTimestamp")
+    scheduled = condition_of(pod, "PodScheduled")
     return Pod(
         key=name_of(pod),
         uid=metadata["uid"],
@@ -119,10 +130,11 @@ def read_pod(pod: Object, own_namespace: str) -> Pod:
         volumes=_volumes(metadata["name"], spec),
         phase=sys.intern(status.get("phase", "Pending")),
         is_ready=condition_of(pod, "Ready").get("status") == "True",
-        is_repelled="existing pods anti-affinity" in condition_of(pod, "PodScheduled").get("message", ""),
+        is_repelled="existing pods anti-affinity" in scheduled.get("message", ""),
+        has_scheduler_error=scheduled.get("reason") == "SchedulerError",
         has_claims=bool(spec.get("resourceClaims") or status.get("extendedResourceClaimStatus")),
         has_controller=any(one.get("controller") for one in metadata.get("ownerReferences") or ()),
-        is_protected=is_own or "kubernetes.io/config.mirror" in annotations,
+        is_protected=is_own or "kubernetes.io/config.mirror" in annotations or is_in_a_group(spec),
         withholds="" if role == HOLD else role,
         hold=_hold(annotations.get(HOLD_ANNOTATION, "")) if role == HOLD else None,
         whole=_trimmed(pod) if may_wait_for_devices(pod) else None,
@@ -137,6 +149,10 @@ def may_wait_for_devices(pod: Object) -> bool:
     return bool(spec.get("resourceClaims")) or any(extended)
 
 
+def is_in_a_group(spec: Object) -> bool:
+    return bool(spec.get("schedulingGroup") or spec.get("workloadRef"))
+
+
 def condition_of(pod: Object, kind: str) -> Object:
     return next((one for one in dig(pod, "status", "conditions") or () if one["type"] == kind), {})
 
@@ -149,7 +165,7 @@ def _hold(text: str) -> Hold:
     try:
         return msgspec.json.decode(text, type=Hold)
     except msgspec.DecodeError:
-        return Hold("", "", "", (), 0)  # It is for nobody, so it will be removed.
+        return Hold("", "", "", (), 0, 0, 0)  # It is for nobody, so it will be removed.
 
 
 def _trimmed(pod: Object) -> Object:

@@ -15,7 +15,7 @@ from pinfold.diagnose.rules import matching
 from pinfold.diagnose.rules.matching import dig
 from pinfold.diagnose.rules.story import Case, case_of_pod
 from pinfold.diagnose.rules.wants import Request, requests_of
-from pinfold.preemption.rules.pods import CLAIMANT, Pod, condition_of
+from pinfold.preemption.rules.pods import CLAIMANT, ORDINARY, Pod, condition_of, is_in_a_group
 
 PAUSED = "paused-until-"  # Followed by seconds since the epoch, as a value of CLAIMANT.
 
@@ -51,8 +51,8 @@ class Preemptor:
         """Equal for pods that could take each other's devices there with no harm done."""
         return hashlib.sha256(self._shape + node.encode()).hexdigest()[:20]
 
-    def requests_of_another(self, number: int, classes: Objects) -> list[Request]:
-        """Those of a pod with the same ticket."""
+    def renamed_requests(self, number: int, classes: Objects) -> list[Request]:
+        """Under names that no other pod's claims have, to be searched for along with those."""
         renamed = (
             {"metadata": {"name": f"{number}/{place}"}, "spec": claim["spec"]}
             for place, claim in enumerate(self._unallocated)
@@ -79,7 +79,7 @@ class Preemptor:
             return "its preemptionPolicy is Never"
         if (scheduler := spec.get("schedulerName", "default-scheduler")) != "default-scheduler":
             return f"Pinfold does not know the filters of its scheduler, {scheduler}"
-        if spec.get("schedulingGroup") or spec.get("workloadRef"):
+        if is_in_a_group(spec):
             return "it belongs to a PodGroup, whose other pods may not fit"
         if self.case.obstacles:
             return self.case.obstacles[0].message
@@ -90,7 +90,7 @@ class Preemptor:
         if (until := _pause_of(label)) > now:
             return (
                 "it did not start in the room that was made for it. Pinfold tries again at "
-                f"{datetime.fromtimestamp(until, UTC):%H:%M} UTC, or once you remove its label {CLAIMANT}"
+                f"{datetime.fromtimestamp(until, UTC):%H:%M} UTC, or once you label it {CLAIMANT}={ORDINARY}"
             )
         return ""
 

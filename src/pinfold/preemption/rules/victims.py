@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pinfold.diagnose.rules.amounts import Amount
+from pinfold.model.errors import PinfoldError
 from pinfold.preemption.rules.pods import Pod
 
 _OFFSET = 1 << 31  # As the scheduler adds it, so that a further victim never lowers the sum.
@@ -19,6 +20,11 @@ _NEVER = 1 << 30
 
 class RuledOutError(Exception):
     """Why no eviction would help."""
+
+
+class TooSlowError(PinfoldError):
+    def __init__(self) -> None:
+        super().__init__("choosing victims takes too long; simplify the pod's selectors and affinities")
 
 
 class Lack(NamedTuple):
@@ -57,6 +63,13 @@ class Effort:
     """Steps, of some microseconds each. Counting them bounds a decision without a clock."""
 
     spent: int = 0
+    is_late: Callable[[], bool] = lambda: (
+        False
+    )  # Steps do not cover the selectors that a pod's author writes.
+
+    def check(self) -> None:
+        if self.is_late():
+            raise TooSlowError
 
 
 class _Row(NamedTuple):
@@ -106,6 +119,7 @@ class Search:
     def _extend(self, chosen: tuple[int, ...], end: int) -> None:
         """Each further victim matters less than those before, so no set is tried twice."""
         pods, has_hope = self._pods, False
+        self._effort.check()
         for place in range(end):
             if self._effort.spent > self._limit:
                 self.was_cut_short = True
