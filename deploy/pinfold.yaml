@@ -1771,6 +1771,17 @@ spec:
             !one.?securityContext.?capabilities.?add.hasValue()))
       reason: Forbidden
       message: a placeholder only waits, and has no volume, token or privilege; keep other admission from adding to it
+    # A wider topology key would let one pod close a zone.
+    - expression: >-
+        variables.after == null || !has(variables.after.spec.affinity) || [variables.after.spec].all(spec,
+          variables.after.metadata.?labels[?"pinfold.dev/placeholder"].orValue("") == "hold" &&
+          has(spec.activeDeadlineSeconds) &&
+          spec.affinity.all(kind, kind == "podAntiAffinity") &&
+          spec.affinity.?podAntiAffinity.orValue({}).all(field, field == "requiredDuringSchedulingIgnoredDuringExecution") &&
+          spec.affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]).all(term,
+            term.topologyKey == "kubernetes.io/hostname"))
+      reason: Forbidden
+      message: a placeholder has no affinity, but for a hold, which repels pods from its own node until its deadline
     - expression: >-
         variables.after == null || variables.after.spec.containers.all(one,
           (one.image + "@").startsWith("localhost/pinfold:0.1.0@") ||
@@ -1833,6 +1844,38 @@ spec:
       reason: Forbidden
       message: >-
         to preempt, the controller may only label and nominate a pod that waits, and tell an evicted pod why
+---
+# Without that label, or with the value of the pod that a hold is for, a pod would pass the hold.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pinfold-claimant
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
+    objectSelector:
+      matchExpressions:
+        - {key: pinfold.dev/claimant, operator: Exists}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
+  matchConditions:
+    - name: not-from-the-controller
+      expression: request.userInfo.username != "system:serviceaccount:kube-system:pinfold-controller"
+    - name: waits
+      expression: "!has(oldObject.spec.nodeName)"
+  validations:
+    - expression: >-
+        object.metadata.?labels[?"pinfold.dev/claimant"] == oldObject.metadata.?labels[?"pinfold.dev/claimant"] ||
+        object.metadata.?labels[?"pinfold.dev/claimant"].orValue("") == "waited"
+      reason: Forbidden
+      message: while a pod waits, keep its label pinfold.dev/claimant, or set it to "waited"
 ---
 # Making room uses the rights that the controller has for placeholders and for hand-back.
 apiVersion: admissionregistration.k8s.io/v1
@@ -1953,6 +1996,18 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: pinfold-preemption
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pinfold-claimant
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: pinfold-claimant
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -13,12 +13,12 @@ from ruamel.yaml import YAML
 from lab.api import ApiError
 from lab.helm import CHART, NAMESPACE, RELEASE, helm
 from lab.waiting import wait_for
-from pinfold.preemption.rules.pods import CLAIMANT
+from pinfold.preemption.rules.pods import CLAIMANT, ORDINARY
 from testing.contention import CPU, GPU, Scene, ask
 from testing.contests import PRIORITIES, Contest
 from tests.e2e.identities import client, may
 from tests.scheduler.bench import DRA
-from tests.scheduler.staging import PRIORITY_CLASSES, Stage, class_of
+from tests.scheduler.staging import PRIORITY_CLASSES, Stage, admitting, class_of
 
 RELEASES = ["1.34", "1.36"]
 BATCH = 25
@@ -67,8 +67,9 @@ def controller(control_plane, token, tmp_path):
     config = YAML(typ="safe").load(control_plane.kubeconfig)
     config["users"][0]["user"] = {"token": token}
     (kubeconfig := tmp_path / "kubeconfig").write_text(json.dumps(config))
-    yield (controller := Controller(kubeconfig))
-    controller.stop()
+    with admitting(control_plane.api, HOLDS):
+        yield (controller := Controller(kubeconfig))
+        controller.stop()
 
 
 # The first is enough for a change; all eight take minutes.
@@ -202,6 +203,19 @@ def test_the_controller_may_only_label_and_nominate_a_waiting_pod(control_plane,
                 api.patch(f"{bench.pods}/{name}/status", patch)
         assert not any(may(api, verb, "pods", bench.name) for verb in ("create", "update", "patch", "delete"))
         assert not may(api, "patch", "nodes")
+
+
+def test_nobody_else_can_label_a_waiting_pod_so_that_it_passes_a_hold(bench, token, queue):
+    def refusal(value):
+        try:
+            bench.api.patch(f"{bench.pods}/high?dryRun=All", {"metadata": {"labels": {CLAIMANT: value}}})
+        except ApiError as error:
+            return str(error)
+        return ""
+
+    bench.api.patch(f"{bench.pods}/high", {"metadata": {"labels": {CLAIMANT: ORDINARY}}})
+    wait_for("the policy to be in force", lambda: "keep its label" in refusal("ticket"))
+    assert "keep its label" in refusal(None)
 
 
 def _events(bench):

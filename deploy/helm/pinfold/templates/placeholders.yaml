@@ -159,6 +159,19 @@ spec:
             !one.?securityContext.?capabilities.?add.hasValue()))
       reason: Forbidden
       message: a placeholder only waits, and has no volume, token or privilege; keep other admission from adding to it
+    {{- if include "pinfold.preempts" . }}
+    # A wider topology key would let one pod close a zone.
+    - expression: >-
+        variables.after == null || !has(variables.after.spec.affinity) || [variables.after.spec].all(spec,
+          variables.after.metadata.?labels[?"pinfold.dev/placeholder"].orValue("") == "hold" &&
+          has(spec.activeDeadlineSeconds) &&
+          spec.affinity.all(kind, kind == "podAntiAffinity") &&
+          spec.affinity.?podAntiAffinity.orValue({}).all(field, field == "requiredDuringSchedulingIgnoredDuringExecution") &&
+          spec.affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]).all(term,
+            term.topologyKey == "kubernetes.io/hostname"))
+      reason: Forbidden
+      message: a placeholder has no affinity, but for a hold, which repels pods from its own node until its deadline
+    {{- end }}
     - expression: >-
         variables.after == null || variables.after.spec.containers.all(one,
           (one.image + "@").startsWith({{ printf "%s@" $image | quote }}) ||

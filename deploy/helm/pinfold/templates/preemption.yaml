@@ -1,5 +1,6 @@
 {{- if include "pinfold.preempts" . }}
 {{- $name := printf "%s-preemption" (include "pinfold.name" .) }}
+{{- $claimant := printf "%s-claimant" (include "pinfold.name" .) }}
 {{- $account := printf "%s-controller" (include "pinfold.name" .) }}
 {{- $api := "admissionregistration.k8s.io/v1" -}}
 # What the scheduler's filters read. It evicts, holds and nominates with the rights of its other duties.
@@ -102,6 +103,44 @@ metadata:
     {{- include "pinfold.labels" . | nindent 4 }}
 spec:
   policyName: {{ $name }}
+  validationActions: [Deny]
+---
+# Without that label, or with the value of the pod that a hold is for, a pod would pass the hold.
+apiVersion: {{ $api }}
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $claimant }}
+  labels:
+    {{- include "pinfold.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
+    objectSelector:
+      matchExpressions:
+        - {key: pinfold.dev/claimant, operator: Exists}
+    {{- include "pinfold.admittedNamespaces" (dict "root" .) | nindent 4 }}
+  matchConditions:
+    - name: not-from-the-controller
+      expression: request.userInfo.username != "system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}"
+    - name: waits
+      expression: "!has(oldObject.spec.nodeName)"
+  validations:
+    - expression: >-
+        object.metadata.?labels[?"pinfold.dev/claimant"] == oldObject.metadata.?labels[?"pinfold.dev/claimant"] ||
+        object.metadata.?labels[?"pinfold.dev/claimant"].orValue("") == "waited"
+      reason: Forbidden
+      message: while a pod waits, keep its label pinfold.dev/claimant, or set it to "waited"
+---
+apiVersion: {{ $api }}
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $claimant }}
+  labels:
+    {{- include "pinfold.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $claimant }}
   validationActions: [Deny]
 {{- end }}
 {{- if .Capabilities.APIVersions.Has (print $api "/MutatingAdmissionPolicy") }}
