@@ -16,7 +16,17 @@ from testing.workloads import Workloads, container
 from tests.chaos.audit import auditing, first_stock, settled_stock, wait_for_releases
 from tests.chaos.census import counting
 from tests.chaos.killer import Killer
-from tests.chaos.lives import CPU, CPU_AND_MEMORY, LARGE, MEMORY, PLAIN, SLIPPING, Lives
+from tests.chaos.lives import (
+    CPU,
+    CPU_AND_MEMORY,
+    LARGE,
+    MEMORY,
+    PLAIN,
+    SLIPPING,
+    URGENT,
+    URGENT_PRIORITY,
+    Lives,
+)
 from tests.chaos.logs import kept_logs
 from tests.chaos.record import Facts, Patience, save
 from tests.chaos.upgrader import Upgrader
@@ -67,9 +77,13 @@ def run(folder, count, upgrades, seed, require_plugin):
         replace(options, feature_gates=gates, kubelet_config=_KUBELET, logs=folder)
     ) as cluster:
         node, pace = cluster.node, PACES[cluster.node.kind]
+        # An earlier scheduler forgets a pod that a hold has repelled for five minutes, on a single node.
+        if cluster.version >= (1, 36):
+            pace = replace(pace, lanes=(*pace.lanes, (URGENT,)))
         if pace.hugepages:
             _add_hugepages(cluster, pace.hugepages)
         values = _install(cluster, require_plugin)
+        cluster.kubectl("create", "priorityclass", URGENT, f"--value={URGENT_PRIORITY}")
         workloads = Workloads(cluster, node)
         workloads.pod("bystander", container()).running()
         with auditing(node) as audit, counting(cluster, node) as census:
