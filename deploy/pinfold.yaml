@@ -1926,6 +1926,45 @@ spec:
       reason: Forbidden
       message: of Pinfold's own pods, the controller may change only the requests, the gates and the nomination
 ---
+# A new controller that the old one has not seen has no gate, and could preempt. Its ReplicaSet must try again,
+# but only for a while, since it may be the cure for the old one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pinfold-room-for-controller
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: apps/v1, kind: Deployment}
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "kube-system"}
+    objectSelector:
+      matchLabels:
+        app.kubernetes.io/name: pinfold
+        app.kubernetes.io/instance: "pinfold"
+        app.kubernetes.io/component: controller
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  variables:
+    - name: pods
+      expression: params.status.?replicas.orValue(0)
+    - name: rolloutIsYoung
+      expression: >-
+        params.metadata.generation != params.status.?observedGeneration.orValue(0) ||
+        variables.pods > params.status.?updatedReplicas.orValue(0) &&
+        params.status.conditions.exists(one, one.type == "Progressing" &&
+          timestamp(dyn(object.metadata).creationTimestamp) - timestamp(one.lastUpdateTime) < duration("30s"))
+  validations:
+    - expression: >-
+        object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pinfold.dev/room") ||
+        variables.pods == 0 || !variables.rolloutIsYoung
+      reason: Forbidden
+      message: the old controller has not answered to make room for this pod; it is admitted within a minute either way
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -2020,4 +2059,20 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: pinfold-room
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pinfold-room-for-controller
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: pinfold-room-for-controller
+  paramRef:
+    name: pinfold-controller
+    namespace: "kube-system"
+    parameterNotFoundAction: Allow
   validationActions: [Deny]

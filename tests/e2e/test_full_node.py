@@ -11,6 +11,7 @@ from testing.workloads import container
 from tests.e2e.identities import client
 
 pytestmark = pytest.mark.deployment
+CONTROLLER = ("-n", NAMESPACE, "deployment/pinfold-controller")
 
 
 def millicores(pod):
@@ -44,17 +45,22 @@ def test_a_rollout_that_meets_no_controller_waits_for_one_and_preempts_nobody(
         causes = [one.get("message", "") for pod in pods for one in pod["status"].get("conditions", ())]
         return len([one for one in causes if "preemption: 0/1 nodes are available" in one]) == 2
 
+    def controller_refused():
+        return "has not answered to make room" in cluster.kubectl("get", *CONTROLLER, "--output=json")
+
     node.run(["kill", "-STOP", pid])
     try:
         cluster.kubectl(
             "rollout", "restart", "-n", NAMESPACE, "daemonset/pinfold", "daemonset/pinfold-standby"
         )
-        wait_for("the scheduler to refuse both new pods", refused)
+        cluster.kubectl("rollout", "restart", *CONTROLLER)
+        wait_for("the scheduler to refuse both new daemons", refused)
+        wait_for("the API server to refuse the new controller", controller_refused, interval=0.5)
     finally:
         node.run(["kill", "-CONT", pid])
     wait_for(
         "the old pods to go",
-        lambda: len({pod["metadata"]["name"] for pod in api.get(chart.PODS)["items"]} & before) == 1,
+        lambda: not {pod["metadata"]["name"] for pod in api.get(chart.PODS)["items"]} & before,
         timeout=90,
     )
     chart.wait_ready(cluster)
@@ -63,6 +69,20 @@ def test_a_rollout_that_meets_no_controller_waits_for_one_and_preempts_nobody(
     assert not reasons & {"Preempted", "Preempting", "Killing"}
     assert "deletionTimestamp" not in filler.get()["metadata"]
     assert "took the node over" in agent.pod.log()
+
+
+@pytest.mark.lengthy
+def test_a_controller_that_never_answers_is_replaced_all_the_same(cluster, node, agent):
+    agent.ensure()
+    old = chart.controller_pods(cluster)[0]["metadata"]["name"]
+    # The kubelet kills it in the end.
+    node.run(["kill", "-STOP", str(chart.AgentPod(cluster, node, old, "controller").pid())])
+    cluster.kubectl("rollout", "restart", *CONTROLLER)
+
+    wait_for("a new controller", lambda: len(chart.controller_pods(cluster)) == 2, timeout=60)
+    assert cluster.api.get(f"{chart.PODS}/{old}")["status"]["containerStatuses"][0]["restartCount"] == 0
+    wait_for("the old one to go", lambda: not cluster.api.find(f"{chart.PODS}/{old}"))
+    chart.wait_ready(cluster)
 
 
 def test_an_upgrade_on_a_full_node_preempts_nobody_and_hands_the_node_over(cluster, node, agent, workloads):

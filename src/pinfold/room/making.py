@@ -1,4 +1,4 @@
-"""Gates a new pod of Pinfold's whose node is full, makes room for it, and lifts the gate.
+"""Gates a pod of Pinfold's that replaces another, reserves or makes room for it, and lifts the gate.
 
 Every replica does all of it, so the one that sets a gate needs no lease to lift it.
 """
@@ -13,7 +13,7 @@ from pinfold.admission.rules.footprint import Amounts, amounts, counted
 from pinfold.kube.client import PAGE_SIZE, ApiError, Client, Object
 from pinfold.kube.informer import Informer
 from pinfold.kube.queue import WorkQueue
-from pinfold.room.rules.plan import Node, Step, Verb, contested_node, needs_gate, next_step, retry_held
+from pinfold.room.rules.plan import Node, Step, Verb, contested_node, next_step, retry_held
 from pinfold.room.rules.pods import (
     COMPONENT,
     COMPONENTS,
@@ -31,7 +31,7 @@ from pinfold.room.rules.pods import (
 
 log = structlog.get_logger()
 
-_GATED_SECONDS, _SHRUNK_SECONDS = 1.0, 10.0  # Between looks at a node. Other pods are not watched.
+_GATED_SECONDS, _SHRUNK_SECONDS = 0.5, 10.0  # Between looks at a node. Other pods are not watched.
 _NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -70,13 +70,12 @@ class MakingRoom:
         if self._informer.problem or not self._is_ours(request["namespace"], pod):
             return Admitted()
         new = read_pod(pod)
-        if new.is_bound or new.is_gated or not (name := contested_node(new, self._pods.values())):
+        if new.is_bound or new.is_gated or not contested_node(new, self._pods.values()):
             return Admitted()
         spec, changed = pod["spec"], {}
         if new.is_held:
             changed[SPREAD] = [one for one in spec[SPREAD] if not is_hold(one)]
-        node, _ = await self._read_node(name)
-        if needs_gate(new, node) and not await self._is_being_removed():
+        if not await self._is_being_removed():
             changed["schedulingGates"] = [*(spec.get("schedulingGates") or ()), {"name": GATE}]
         return Admitted(
             patch=[{"op": "add", "path": f"/spec/{key}", "value": to} for key, to in changed.items()]
@@ -101,7 +100,7 @@ class MakingRoom:
         self._unsettled.discard(name)
         if after:
             self._pods[name] = after
-            if not before or (before.is_bound, before.is_nominated) != (after.is_bound, after.is_nominated):
+            if not before or before.stage != after.stage:
                 self._since[name] = self._client.clock.monotonic()
             if after.is_held or after.is_gated or after.lent:
                 self._unsettled.add(name)
@@ -119,10 +118,21 @@ class MakingRoom:
     def _node_of(self, pod: Pod) -> str:
         return pod.node or contested_node(pod, self._pods.values())
 
+    async def _read_coming(self, node: str) -> list[Pod]:
+        """Afresh, since the informer may lack the last step."""
+        coming = []
+        for known in [one for one in self._pods.values() if not one.is_bound and self._node_of(one) == node]:
+            try:
+                coming.append(read_pod(await self._client.get(f"{self._path}/{known.name}")))
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+        return coming
+
     async def _read_node(self, name: str) -> tuple[Node, dict[str, Object]]:
         """With our pods that are bound to it, by name."""
         # Before the list, so that a pod that is bound meanwhile is in one of the two.
-        coming = [one for one in self._pods.values() if not one.is_bound and self._node_of(one) == name]
+        coming = await self._read_coming(name)
         if not name:  # A controller with no pod to replace. That selector would list all pending pods.
             return Node(Amounts(), Amounts(), coming), {}
         nodes = await self._client.list_all("/api/v1/nodes", {"fieldSelector": f"metadata.name={name}"})
@@ -138,10 +148,14 @@ class MakingRoom:
         )
         return node, ours
 
+    def _stage_began(self, pod: Pod) -> float:
+        known = self._pods.get(pod.name)
+        return self._since[pod.name] if known and known.stage == pod.stage else self._client.clock.monotonic()
+
     async def _reconcile(self, name: str) -> None:
         node, bound = await self._read_node(name)
         now = self._client.clock.monotonic()
-        waited = {one.name: now - self._since.get(one.name, now) for one in node.ours}
+        waited = {one.name: now - self._stage_began(one) for one in node.ours}
         if any(one.is_gated or one.is_held for one in node.ours):
             self._queue.add_after(name, _GATED_SECONDS)
         elif any(one.lent for one in node.ours):
@@ -159,8 +173,9 @@ class MakingRoom:
                 if {"name": GATE} in (gates := pod["spec"].get("schedulingGates") or []):
                     gates.remove({"name": GATE})
                     await client.update(path, pod)
-            case Verb.NOMINATE:
-                await client.patch(f"{path}/status", {"status": {"nominatedNodeName": node}})
+            case Verb.NOMINATE | Verb.WITHDRAW:
+                nominated = node if step.verb is Verb.NOMINATE else None
+                await client.patch(f"{path}/status", {"status": {"nominatedNodeName": nominated}})
             case Verb.SHRINK:
                 pod = await self._note(bound[step.pod], note_of(full_requests(bound[step.pod])))
                 try:

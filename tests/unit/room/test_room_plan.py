@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from pinfold.admission.rules.footprint import Amounts, counted
-from pinfold.room.rules.plan import Node, Step, Verb, contested_node, needs_gate, next_step, retry_held
+from pinfold.room.rules.plan import Node, Step, Verb, contested_node, next_step, retry_held
 from pinfold.room.rules.pods import FULL_REQUESTS, Pod, note_of, read_pod, resized
 
 
@@ -69,23 +69,28 @@ def test_a_controller_can_wait_only_for_a_lone_older_one_that_stays(ours, contes
     assert contested_node(new("controller", node=""), ours) == contested
 
 
-@pytest.mark.parametrize("standby", [[], [new("standby", 10)], [new("standby", 10, is_gated=False)]])
-def test_a_pod_is_gated_unless_the_others_new_pods_fit_too(standby):
-    ours = old(), old("standby", 10), *standby
-    assert not needs_gate(new(), node(*ours, free=110, slots=2))
-    assert needs_gate(new(), node(*ours, free=109, slots=2))
-    assert needs_gate(new(), node(*ours, free=110, slots=1))
+def test_free_room_is_trusted_only_once_it_has_been_reserved_for_a_while():
+    assert step(node(old(), new(), free=900), waited=5) == NOMINATE
+    assert step(node(old(), NOMINATED, free=900), waited=0.9) is None
+    assert step(node(old(), NOMINATED, free=900), waited=1) == LIFT
+    assert step(node(old(), NOMINATED, free=60), waited=1) == Step(Verb.SHRINK, "old-agent", cpu(40))
+
+
+def test_no_gate_is_lifted_beside_a_second_nomination():
+    both = old(), NOMINATED, old("standby", 10), new("standby", 10, is_nominated=True)
+    assert step(node(*both, free=100), waited=5) == Step(Verb.WITHDRAW, "new-standby")
 
 
 def test_room_is_reserved_then_freed_and_the_gate_lifted_once_the_kubelet_reports_it():
     assert step(node(old(), new(), free=30)) == NOMINATE
     assert step(node(old(), NOMINATED, free=30)) == Step(Verb.SHRINK, "old-agent", cpu(70))
     assert step(node(old(size=30, counted=cpu(100, 1)), NOMINATED, free=30)) is None
-    assert step(node(old(size=30), NOMINATED, free=100)) == LIFT
+    assert step(node(old(size=30), NOMINATED, free=100), waited=1) == LIFT
 
 
 def test_a_pod_whose_predecessor_has_gone_is_let_go():
     assert step(node(new())) == LIFT
+    assert step(node(new(), free=100)) == NOMINATE
 
 
 def test_pods_take_turns():

@@ -25,9 +25,9 @@ def agent(**spec):
 
 @pytest.mark.parametrize(
     ("case", "is_gated"),
-    [("full", True), ("roomy", False), ("turned off", False), ("rolled back", False), ("elsewhere", False)],
+    [("full", True), ("roomy", True), ("turned off", False), ("rolled back", False), ("elsewhere", False)],
 )
-async def test_a_gate_is_set_only_on_a_full_node_by_a_controller_that_stays(case, is_gated):
+async def test_a_gate_is_set_only_by_a_controller_that_stays(case, is_gated):
     async with StubApi() as api, Client(Credentials(api.url)) as client:
         allocatable = {"cpu": "200m" if case == "roomy" else "199m", "pods": "110"}
         api.put("/api/v1/nodes/n", {"status": {"allocatable": allocatable}})
@@ -64,4 +64,4 @@ async def test_the_webhook_takes_the_charts_hold_off_and_leaves_other_constraint
             pod = agent(affinity=ON_NODE, topologySpreadConstraints=[*holds, foreign])
             admitted = await room.review({"namespace": "own", "object": pod})
 
-    assert admitted.patch == [{"op": "add", "path": "/spec/topologySpreadConstraints", "value": [foreign]}]
+    assert admitted.patch[0] == {"op": "add", "path": "/spec/topologySpreadConstraints", "value": [foreign]}

@@ -61,4 +61,56 @@ metadata:
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]
+{{- if and (include "pinfold.admits" .) (eq (include "pinfold.controllerReplicas" .) "1") (not .Values.controller.hostNetwork) }}
+---
+# A new controller that the old one has not seen has no gate, and could preempt. Its ReplicaSet must try again,
+# but only for a while, since it may be the cure for the old one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-for-controller
+  labels:
+    {{- include "pinfold.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: apps/v1, kind: Deployment}
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
+    objectSelector:
+      matchLabels:
+        {{- include "pinfold.selector" . | nindent 8 }}
+        app.kubernetes.io/component: controller
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  variables:
+    - name: pods
+      expression: params.status.?replicas.orValue(0)
+    - name: rolloutIsYoung
+      expression: >-
+        params.metadata.generation != params.status.?observedGeneration.orValue(0) ||
+        variables.pods > params.status.?updatedReplicas.orValue(0) &&
+        params.status.conditions.exists(one, one.type == "Progressing" &&
+          timestamp(dyn(object.metadata).creationTimestamp) - timestamp(one.lastUpdateTime) < duration("30s"))
+  validations:
+    - expression: >-
+        object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pinfold.dev/room") ||
+        variables.pods == 0 || !variables.rolloutIsYoung
+      reason: Forbidden
+      message: the old controller has not answered to make room for this pod; it is admitted within a minute either way
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}-for-controller
+  labels:
+    {{- include "pinfold.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}-for-controller
+  paramRef:
+    name: {{ include "pinfold.name" . }}-controller
+    namespace: {{ .Release.Namespace | quote }}
+    parameterNotFoundAction: Allow
+  validationActions: [Deny]
+{{- end }}
 {{- end }}

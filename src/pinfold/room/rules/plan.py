@@ -1,4 +1,4 @@
-"""Which new pod must wait for room, and the next step that makes it."""
+"""Which new pod must wait for room, and the next step that reserves or makes it."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ from pinfold.room.rules.pods import COMPONENTS, CONTROLLER, Pod
 
 PATIENCE_SECONDS = 30.0  # For each of: the scheduler or a resize, another component's rollout, a pod's end.
 STUCK_SECONDS = 120.0
+SETTLE_SECONDS = 1.0  # For a pod that the scheduler placed just before a nomination to show as bound.
 HELD_SECONDS, MOST_RETRIES = 3.0, 40
 
 
@@ -33,6 +34,7 @@ class Node:
 class Verb(Enum):
     LIFT = auto()
     NOMINATE = auto()
+    WITHDRAW = auto()  # A nomination.
     SHRINK = auto()
     RESTORE = auto()
     EVICT = auto()
@@ -58,16 +60,6 @@ def contested_node(new: Pod, ours: Iterable[Pod]) -> str:
     return ""
 
 
-def needs_gate(new: Pod, node: Node) -> bool:
-    """The other components roll at the same moment, so the room must do for their new pods too."""
-    wanted = new.requested + _sum(one.requested for one in node.ours if one.is_gated)
-    for component in COMPONENTS:
-        pods = [one for one in node.ours if one.component == component]
-        if component != new.component and len(pods) == 1:
-            wanted += pods[0].requested
-    return bool(node.lacks(wanted))
-
-
 def retry_held(node: Node, waited: Mapping[str, float], retries: Mapping[str, int]) -> Step | None:
     """`retries` are by revision. If the API server never reaches the webhook, the old pod must go first."""
     for new in node.ours:
@@ -83,15 +75,17 @@ def next_step(node: Node, waited: Mapping[str, float], unresizable: Collection[s
     gated = [one for one in node.ours if one.is_gated and not one.is_leaving]
     if not gated:
         return _give_back(node, waited)
-    # One at a time: a second nomination would take the room that was made for the first.
-    new = min(gated, key=lambda one: (not one.is_nominated, COMPONENTS.index(one.component), one.name))
+    # One at a time: a second nomination, as by another replica, would take the first one's room.
+    new, *later = sorted(
+        gated, key=lambda one: (not one.is_nominated, COMPONENTS.index(one.component), one.name)
+    )
+    if later and later[0].is_nominated:
+        return Step(Verb.WITHDRAW, later[0].name)
     return _make_room(node, new, waited[new.name], unresizable)
 
 
 def _make_room(node: Node, new: Pod, waited: float, unresizable: Collection[str]) -> Step | None:
     older = node.bound(new.component)
-    if not older or not (short := node.lacks(new.requested)):
-        return Step(Verb.LIFT, new.name)
     if new.component == CONTROLLER and all(one.is_leaving for one in older):
         return Step(Verb.LIFT, new.name)  # Once they have gone, there may be nobody to do it.
     is_patient = waited < PATIENCE_SECONDS
@@ -99,6 +93,9 @@ def _make_room(node: Node, new: Pod, waited: float, unresizable: Collection[str]
         return None
     # The scheduler keeps a nominated pod's room from pods of lower priority, even while it is gated.
     nominate = None if new.is_nominated else Step(Verb.NOMINATE, new.name)
+    if not (short := node.lacks(new.requested)):
+        # Room that is free but not reserved may be going to a workload at this moment.
+        return nominate or (Step(Verb.LIFT, new.name) if waited >= SETTLE_SECONDS else None)
     short -= _sum(one.counted for one in older if one.is_leaving)
     old = next((one for one in older if not one.is_leaving), None)
     if not short or not old:

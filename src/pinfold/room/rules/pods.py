@@ -36,6 +36,10 @@ class Pod:
     is_ready: bool = True
     is_leaving: bool = False
 
+    @property
+    def stage(self) -> tuple[bool, bool]:
+        return self.is_nominated, self.is_bound
+
 
 def has_ended(pod: Object) -> bool:
     return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
