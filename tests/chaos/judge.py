@@ -90,9 +90,11 @@ def overlapping(held):
 
 def _doubly_held(held):
     return [
-        f"{one.pod} and {other.pod} both had CPUs {sorted(both)} at {max(one.first, other.first):.2f}"
+        f"{one.pod} and {other.pod} both had CPUs {sorted(both)} at {time:.2f}"
         for one, other in overlapping(held)
-        if (both := one.cpus & other.cpus)
+        for time in (max(one.first, other.first), *(moved for moved, _ in one.moves + other.moves))
+        if max(one.first, other.first) <= time <= min(one.last, other.last)
+        and (both := one.cpus_at(time) & other.cpus_at(time))
     ]
 
 
@@ -107,7 +109,7 @@ def _lost_grants(samples, lives, held, found):
     for container in containers.values():
         if life := claimants.get(container.pod):
             told, first = cpu_set(container.told.get(life.claim_uid, "")), held[life.pod].cpus
-            if told != first:
+            if told not in held[life.pod].places():
                 problems.append(f"{life.pod} had CPUs {sorted(first)}, and {sorted(told)} after a restart")
     # No outage excuses taking from a container what it already had.
     return problems + [describe(one) for one in found if one.was_right and one.fault != ON_A_CLAIM]
@@ -156,7 +158,13 @@ def _untried(facts, samples):
     problems = [f"nothing started beside a claim {when}" for when in tried if not tried[when]]
     if any(life.lends and life.cpus for life in facts.lives) and not borrowers(samples, facts.lives):
         problems.append("nobody borrowed from a claim that lends")
+    if any(life.relocatable for life in facts.lives) and not count_moves(samples, facts.lives):
+        problems.append("no relocatable claim moved")
     return [f"{problem}; ask for more lives" for problem in problems]
+
+
+def count_moves(samples, lives):
+    return sum(len(hold.moves) for hold in holds(samples, lives).values())
 
 
 def is_upgrading(facts, time):

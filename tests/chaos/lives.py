@@ -2,10 +2,13 @@
 
 import time
 from collections import Counter
+from functools import partial
 
 from lab.api import ApiError
 from lab.waiting import WaitTimeoutError, wait_for
+from pinfold.admission.rules.catalog import on_numa
 from pinfold.model.handback import handback_of
+from testing.patches import selector
 from testing.workloads import Pod, container, request
 from tests.chaos import record
 from tests.chaos.census import claimed
@@ -18,6 +21,9 @@ LARGE = "large"  # It has no claim, and a few of its kind fill the node.
 SLIPPING = "slipping"  # It comes before its claim, so admission raises nothing.
 URGENT = "urgent"  # It claims CPUs, and outranks all others. Its PriorityClass has the same name.
 URGENT_PRIORITY = 1000
+# On a virtual node's second NUMA node, the first two break both cores, so one must move for the third.
+MOVING, FIXED, WHOLE = "moving", "fixed", "whole"
+_CPU_CONFIG = {MOVING: {"relocatable": True}, FIXED: {"cpuset": "6"}, WHOLE: {"wholeCores": True}}
 _RESTARTING, _FORCED, _REQUESTING, _LENDING = 0.2, 0.15, 0.5, 0.3
 _GREEDY = 0.3  # If every large pod took much CPU, a claim for one would seldom find room.
 _POLL_SECONDS = 0.2
@@ -39,18 +45,33 @@ class Lives:
         self._over, self._slowness, self._most_cpus, self._hold = over, slowness, most_cpus, hold
         self._began = {}  # By pod, while it lives.
 
-    def live(self, name, kind, random):
+    def live_to_move(self, name, random, kinds=(MOVING, FIXED, WHOLE)):
+        """Each of the kinds lives while those before it run."""
+        if not kinds:
+            return []
+        later = []
+        first = self.live(
+            f"{name}-{kinds[0]}",
+            kinds[0],
+            random,
+            lambda: later.extend(self.live_to_move(name, random, kinds[1:])),
+        )
+        return [first, *later]
+
+    def live(self, name, kind, random, meanwhile=lambda: None):
         life = Life(name, kind, restarts=random.random() < _RESTARTING, forced=random.random() < _FORCED)
+        life.relocatable = kind == MOVING
         pod, claim = Pod(self._workloads, name), f"{self._workloads.claims}/{name}"
         requests, stated = self._wants(kind, random)
         life.lends = kind in (CPU, CPU_AND_MEMORY) and random.random() < _LENDING
-        parameters = {"apiVersion": "v1alpha1", "cpuConfig": {"lendIdle": True}} if life.lends else None
+        config = {"lendIdle": True} if life.lends else _CPU_CONFIG.get(kind)
+        parameters = config and {"apiVersion": "v1alpha1", "cpuConfig": config}
         steps = [lambda: self._workloads.claim(name, *requests, parameters=parameters)] if requests else []
         life.priority, rank = (URGENT_PRIORITY, {"priorityClassName": URGENT}) if kind == URGENT else (0, {})
         steps.append(lambda: self._workloads.pod(name, self._container(life, bool(requests), stated), **rank))
         if kind == URGENT:  # Or it would always have the CPU, and never need to preempt.
             self._over.wait(random.uniform(1, 3) * self._hold)
-        if kind not in (PLAIN, MEMORY, URGENT):
+        if kind not in (PLAIN, MEMORY, URGENT, FIXED, WHOLE):
             self._give_way()
         self._began[name] = time.monotonic()
         try:
@@ -62,6 +83,7 @@ class Lives:
                     found = self._until("its claim", lambda: self._api.get(claim))
                     _note_allocation(life, found, claimed(found) or self._census.claimed.get(name, Counter()))
                 self._while_there(life, "the books to have it", lambda: self._is_booked(life))
+                meanwhile()
                 longer = random.uniform(0, self._hold) * bool(life.cpus)
                 self._over.wait(random.uniform(0.2, 2) * self._slowness + longer)
             if requests and self._is_preempted(life):  # Its claim has lost its allocation by now.
@@ -99,6 +121,8 @@ class Lives:
             whole = self._census.allocatable.get(resource, 0)
             return int(whole * random.uniform(least, most)) // step * step
 
+        if kind in _CPU_CONFIG:
+            return [request(2 if kind == WHOLE else 1, selectors=[selector(on_numa(1))])], {}
         cpus = random.randint(1, self._most_cpus) * (kind in (CPU, CPU_AND_MEMORY, SLIPPING, URGENT))
         millicores, size, pages = 1000 * cpus, 0, 0
         if kind == PLAIN:
@@ -116,7 +140,8 @@ class Lives:
         stated = {name: text for name, text, amount in amounts if amount}
         if kind in (PLAIN, LARGE):
             return [], stated
-        asks = ((request, cpus, cpus), (memory, str(size), size), (hugepages, str(pages), pages))
+        first_node = partial(request, selectors=[selector(on_numa(0))])
+        asks = ((first_node, cpus, cpus), (memory, str(size), size), (hugepages, str(pages), pages))
         is_requesting = kind != SLIPPING and random.random() < _REQUESTING
         return [ask(text) for ask, text, amount in asks if amount], stated if is_requesting else {}
 

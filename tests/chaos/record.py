@@ -73,6 +73,7 @@ class Life(msgspec.Struct):
     handed_back: bool = False
     priority: int = 0
     lends: bool = False
+    relocatable: bool = False
     trouble: str = ""  # Why it did not run, or did not end.
 
 

@@ -34,6 +34,7 @@ def _summary(facts, samples):
         f"{sum(life.restarts for life in lives)} restarted their container; "
         f"{sum(life.forced for life in lives)} were deleted by force",
         f"{len(borrowers(samples, facts.lives))} pods borrowed from a claim that lends",
+        f"{sum(len(hold.moves) for hold in held.values())} moves of relocatable claims",
         f"{len(kills)} kills: {_tally(kill.victim for kill in kills)}",
         f"{survivors} CPU claims were held through a kill; {len(overlapping(held))} pairs were held at once",
         f"{scans} scans of {len(containers)} containers: {scans / seconds:.0f} a second, "

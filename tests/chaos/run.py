@@ -21,6 +21,7 @@ from tests.chaos.lives import (
     CPU_AND_MEMORY,
     LARGE,
     MEMORY,
+    MOVING,
     PLAIN,
     SLIPPING,
     URGENT,
@@ -54,7 +55,7 @@ PACES = {
     ),
     "vm": Pace(
         # With more, an upgrade overloads the emulator, and containerd's calls to its shims time out.
-        (*_PINNING, (PLAIN, LARGE)),
+        ((CPU, CPU_AND_MEMORY, SLIPPING), (MOVING,), (LARGE, PLAIN)),
         2,
         5,
         30,
@@ -156,9 +157,11 @@ def _live_and_kill(workloads, census, killer, upgrader, facts, pace, seed):
             if over.is_set() or ((number := next(numbers)) >= count and rolling.done()):
                 over.set()
                 return
-            ended.append(life := lives.live(f"life-{number}", kind, Random(f"{seed}/{number}")))
-            if life.trouble:
-                say(f"{life.pod}: {life.trouble}")
+            name, dice = f"life-{number}", Random(f"{seed}/{number}")
+            for life in lives.live_to_move(name, dice) if kind == MOVING else [lives.live(name, kind, dice)]:
+                ended.append(life)
+                if life.trouble:
+                    say(f"{life.pod}: {life.trouble}")
             if len(ended) % max(count // 20, 5) == 0:
                 say(f"{len(ended)} lives, {len(killer.kills)} kills, {len(upgrader.upgrades)} upgrades")
 

@@ -104,7 +104,7 @@ class _Books:
 
     def _of_pool(self, running, booked, time):
         """The excess, and the CPUs that are in neither the pool nor the claim of a booked pod."""
-        taken = {cpu for hold in self._holds if hold.first <= time <= hold.last for cpu in hold.cpus}
+        taken = {cpu for hold in self._holds if hold.first <= time <= hold.last for cpu in hold.cpus_at(time)}
         asked = [
             (cpus, self._bookings[name].requests.get(CPU, 0))
             for name, one in running.items()

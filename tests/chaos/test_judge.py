@@ -450,3 +450,17 @@ def test_cpu_lists():
 def test_the_auditor_needs_nothing_but_the_standard_library():
     load = f"import runpy; runpy.run_path({auditor.__file__!r})"
     assert subprocess.run([sys.executable, "-IS", "-c", load], check=False).returncode == 0
+
+
+def test_only_a_relocatable_claim_may_move_and_only_to_as_many_cpus_that_are_free():
+    def verdicts(to, others="0", queue="1", relocatable=True):
+        rest = {"b": shared(others), "c": claimant("queue", queue, queue)}
+        samples = [at(0, a=claimant(), **rest), at(1, a=claimant(cpus=to), **rest)]
+        lives = [replace(LIVES["db"], relocatable=relocatable), LIVES["queue"]]
+        return failed(samples, lives=lives)
+
+    assert verdicts("2") == set()
+    assert judge.UNCONFINED in verdicts("2", relocatable=False)
+    assert judge.UNCONFINED in verdicts("2-3")
+    assert verdicts("1") == {judge.DOUBLE}
+    assert verdicts("2", others="0,2") == {judge.MISPLACED}

@@ -1,6 +1,6 @@
 """From samples to who held which CPUs when, and the windows in which a container was out of place."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tests.chaos.links import restarts
 from tests.chaos.record import cpu_set
@@ -23,6 +23,14 @@ class Hold:
     last: float
     forced_at: float | None = None
     lends: bool = False
+    # When the kernel first showed a relocatable claim on as many other CPUs, and which.
+    moves: list[tuple[float, frozenset]] = field(default_factory=list)
+
+    def cpus_at(self, time):
+        return next((cpus for since, cpus in reversed(self.moves) if since <= time), self.cpus)
+
+    def places(self, since=0.0, until=float("inf")):
+        return [self.cpus_at(since), *(cpus for time, cpus in self.moves if since < time <= until)]
 
     def is_forfeit(self, time):
         return self.forced_at is not None and time >= self.forced_at
@@ -52,7 +60,11 @@ def holds(samples, lives):
                 hold = found.setdefault(
                     life.pod, Hold(life.pod, cpus, sample.time, sample.time, life.forced_at, life.lends)
                 )
-                if not hold.is_forfeit(sample.time) or cpu_set(container.cpus) == hold.cpus:
+                now, is_owed = cpu_set(container.cpus), not hold.is_forfeit(sample.time)
+                has_moved = now != hold.cpus_at(sample.time) and len(now) == len(hold.cpus)
+                if life.relocatable and is_owed and has_moved:
+                    hold.moves.append((sample.time, now))
+                if is_owed or now == hold.cpus_at(sample.time):
                     hold.last = sample.time
     return found
 
@@ -89,12 +101,20 @@ def windows(samples, lives, handshake):
         for key, container in sample.containers.items():
             birth, life = births.setdefault(key, sample), by_pod.get(container.pod)
             barred = [hold for hold in active if not (hold.lends and container.idle)]
-            for fault in _faults(container.cpus, container.memory, life, owed.get(container.pod), barred):
+            own = owed.get(container.pod)
+            places, taken = own and [own.cpus_at(sample.time)], [one.cpus_at(sample.time) for one in barred]
+            for fault in _faults(container.cpus, container.memory, life, places, taken):
                 current[key, fault] = before.get((key, fault)) or note(key, container, fault, sample)
             if container.first and key not in heard:
                 heard.add(key)
-                own, older = held.get(container.pod), [hold for hold in barred if hold.first < birth.time]
-                for fault in _faults(container.first, container.first_memory, life, own, older):
+                # The command ran at some time in this span, and a claim may have moved meanwhile.
+                own, span = held.get(container.pod), (container.created, sample.time)
+                older = [
+                    frozenset.intersection(*one.places(*span)) for one in barred if one.first < birth.time
+                ]
+                for fault in _faults(
+                    container.first, container.first_memory, life, own and own.places(*span), older
+                ):
                     if (key, fault) not in faulted:
                         note(key, container, fault, birth)
     return found
@@ -121,7 +141,7 @@ def borrowers(samples, lives):
         for hold in lenders
         if hold.first <= sample.time <= hold.last
         for container in sample.containers.values()
-        if container.idle and cpu_set(container.cpus) & hold.cpus
+        if container.idle and cpu_set(container.cpus) & hold.cpus_at(sample.time)
     }
 
 
@@ -131,15 +151,15 @@ def _cause(sample):
     return AGENT_DOWN if sample.runtime else RUNTIME_DOWN
 
 
-def _faults(cpus, memory, life, own, active):
-    if fault := _cpu_fault(cpus, own, active):
+def _faults(cpus, memory, life, places, taken):
+    if fault := _cpu_fault(cpus, places, taken):
         yield fault
     if life and life.memory and memory != life.memory:
         yield UNLIMITED
 
 
-def _cpu_fault(text, own, active):
+def _cpu_fault(text, places, taken):
     cpus = cpu_set(text)
-    if own:
-        return OFF_ITS_CPUS if cpus != own.cpus else None
-    return ON_A_CLAIM if any(cpus & hold.cpus for hold in active) else None
+    if places:
+        return OFF_ITS_CPUS if cpus not in places else None
+    return ON_A_CLAIM if any(cpus & theirs for theirs in taken) else None
