@@ -1949,6 +1949,12 @@ spec:
         app.kubernetes.io/component: controller
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  # An API server keeps a stale Deployment if this policy was once removed. That one must not hold a pod for ever.
+  matchConditions:
+    - name: of-this-deployment
+      expression: >-
+        params.spec.replicas == 1 &&
+        object.spec.containers.exists(one, one.?args.orValue([]) == params.spec.template.spec.containers[0].args)
   variables:
     - name: pods
       expression: params.status.?replicas.orValue(0)

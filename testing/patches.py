@@ -1,11 +1,11 @@
 """ResourceSlicePatches for tests."""
 
-from pinfold.model.device import CPU_DRIVER
+from pinfold.model.device import CPU_DRIVER, OFFLINE
 from pinfold.patches.rules.carve import carve
 from pinfold.patches.rules.match import match
 from pinfold.patches.rules.merge import merge
 from pinfold.patches.rules.parse import parse_patch
-from pinfold.patches.rules.patch import API_VERSION, KIND, OFFLINE, PATCHES
+from pinfold.patches.rules.patch import API_VERSION, KIND, PATCHES
 
 
 def patch_object(name="p", **devices):

@@ -37,8 +37,7 @@ spec:
     - name: main
       image: busybox
       command: [sh, -c, "grep Cpus_allowed_list /proc/self/status; trap 'exit 0' TERM; sleep 3600 & wait"]
+      # No request for the CPU: the node already keeps a drained one from other pods.
       resources:
         claims:
           - name: cpu
-        # The claim takes a whole device: write as many CPUs as that has.
-        requests: {cpu: "1"}

@@ -8,7 +8,8 @@ import pytest
 from lab.api import ApiError
 from lab.isolation.workspace import CHECKOUT
 from lab.waiting import wait_for
-from pinfold.patches.rules.patch import OFFLINE, PATCHES
+from pinfold.model.device import OFFLINE
+from pinfold.patches.rules.patch import PATCHES
 from testing.patches import patch_object, selector
 from testing.workloads import DRA, request
 from tests.e2e.examples import apply, pod_group

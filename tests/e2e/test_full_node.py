@@ -34,6 +34,8 @@ def test_a_rollout_that_meets_no_controller_waits_for_one_and_preempts_nobody(
     cluster, node, agent, workloads
 ):
     agent.ensure()
+    cluster.restart("kube-apiserver")  # After an uninstall, its policies no longer see Deployments change.
+    chart.wait_controller(cluster)
     api = cluster.api
     filler = fill(api, node, workloads)
     before = {pod["metadata"]["name"] for pod in api.get(chart.PODS)["items"]}

@@ -9,8 +9,8 @@ import pytest
 from lab.helm import CHART
 from lab.waiting import wait_for
 from pinfold.config.programs import CpuConfig, DeviceMode
-from pinfold.model.device import REPORT_ANNOTATION
-from pinfold.patches.rules.patch import OFFLINE, PATCHES, PRIORITY
+from pinfold.model.device import OFFLINE, REPORT_ANNOTATION
+from pinfold.patches.rules.patch import PATCHES, PRIORITY
 from pinfold.patches.rules.report import Order, Report, encode_report
 from pinfold.resources.cpu.rules.offer import offer
 from pinfold.slices.features import ServerFeatures

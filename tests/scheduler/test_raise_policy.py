@@ -7,6 +7,7 @@ from lab.helm import CHART, RELEASE, helm
 from lab.waiting import wait_for
 from pinfold.admission.rules.holdings import holdings
 from pinfold.admission.rules.raising import RAISED, raise_requests
+from pinfold.model.device import OFFLINE
 from testing.catalogs import INDIVIDUAL, ask, catalog, claim, node
 from tests.scheduler.bench import DRA
 
@@ -20,6 +21,7 @@ TEMPLATES = {
     "both": claim(ask(amount=2, count=2), ask("dra.memory", "100M", "size")),
     "pages": claim(ask(amount=1), ask("dra.hugepages-2m", "4Mi", "size")),
     "either": claim([ask(amount=4, name="a"), ask(amount=2, name="b")]),
+    "drained": claim(ask(amount=1, tolerations=[{"key": OFFLINE, "value": "firmware"}])),
     "gpu": claim(ask("gpu.example.com")),
 }
 
@@ -58,6 +60,7 @@ PLAIN = {
     "covered by an init container": pod(
         "one", box("app", "a"), initContainers=[box("init", requests=cpu(2))]
     ),
+    "a drained CPU": pod("drained three", box("app", "a", "b")),
     "only a GPU": pod("gpu gpu", box("app", "a", "b")),
     "no claims": pod("", box("app")),
 }

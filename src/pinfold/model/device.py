@@ -35,6 +35,7 @@ class Taint:
 
 
 ISOLATED_TAINT = Taint("dra.cpu/isolated")
+OFFLINE = "kubernetes.io/offline"  # An attribute, and the key of its taints.
 
 
 @dataclass(frozen=True, slots=True)

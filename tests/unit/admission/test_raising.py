@@ -12,6 +12,7 @@ from pinfold.admission.rules.cost import least_cost
 from pinfold.admission.rules.holdings import holdings
 from pinfold.admission.rules.pinning import pin
 from pinfold.admission.rules.raising import RAISED, patch_for, raise_requests, resize_problems
+from pinfold.model.device import OFFLINE
 from pinfold.model.quantity import parse_quantity
 from testing.catalogs import INDIVIDUAL, PARTITIONED, ask, box, catalog, claim, node, pod
 
@@ -53,6 +54,9 @@ def least(one, *nodes, **classes):
     [
         ({}, ask(amount=3, count=2), {"cpu": 6}),
         ({}, ask(), {"cpu": 30}),
+        ({}, ask(amount=1, tolerations=[{"key": OFFLINE, "value": "firmware", "effect": "NoExecute"}]), {}),
+        ({}, ask(amount=1, tolerations=[{"key": OFFLINE, "value": "a", "effect": "NoSchedule"}]), {"cpu": 1}),
+        ({}, ask(amount=1, tolerations=[{"key": OFFLINE, "operator": "Exists"}]), {"cpu": 1}),
         ({}, ask(allocationMode="All"), {"cpu": 62}),
         ({}, ask(allocationMode="All", **selecting("true")), {"cpu": 30}),
         ({}, [ask(amount=8), ask(amount=2)], {"cpu": 2}),

@@ -35,6 +35,7 @@ NODES = {
     "quiet/pod": lambda: node(quiet=True, reserved=CpuSet.of([0])),
 }
 SURE_OF_NOTHING = {
+    "admin/fw-upgrade",
     "rdt/pod",
     "features/admin-access",
     "features/node-allocatable",

@@ -5,10 +5,9 @@ import zlib
 
 import pytest
 
-from pinfold.model.device import REPORT_ANNOTATION
+from pinfold.model.device import OFFLINE, REPORT_ANNOTATION
 from pinfold.patches.rules.eviction import evictions
 from pinfold.patches.rules.foreign import listed, plan_rules
-from pinfold.patches.rules.patch import OFFLINE
 from pinfold.patches.rules.report import Entry, Order, Report, dated, encode_report, read_report
 from pinfold.patches.rules.status import Finding, status_of
 from testing.patches import make_patch, offline

@@ -10,9 +10,8 @@ from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.kube.informer import Informer
 from pinfold.kube.paths import CLAIMS
-from pinfold.model.device import REPORT_ANNOTATION
+from pinfold.model.device import OFFLINE, REPORT_ANNOTATION
 from pinfold.patches import evicting
-from pinfold.patches.rules.patch import OFFLINE
 from pinfold.patches.rules.report import Order, Report, encode_report
 from pinfold.patches.view import View
 from testing import stub_api

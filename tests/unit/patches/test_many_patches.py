@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from pinfold.model.device import REPORT_ANNOTATION
-from pinfold.patches.rules.patch import OFFLINE, PATCHES
+from pinfold.model.device import OFFLINE, REPORT_ANNOTATION
+from pinfold.patches.rules.patch import PATCHES
 from pinfold.patches.rules.report import Entry, Order, Report, encode_report, read_report
 from testing.agent_rig import agent_rig
 from testing.controller_rig import RULES, gpu_slice, patching

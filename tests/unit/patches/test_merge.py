@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from pinfold.config.programs import CpuConfig, DeviceMode
 from pinfold.model.claim import ClaimRef
 from pinfold.model.cpuset import NO_CPUS, CpuSet
-from pinfold.model.device import CPU_CAPACITY, CPU_DRIVER, Device, HeldCpus, Taint
+from pinfold.model.device import CPU_CAPACITY, CPU_DRIVER, OFFLINE, Device, HeldCpus, Taint
 from pinfold.model.selection import Verdict
 from pinfold.patches.rules.carve import carve
 from pinfold.patches.rules.local import LocalRule, local_matches
 from pinfold.patches.rules.match import match
 from pinfold.patches.rules.merge import merge
-from pinfold.patches.rules.patch import OFFLINE, PRIORITY
+from pinfold.patches.rules.patch import PRIORITY
 from pinfold.patches.rules.report import report_of
 from pinfold.resources.cpu.rules.confine import shared_pool
 from pinfold.resources.cpu.rules.deliverable import deliverable

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
+from pinfold.model.device import OFFLINE
 from pinfold.patches.rules.parse import PatchError
-from pinfold.patches.rules.patch import OFFLINE, PRIORITY
+from pinfold.patches.rules.patch import PRIORITY
 from testing.patches import make_patch, offline
 
 GOLD = {"a.b/tier": {"string": "gold"}}

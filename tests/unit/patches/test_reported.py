@@ -5,11 +5,11 @@ import asyncio
 from pinfold.controller.metrics import ControllerMetrics
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
-from pinfold.model.device import REPORT_ANNOTATION
+from pinfold.model.device import OFFLINE, REPORT_ANNOTATION
 from pinfold.patches import statuses
 from pinfold.patches.rules import foreign
 from pinfold.patches.rules.parse import parse_patch
-from pinfold.patches.rules.patch import OFFLINE, PATCHES
+from pinfold.patches.rules.patch import PATCHES
 from pinfold.patches.rules.report import Entry, Order, Report, encode_report
 from pinfold.patches.view import View
 from testing import stub_api

@@ -29,7 +29,7 @@ from pinfold.admission.rules.catalog import (
     expressions,
     narrowed,
 )
-from pinfold.model.device import CAPACITIES, L3_LIST, NUMA_LIST
+from pinfold.model.device import CAPACITIES, L3_LIST, NUMA_LIST, OFFLINE
 from pinfold.model.errors import InputError
 
 # A partition shares these with every smaller one inside it.
@@ -184,6 +184,8 @@ def _outcomes(ask: Object, catalog: Catalog) -> list[Amounts]:
     scope = catalog.sure_scope(ask["deviceClassName"])
     if scope is None or scope.resource == WAYS or ask.get("adminAccess"):
         return [{}]
+    if scope.resource == CPU and _tests_a_drain(ask):
+        return [{}]
     scope = reduce(narrowed, expressions(ask), scope)
     amount, count = _amount(ask, scope), _count(ask)
     tests = filter(None, map(_ON_DEMAND.fullmatch, conditions(ask)))
@@ -206,6 +208,14 @@ def _outcomes(ask: Object, catalog: Catalog) -> list[Amounts]:
     if scope.resource not in (CPU, MEMORY) or any(kind.mapped for kind in catalog.kinds(scope.driver)):
         return [{}]
     return [{scope.resource: (amount or scope.size or int(scope.resource == CPU)) * (count or 1)}]
+
+
+def _tests_a_drain(ask: Object) -> bool:
+    """A node withholds drained CPUs already. A pod that also requested them would not fit there."""
+    return any(
+        one.get("key") == OFFLINE and one.get("value") and one.get("effect") != "NoSchedule"
+        for one in ask.get("tolerations") or ()
+    )
 
 
 def _unseen(kind: Kind, amount: int | None, count: int) -> Amounts:

@@ -9,10 +9,10 @@ from typing import Any
 from pinfold.cli.admin.affected import Scope, User, answers, claims_in_use, node_slices, scope_of, users_of
 from pinfold.cli.output import counted, print_table, say, shell_word
 from pinfold.kube.client import ApiError, Client, Object
-from pinfold.model.device import CPU_DRIVER, OWN_DRIVERS
+from pinfold.model.device import CPU_DRIVER, OFFLINE, OWN_DRIVERS
 from pinfold.model.errors import InputError, PinfoldError
 from pinfold.patches.rules.parse import PatchError, parse_patch
-from pinfold.patches.rules.patch import MADE_BY_CORDON, NO_EXECUTE, OFFLINE, PATCHES, Patch
+from pinfold.patches.rules.patch import MADE_BY_CORDON, NO_EXECUTE, PATCHES, Patch
 from pinfold.patches.rules.report import Entry, read_report
 
 ANSWER_SECONDS = 30.0

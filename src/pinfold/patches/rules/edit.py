@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pinfold.model.device import AttributeValue, Device, Taint, Version
+from pinfold.model.device import OFFLINE, AttributeValue, Device, Taint, Version
 from pinfold.model.errors import InputError
 from pinfold.model.guards import LIMITS, REFUSED
 from pinfold.model.quantity import format_bytes
 from pinfold.patches.rules.carve import parent_name
 from pinfold.patches.rules.parse import REASON_DOMAIN
-from pinfold.patches.rules.patch import MAX_ENTRIES, OFFLINE, Patch
+from pinfold.patches.rules.patch import MAX_ENTRIES, Patch
 
 _MAX_TEXT = 64
 

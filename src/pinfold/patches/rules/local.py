@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pinfold.model.cpuset import CpuSet
-from pinfold.model.device import CACHE_DRIVER, CPU_DRIVER, MEMORY_DRIVER, Device, Taint
+from pinfold.model.device import CACHE_DRIVER, CPU_DRIVER, MEMORY_DRIVER, OFFLINE, Device, Taint
 from pinfold.model.health import Fault, FaultKind, HealthPolicy
 from pinfold.patches.rules.match import Match
-from pinfold.patches.rules.patch import NO_EXECUTE, OFFLINE, Filter, Patch
+from pinfold.patches.rules.patch import NO_EXECUTE, Filter, Patch
 
 _NUMA_NODE = "resource.kubernetes.io/numaNode"
 

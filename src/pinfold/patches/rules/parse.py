@@ -7,10 +7,10 @@ from typing import Any
 
 from pinfold.model.allocation import hint
 from pinfold.model.cpuset import CpuSet
-from pinfold.model.device import CPU_DRIVER, AttributeValue, Taint, Version
+from pinfold.model.device import CPU_DRIVER, OFFLINE, AttributeValue, Taint, Version
 from pinfold.model.errors import InputError
 from pinfold.model.quantity import parse_quantity
-from pinfold.patches.rules.patch import MAX_ENTRIES, NO_EXECUTE, NO_SCHEDULE, OFFLINE, PRIORITY, Filter, Patch
+from pinfold.patches.rules.patch import MAX_ENTRIES, NO_EXECUTE, NO_SCHEDULE, PRIORITY, Filter, Patch
 
 Path = tuple[str | int, ...]
 

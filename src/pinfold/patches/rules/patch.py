@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from pinfold.model.cpuset import CpuSet
-from pinfold.model.device import AttributeValue, Taint
+from pinfold.model.device import OFFLINE, AttributeValue, Taint
 
 API_VERSION = "pinfold.dev/v1alpha1"
 KIND = "ResourceSlicePatch"
@@ -13,7 +13,6 @@ PATCHES = f"/apis/{API_VERSION}/resourceslicepatches"
 DEFINITION = "resourceslicepatches.pinfold.dev"
 
 PRIORITY = "kubernetes.io/priority"
-OFFLINE = "kubernetes.io/offline"  # An attribute, and the key of its taints.
 MADE_BY_CORDON = "pinfold.dev/cordon"  # The label of the patches that `cordon` and `drain` write.
 NO_SCHEDULE, NO_EXECUTE = "NoSchedule", "NoExecute"
 # Agents patch the slices of these. All other drivers' devices are the controller's.

@@ -127,10 +127,11 @@ def _tally(
         max(min(pods[uid].in_pool(request), request - spent[uid]), 0) if pods[uid].claimed else request
         for uid, request in requests.items()
     )
+    drained = CpuState.of(node).offer.carving.vacated  # A pod that tests these must not request them.
     uncovered = [
         Uncovered(sandbox, _amount(pods[uid].claimed), lack)
         for uid, lack in lacks.items()
-        if lack and (sandbox := pods[uid].sandbox)
+        if lack and (sandbox := pods[uid].sandbox) and not pods[uid].claimed <= drained
     ]
     return requested, uncovered, sum(lacks.values())
 
