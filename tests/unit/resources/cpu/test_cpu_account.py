@@ -97,6 +97,13 @@ def test_drained_unplugged_and_barred_cpus_are_withheld_once_each():
     assert account(replace(node, kubelet=restarted)).withheld == 2000
 
 
+def test_a_pod_that_tests_drained_cpus_is_not_told_to_request_them():
+    node = run(with_claim(node_with(), two_cpus()), "db", 0, holds="db")
+    held = CpuState.of(node).claimed
+    drained = account(carved(node, Carving(held, vacated=held)))
+    assert (len(account(node).uncovered), drained.uncovered, drained.withheld) == (1, (), 2000)
+
+
 def test_isolated_cpus_are_for_sale_and_show_only_in_a_shortfall():
     found = account(run(node_with(machine=replace(EIGHT_CPUS, isolated=cpus("4-7"))), "web", 5000))
     assert (found.withheld, found.shortfall) == (0, 1000)
