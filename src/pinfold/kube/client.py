@@ -116,11 +116,19 @@ class Client:
         return await self._request("PATCH", path, None, body)
 
     async def delete(
-        self, path: str, *, uid: str | None = None, resource_version: str | None = None
+        self,
+        path: str,
+        *,
+        uid: str | None = None,
+        resource_version: str | None = None,
+        with_dependents: bool = False,
     ) -> Object:
+        """A Job leaves its pods behind, unless `with_dependents`."""
         given = {"uid": uid, "resourceVersion": resource_version}
         preconditions = {key: value for key, value in given.items() if value is not None}
         options = {"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions}
+        if with_dependents:
+            options["propagationPolicy"] = "Background"
         return await self._request("DELETE", path, None, options)
 
     async def get_protobuf(self, path: str) -> bytes:
