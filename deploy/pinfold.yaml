@@ -173,6 +173,19 @@ value: 1000000000
 preemptionPolicy: Never
 description: For the pods that hold what Pinfold keeps from other pods.
 ---
+# The pods of `pinfold selftest` make way for every workload, and no autoscaler adds a node for them.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: pinfold-selftest
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+value: -1000000000
+preemptionPolicy: Never
+description: For the pods of `pinfold selftest`.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
