@@ -26,6 +26,7 @@ _COMMANDS = {
     "map": ("cluster.map", "Draw who holds each CPU and cache way of a node."),
     "place": ("local.place", "Show the CPUs that a claim would get."),
     "retire": ("serve.hooks", "Have the agents give every node back, before an uninstall."),
+    "selftest": ("cluster.selftest", "Make small claims on a node, and measure that they hold."),
     "setup-runtime": ("serve.setup_runtime", "Turn on NRI and CDI in this node's containerd."),
     "slices": ("local.slices", "Show the ResourceSlices that the agent would publish."),
     "top": ("cluster.top", "Show what is allocated and available."),

@@ -1,0 +1,1 @@
+"""`pinfold selftest`: small claims on a real node, measured from inside their pods."""

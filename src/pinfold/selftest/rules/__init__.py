@@ -1,0 +1,1 @@
+"""What to claim, and what the measurements prove. Pure."""
