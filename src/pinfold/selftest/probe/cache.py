@@ -18,19 +18,20 @@ def read_cache(task: Task, root: Path, l3: int, seconds: float = _SECONDS) -> Ca
     groups = [path.parent for path in sorted(root.glob("*/schemata"))]
     own = _group_of_probe(groups) or root
     counters = own / "mon_data" / f"mon_L3_{l3:02d}"
-    event = next((counters / name for name in _TRAFFIC if _count(counters / name) is not None), None)
+    event = counters / next((name for name in _TRAFFIC if (counters / name).exists()), _TRAFFIC[-1])
     occupancy = [_count(counters / "llc_occupancy")]
     area = bytearray(b"\1") * task.size
 
     def watch(duration: float) -> tuple[int | None, int]:
         """Bytes a second, by the counter and by the clock."""
-        first, began, read = event and _count(event), time.monotonic(), 0
+        _count(event)  # On AMD the first reading only takes a counter, and says Unavailable.
+        first, began, read = _count(event), time.monotonic(), 0
         for sample in range(1, _SAMPLES + 1):
             while time.monotonic() < began + duration * sample / _SAMPLES:
                 area.find(0)  # memchr, which reads as fast as one core can.
                 read += len(area)
             occupancy.append(_count(counters / "llc_occupancy"))
-        last, took = event and _count(event), time.monotonic() - began
+        last, took = _count(event), time.monotonic() - began
         return None if first is None or last is None else max(int((last - first) / took), 0), int(read / took)
 
     traffic, speed = watch(seconds)

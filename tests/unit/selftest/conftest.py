@@ -1,0 +1,1 @@
+from tests.unit.diagnose.conftest import paper, pinfold  # noqa: F401

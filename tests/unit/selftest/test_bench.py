@@ -1,0 +1,48 @@
+"""A selftest on an API server that fails it."""
+
+import msgspec
+import pytest
+
+from pinfold.cli.local.samples import SAMPLES
+from pinfold.model.report import NodeReport
+from pinfold.selftest import bench
+
+JOBS = "/apis/batch/v1/namespaces/kube-system/jobs"
+CLAIMS = "/apis/resource.k8s.io/v1/namespaces/kube-system/resourceclaims"
+
+
+@pytest.fixture
+def deleted(paper, monkeypatch):
+    """The paths that the command deletes. Its Job never gets a pod."""
+    paths = []
+
+    async def delete(_, path, **options):
+        paths.append(path.rpartition("/")[0])
+
+    monkeypatch.setattr(bench.Client, "delete", delete)
+    paper.node("a", "realtime")
+    paper.agent("a", msgspec.to_builtins(NodeReport(SAMPLES["realtime"]().cpus)))
+    paper.items["pods"][0]["spec"]["containers"][0]["image"] = "pinfold"
+    paper.pages["/apis/scheduling.k8s.io/v1/priorityclasses/pinfold-selftest"] = {}
+    paper.pages["/api/v1/namespaces/kube-system/pods"] = {"items": []}
+    paper.pages[JOBS] = paper.pages[CLAIMS] = lambda body: {"metadata": body["metadata"] | {"uid": "u"}}
+    return paths
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "tidied"),
+    [(JOBS, 403, []), (JOBS, 504, [JOBS, CLAIMS]), (CLAIMS, 403, [JOBS, CLAIMS])],
+)
+def test_whatever_may_have_been_made_is_deleted(paper, pinfold, deleted, path, status, tidied):
+    paper.pages[path] = status
+    assert f"HTTP {status}" in pinfold("selftest a --only memory", status=1)
+    assert deleted == tidied
+
+
+def test_a_pod_that_stays_fails_the_cleanup_and_ends_the_run(paper, pinfold, deleted, monkeypatch):
+    monkeypatch.setattr(bench, "CLEANUP_SECONDS", 0)
+    stuck = {"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}
+    paper.pages["/api/v1/namespaces/kube-system/pods"] = {"items": [stuck]}
+    items = pinfold("selftest a --only memory --only cache -o json", status=2)["items"]
+    assert [one["result"] for one in items] == ["not measured", "skipped", "failed"]
+    assert "its pod has not ended; see `kubectl -n kube-system get" in items[-1]["message"]
