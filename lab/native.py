@@ -4,6 +4,7 @@ import contextlib
 import socket
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lab import images
@@ -13,6 +14,7 @@ from lab.isolation.workspace import Workspace
 from lab.node import Node
 from lab.options import Options
 from lab.programs.catalog import Programs
+from lab.programs.crun import with_crun
 from lab.service import Service
 
 _NAME = "lab-node"
@@ -49,6 +51,10 @@ def start_native_node(
 ) -> Iterator[Node]:
     archive = workspace.folder / "images.tar"
     images.write_archive(programs["busybox"], archive)
+    if options.oci_runtime == "crun":
+        programs = with_crun(programs)
+        # crun runs on v1 or v2, but not on a hybrid that has a controller on v2. So the node gets only v1.
+        workspace = replace(workspace, cgroup=workspace.cgroup.without_hybrid())
     with open_enclosure(_NAME, workspace, programs, logs, network_of=control_plane.enclosure) as enclosure:
         node = NativeNode(enclosure, programs)
         node.run(["busybox", "ip", "address", "add", f"{_ADDRESS}/32", "dev", "lo"])

@@ -38,6 +38,7 @@ class Node(ABC):
         self.address = address
         self.pinfold = list(pinfold)
         self.cgroup_driver = cgroup_driver
+        self.oci_runtime = Options.oci_runtime
         self._cni_folder = cni_folder
         kubelet = [
             "kubelet",
@@ -82,6 +83,7 @@ class Node(ABC):
         self.write(node_config.KUBELET_KUBECONFIG, credentials.kubelet_kubeconfig(SERVER, self.name))
         self.write(node_config.KUBELET_CONFIG, node_config.kubelet(options, self.cgroup_driver))
         self.write(node_config.CNI_CONFIG, node_config.cni(number))
+        self.oci_runtime = options.oci_runtime
         self.configure_containerd()
         self.start("containerd")
         self.import_image(images)
@@ -113,7 +115,13 @@ class Node(ABC):
     def configure_containerd(self, nri: bool = True, cdi: bool = True, hugetlb: bool = False) -> None:
         """Rewrite containerd's configuration, for its next start. `hugetlb` has it limit each container."""
         text = node_config.containerd(
-            self._cni_folder, self.cgroup_driver, nri=nri, cdi=cdi, hugetlb=hugetlb, slow=self.kind == "vm"
+            self._cni_folder,
+            self.cgroup_driver,
+            self.oci_runtime,
+            nri=nri,
+            cdi=cdi,
+            hugetlb=hugetlb,
+            slow=self.kind == "vm",
         )
         self.write(node_config.CONTAINERD_CONFIG, text)
 

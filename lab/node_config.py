@@ -18,7 +18,14 @@ CA_FILE = "/etc/kubernetes/ca.pem"
 
 
 def containerd(
-    cni_folder: PurePath, cgroup_driver: CgroupDriver, *, nri: bool, cdi: bool, hugetlb: bool, slow: bool
+    cni_folder: PurePath,
+    cgroup_driver: CgroupDriver,
+    oci_runtime: str,
+    *,
+    nri: bool,
+    cdi: bool,
+    hugetlb: bool,
+    slow: bool,
 ) -> str:
     # A busy emulated node overruns NRI's limits of 2 and 5 s, and containerd then drops the plugin.
     patience = 'plugin_request_timeout = "20s"\nplugin_registration_timeout = "20s"\n' if slow else ""
@@ -41,6 +48,7 @@ disable_apparmor = true
 runtime_type = "io.containerd.runc.v2"
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
+BinaryName = "{oci_runtime}"
 SystemdCgroup = {json.dumps(cgroup_driver == "systemd")}
 
 [plugins."io.containerd.grpc.v1.cri".cni]

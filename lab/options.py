@@ -31,3 +31,5 @@ class Options:
     logs: Path | None = None
     # One virtual node for each. Empty means one native node.
     machines: tuple[Machine, ...] = ()
+    # What containerd starts containers with: "runc" or "crun".
+    oci_runtime: str = "runc"

@@ -14,6 +14,7 @@ from lab.programs.catalog import Programs, built_programs, is_built, packaged_pr
 KUBERNETES = "PINFOLD_LAB_KUBERNETES"
 CONTAINERD = "PINFOLD_LAB_CONTAINERD"
 GATES = "PINFOLD_LAB_GATES"
+OCI_RUNTIME = "PINFOLD_LAB_OCI_RUNTIME"
 PROGRAMS = "PINFOLD_LAB_PROGRAMS"
 LOGS = "PINFOLD_LAB_LOGS"
 
@@ -47,6 +48,7 @@ class Versions:
     kubernetes: str = "1.34"
     containerd: str = "1.7"
     gates: str = "dra"
+    oci_runtime: str = "runc"
     # A folder of ready binaries. With one, nothing is built.
     ready: Path | None = None
 
@@ -54,6 +56,7 @@ class Versions:
         _require_choice(KUBERNETES, self.kubernetes, _DRA)
         _require_choice(CONTAINERD, self.containerd, ("1.7", "2"))
         _require_choice(GATES, self.gates, ("dra", "default"))
+        _require_choice(OCI_RUNTIME, self.oci_runtime, ("runc", "crun"))
         if self.ready and not self.ready.is_dir():
             raise LabError(f"{PROGRAMS} names {self.ready}, which is not a folder.")
 
@@ -63,12 +66,18 @@ class Versions:
             os.environ.get(KUBERNETES) or cls.kubernetes,
             os.environ.get(CONTAINERD) or cls.containerd,
             os.environ.get(GATES) or cls.gates,
+            os.environ.get(OCI_RUNTIME) or cls.oci_runtime,
             _path(PROGRAMS),
         )
 
     def environment(self) -> dict[str, str]:
         """The variables that choose these releases and gates."""
-        return {KUBERNETES: self.kubernetes, CONTAINERD: self.containerd, GATES: self.gates}
+        return {
+            KUBERNETES: self.kubernetes,
+            CONTAINERD: self.containerd,
+            GATES: self.gates,
+            OCI_RUNTIME: self.oci_runtime,
+        }
 
     def unbuilt(self) -> list[str]:
         """The modules of lab/tools that `programs` would have to build first."""
@@ -86,7 +95,11 @@ class Versions:
     def options(self, logs: Path | None = None) -> Options:
         gates, runtime_config = _DRA[self.kubernetes] if self.gates == "dra" else ({}, ())
         return Options(
-            feature_gates=dict(gates), runtime_config=runtime_config, programs=self.programs(), logs=logs
+            feature_gates=dict(gates),
+            runtime_config=runtime_config,
+            programs=self.programs(),
+            logs=logs,
+            oci_runtime=self.oci_runtime,
         )
 
     @property

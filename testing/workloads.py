@@ -81,6 +81,10 @@ class Pod:
         version_1 = [f"/{controller}{path}" for _, names, path in lines if controller in names.split(",")]
         return "/sys/fs/cgroup" + (version_1[0] if version_1 else lines[-1][2])
 
+    def pod_cgroup(self, controller, name="main"):
+        """Under systemd, crun puts a container one level lower."""
+        return self.cgroup(controller, name).removesuffix("/container").rpartition("/")[0]
+
     def log(self, name="main"):
         return self._cluster.api.text(f"{self.path}/log?container={name}")
 

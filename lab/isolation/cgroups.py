@@ -42,6 +42,10 @@ class Cgroup:
     def child(self, name: str) -> "Cgroup":
         return Cgroup(tuple(replace(branch, path=branch.path / name) for branch in self.branches))
 
+    def without_hybrid(self) -> "Cgroup":
+        """In the hierarchies of v1 alone, if the host has any."""
+        return Cgroup(tuple(branch for branch in self.branches if branch.version == 1) or self.branches)
+
     def create(self) -> None:
         for branch in self.branches:
             branch.path.mkdir()

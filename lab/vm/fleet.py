@@ -14,6 +14,7 @@ from lab.programs.catalog import Programs
 from lab.progress import say
 from lab.vm import guest, qemu
 from lab.vm.channel import Channel
+from lab.vm.crun import install_crun
 from lab.vm.initrd import write_initrd
 from lab.vm.node import VirtualNode
 from lab.vm.payload import write_payload
@@ -72,6 +73,8 @@ def start_virtual_nodes(
             nodes.append(stack.enter_context(contextlib.closing(node)))
         for number, node in enumerate(nodes):
             node.wait_booted()
+            if options.oci_runtime == "crun":
+                install_crun(node)
             say(f"Joining {node.name} to the cluster")
             node.boot(control_plane.credentials, options, archive, number)
         yield nodes

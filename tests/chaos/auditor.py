@@ -47,9 +47,13 @@ def container_cgroups(folder):
 
 
 def is_workload(pid):
-    """Until the container's first instruction, its cgroup holds runc."""
+    """Until the container's first instruction, its cgroup holds runc or crun."""
     argv = read(f"/proc/{pid}/cmdline").split("\0")
-    return bool(argv[0]) and not argv[0].rpartition("/")[2].startswith("runc") and argv[1:2] != ["init"]
+    return (
+        bool(argv[0])
+        and not argv[0].rpartition("/")[2].startswith(("runc", "crun"))
+        and argv[1:2] != ["init"]
+    )
 
 
 def allowed_cpus(pids):
@@ -150,7 +154,9 @@ class Scanner:
         return {**self._links.scan(), "containers": found}
 
     def _container(self, container_id, cgroup):
-        known = self._known.get(container_id)
+        known, pod = self._known.get(container_id), cgroup.rpartition("/")[0]
+        if cgroup.endswith(".scope") and Path(cgroup, "container").is_dir():  # crun's.
+            cgroup += "/container"
         if known == {} or not (pids := sorted(map(int, read(f"{cgroup}/cgroup.procs").split()))):
             return None
         if known is None:
@@ -166,14 +172,14 @@ class Scanner:
         if not (cpus and limit):
             return None
         memory = int(limit) if limit.isdigit() else 0
-        limits = {"memory": memory, "hugepages": self._hugepage_limit(cgroup)}
-        pod = cgroup.rpartition("/")[0].replace("/cpuset/", "/cpu/", 1)
+        limits = {"memory": memory, "hugepages": self._hugepage_limit(pod)}
+        pod = pod.replace("/cpuset/", "/cpu/", 1)
         is_idle = "besteffort" in pod and read(f"{pod}/cpu.idle") == "1\n"
         return {**known, "cpus": cpus, **limits, "idle": is_idle}
 
-    def _hugepage_limit(self, cgroup):
-        """Its pod's, or 0 if that has none."""
-        pod = cgroup.rpartition("/")[0].replace("/cpuset/", "/hugetlb/", 1)
+    def _hugepage_limit(self, pod):
+        """0 if it has none."""
+        pod = pod.replace("/cpuset/", "/hugetlb/", 1)
         limit = read(f"{pod}/hugetlb.2MB.{'limit_in_bytes' if self._version_1 else 'max'}").strip()
         return int(limit) if limit.isdigit() and int(limit) < UNLIMITED else 0
 

@@ -43,7 +43,7 @@ def ledger(node):
 
 def priority(node, pod):
     """Of the pod's cgroup: whether it is idle, and its weight."""
-    directory = pod.cgroup("cpu").rpartition("/")[0]
+    directory = pod.pod_cgroup("cpu")
     weight = "shares" if directory.startswith("/sys/fs/cgroup/cpu/") else "weight"
     return tuple(int(node.read(f"{directory}/cpu.{name}")) for name in ("idle", weight))
 

@@ -110,7 +110,7 @@ def test_the_agent_lifts_a_quota_with_no_capability_and_sees_no_secrets(cluster,
     plugins = node.run(["ls", f"/proc/{agent.pid()}/root/var/lib/kubelet/plugins"]).split()
     assert plugins == ["dra.cache", "dra.cpu", "dra.memory"]
     # The pod's own quota is beyond NRI's reach: only a write to the host's cgroup lifts it.
-    parent = pods.pinned("db", limit="1").running().cgroup("cpu").rpartition("/")[0]
+    parent = pods.pinned("db", limit="1").running().pod_cgroup("cpu")
     quota = ["cat", f"{parent}/cpu.max", f"{parent}/cpu.cfs_quota_us"]
     wait_for("the pod's quota to go", lambda: node.run(quota, check=False).split()[0] in ("max", "-1"))
 

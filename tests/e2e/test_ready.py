@@ -61,7 +61,7 @@ def test_a_neighbour_with_cpusets_of_its_own_leaves_or_the_claim_is_not_ready(
 def test_a_claimant_that_a_cgroup_above_keeps_from_its_cpus_is_not_ready(node, agent, workloads, online):
     agent.ensure()
     db = workloads.pinned("db").running()
-    own, of_pod = db.cpus(), f"{db.cgroup('cpuset').rpartition('/')[0]}/cpuset.cpus"
+    own, of_pod = db.cpus(), f"{db.pod_cgroup('cpuset')}/cpuset.cpus"
     wait_until_ready_is(workloads, "db", "True")
 
     node.run(["sh", "-c", f"echo {online - own} > {of_pod}"])

@@ -35,7 +35,7 @@ def test_only_the_sidecar_is_throttled(agent, workloads, node):
         container("sidecar", limit="100m", script=BURN),
         initContainers=[container("gate", limit="500m")],
     )
-    whole_pod = PurePosixPath(pod.running("gate").cgroup("cpu", "gate")).parent
+    whole_pod = PurePosixPath(pod.running("gate").pod_cgroup("cpu", "gate"))
     # Under emulation, starting the pause container can use up the pod's quota, before any hook is called.
     before = throttled(node, whole_pod) if node.kind == "vm" else 0
     node.run(["kill", "-TERM", str(pod.pid("gate"))])

@@ -57,6 +57,13 @@ def test_the_default_is_packaged_with_the_dra_gates(packaged):
     assert options.feature_gates["DRAConsumableCapacity"]
 
 
+def test_a_row_hands_its_oci_runtime_to_the_lab(monkeypatch):
+    assert options_from_environment().oci_runtime == "runc"
+    for name, value in Versions(oci_runtime="crun").environment().items():
+        monkeypatch.setenv(name, value)
+    assert options_from_environment().oci_runtime == "crun"
+
+
 def test_default_gates_set_nothing(monkeypatch, tmp_path):
     options = choose(monkeypatch, gates="default", logs=tmp_path)
     assert (options.feature_gates, options.runtime_config, options.logs) == ({}, (), tmp_path)
@@ -68,6 +75,7 @@ def test_default_gates_set_nothing(monkeypatch, tmp_path):
         ({"kubernetes": "1.35"}, "PINFOLD_LAB_KUBERNETES is '1.35'. Choose one of 1.34, 1.36, 1.37"),
         ({"containerd": "2.4"}, "PINFOLD_LAB_CONTAINERD is '2.4'. Choose one of 1.7, 2"),
         ({"gates": "all"}, "PINFOLD_LAB_GATES is 'all'. Choose one of dra, default"),
+        ({"oci_runtime": "runsc"}, "PINFOLD_LAB_OCI_RUNTIME is 'runsc'. Choose one of runc, crun"),
         ({"programs": "no-such-folder"}, "PINFOLD_LAB_PROGRAMS names no-such-folder, which is not a folder"),
         ({"kubernetes": "1.36"}, r"kubernetes-1.36 needs Go 1\.\d+.*PINFOLD_LAB_PROGRAMS"),
     ],
