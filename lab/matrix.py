@@ -22,6 +22,7 @@ ROWS = {
     "1.37": Versions("1.37", "2"),
     "1.34-default": Versions("1.34", "1.7", "default"),
     "1.36-default": Versions("1.36", "2", "default"),
+    "1.36-crun": Versions("1.36", "2", oci_runtime="crun"),
 }
 
 
