@@ -4,6 +4,7 @@ cpus=8                 at least this many online CPUs
 node="native" or "vm"  this kind of node
 kubernetes=(1, 36)     this release or a later one
 containerd=(2, 0)      the same for the runtime
+oci_runtime="crun"     this OCI runtime
 gate="NAME"            this feature gate on in the API server
 without_gate="NAME"    this feature gate off
 """
@@ -30,7 +31,17 @@ def gate_in_metrics(api, name):
     return bool(re.search(pattern, api.text("/metrics"), re.MULTILINE))
 
 
-def unmet(cluster, *, cpus=0, node=None, kubernetes=(), containerd=(), gate=None, without_gate=None):
+def unmet(
+    cluster,
+    *,
+    cpus=0,
+    node=None,
+    kubernetes=(),
+    containerd=(),
+    oci_runtime=None,
+    gate=None,
+    without_gate=None,
+):
     """What the cluster lacks, or None."""
     if node not in (None, "native", "vm"):
         raise ValueError(f"needs(node={node!r}): choose 'native' or 'vm'")
@@ -42,6 +53,8 @@ def unmet(cluster, *, cpus=0, node=None, kubernetes=(), containerd=(), gate=None
         return f"{cpus} CPUs; the node has {count}"
     if containerd and (found := reported_version(cluster.node.run(["containerd", "--version"]))) < containerd:
         return f"containerd {dotted(containerd)}; this is {dotted(found)}"
+    if oci_runtime and cluster.node.oci_runtime != oci_runtime:
+        return f"the OCI runtime {oci_runtime}; this is {cluster.node.oci_runtime}"
     if gate and not gate_is_on(cluster, gate):
         return f"the feature gate {gate}"
     if without_gate and gate_is_on(cluster, without_gate):

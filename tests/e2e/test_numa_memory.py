@@ -1,7 +1,5 @@
 """Memory and hugepages on a node with two NUMA nodes."""
 
-from pathlib import PurePosixPath
-
 import pytest
 
 from lab.waiting import wait_for
@@ -77,9 +75,7 @@ def test_pages_lie_beside_the_cpus_and_one_too_many_is_refused(cluster, node, po
     assert one_more_page(db, "side") == REFUSED
     assert allowed_mems(node, db.pid("side")) == "0-1"
     cgroup = db.cgroup("hugetlb")
-    assert (
-        hugetlb_limits(node, cgroup) == hugetlb_limits(node, str(PurePosixPath(cgroup).parent)) == {10 * MIB}
-    )
+    assert hugetlb_limits(node, cgroup) == hugetlb_limits(node, db.pod_cgroup("hugetlb")) == {10 * MIB}
 
     assert one_more_page(neighbour) == REFUSED
     assert pages_by_node(node, neighbour.pid())["huge anonymous"].total() == 2

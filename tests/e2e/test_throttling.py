@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import PurePosixPath
 
 import pytest
 
@@ -35,7 +34,7 @@ def test_only_the_sidecar_is_throttled(agent, workloads, node):
         container("sidecar", limit="100m", script=BURN),
         initContainers=[container("gate", limit="500m")],
     )
-    whole_pod = PurePosixPath(pod.running("gate").pod_cgroup("cpu", "gate"))
+    whole_pod = pod.running("gate").pod_cgroup("cpu", "gate")
     # Under emulation, starting the pause container can use up the pod's quota, before any hook is called.
     before = throttled(node, whole_pod) if node.kind == "vm" else 0
     node.run(["kill", "-TERM", str(pod.pid("gate"))])
@@ -60,8 +59,8 @@ def test_only_the_sidecar_is_throttled(agent, workloads, node):
 
 def test_a_limit_below_the_cpus_stays(agent, workloads, node):
     agent.ensure()
-    main = workloads.unraised("app", limit="500m").running().cgroup("cpu")
-    assert (quota(node, main), quota(node, PurePosixPath(main).parent)) == (50_000, 50_000)
+    pod = workloads.unraised("app", limit="500m").running()
+    assert (quota(node, pod.cgroup("cpu")), quota(node, pod.pod_cgroup("cpu"))) == (50_000, 50_000)
 
 
 # Earlier API servers refuse to resize a container that has a claim.

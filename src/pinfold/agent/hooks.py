@@ -11,6 +11,7 @@ from pinfold.agent.metrics import Metrics
 from pinfold.agent.pod_ends import PodEnds
 from pinfold.agent.reconciler import Reconciler
 from pinfold.core import containers
+from pinfold.core.sandboxed import refuse_sandboxed
 from pinfold.core.state import NodeState
 from pinfold.daemon.store import Store
 from pinfold.daemon.supervisor import Supervisor
@@ -78,6 +79,8 @@ class RuntimeHooks:
                 cpus=str(reply.adjustment.cpus),
                 mems=str(reply.adjustment.memory.mems),
             )
+        elif container.is_sandboxed:
+            self.reconcile_soon()  # Its sandbox is running already.
         return reply.adjustment, updates
 
     def container_created(self, container: Container) -> None:
@@ -96,12 +99,14 @@ class RuntimeHooks:
             self.reconcile_soon()
         for reconciler in self._reconcilers:
             await self._guarded(reconciler, reconciler.resource.before_start, container)
+        # Last, since CRI-O starts it all the same.
+        refuse_sandboxed(self._store.state, tracked)
 
     def container_started(self, container: Container) -> None:
         self._store.commit(*containers.started(self._store.state, container))
         node = self._store.state
         tracked = node.containers.get(container.id)
-        if tracked and (tracked.holds or containers.due(node, [tracked])):
+        if tracked and (tracked.holds or container.is_sandboxed or containers.due(node, [tracked])):
             self.reconcile_soon()
 
     def update_container(self, container: Container, requested: CpuResources) -> Sequence[Update]:

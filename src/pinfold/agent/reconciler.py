@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from pinfold.core.containers import untold
 from pinfold.core.resource import Resource
 from pinfold.core.rules import ObservedT, Review
+from pinfold.core.sandboxed import sandboxed_claims
 from pinfold.core.state import NodeState, Tracked
 from pinfold.daemon.signal import Signal
 from pinfold.daemon.standing import Standing
@@ -130,7 +131,8 @@ class Reconciler(Generic[ObservedT]):
             self._commit(review.node, before)
             return False
         grants = self.resource.grants(began)
-        verdicts = {uid: doubt or review.shortfalls.get(uid, "") for uid in grants}
+        shortfalls = {**review.shortfalls, **sandboxed_claims(began)}
+        verdicts = {uid: doubt or shortfalls.get(uid, "") for uid in grants}
         standing = list(review.standing)
         if self.resource.follows_containers and not doubt:  # A doubt has events of its own.
             standing += (

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from pinfold.core.sandboxed import refuse_sandboxed
 from pinfold.core.state import NodeState, Outcome, Phase, Tracked
 from pinfold.model.container import NO_ADJUSTMENT, Adjustment, Container, CpuResources, Sandbox, Update
 from pinfold.model.cpuset import NO_CPUS
@@ -82,6 +83,7 @@ def create(node: NodeState, container: Container) -> Reply:
         used += rights.uses
         notices += rights.notices
     tracked = Tracked(container, Phase.STARTING, holds)
+    refuse_sandboxed(node, tracked)
     adjustment = Adjustment(NO_CPUS, opens=container.seals.intersection(holds)) if holds else NO_ADJUSTMENT
     for rules in node.rules:
         if own := rules.adjust(node, tracked):
@@ -100,7 +102,11 @@ def create(node: NodeState, container: Container) -> Reply:
 
 def seen(node: NodeState, container: Container) -> Outcome:
     """Take in a container that was being created while we connected, and so missed list and hook."""
-    if container.id in node.containers or container.id in node.stopped:
+    known = node.containers.get(container.id)
+    if known and container.is_sandboxed and not known.container.is_sandboxed:  # It had no pid then.
+        revealed = replace(known.container, pid=container.pid, sandbox=container.sandbox)
+        return Outcome(_with(node, replace(known, container=revealed)))
+    if known or container.id in node.stopped:
         return Outcome(node)
     node, users = sandbox_started(node, container.sandbox), dict(node.users)
     tracked, notices = found(node, container, Phase.STARTING, users)

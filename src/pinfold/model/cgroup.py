@@ -12,7 +12,8 @@ _UNITS = {"KB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30}
 class ContainerReading:
     cpus: CpuSet
     has_quota: bool = False
-    nested_behind: bool = False  # A cpuset below it has yet to follow it.
+    nested_behind: bool = False  # A cpuset below it, or the scope around it, has yet to follow it.
+    scope_has_quota: bool = False  # The scope around it, as under crun.
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from pinfold.model.cpuset import NO_CPUS, CpuSet
+from pinfold.model.sandboxed import is_sandboxed
 
 DEFAULT_PERIOD = 100_000
 POD_LABEL = "rcgroup"  # Names the resctrl group of a pod.
@@ -26,6 +27,8 @@ class Sandbox:
     # It has a placeholder's label. So may any pod: see `is_placeholder`.
     is_labelled: bool = field(default=False, compare=False)
     app: str = field(default="", compare=False)  # Its label app.kubernetes.io/name.
+    handler: str = field(default="", compare=False)  # Its RuntimeClass's. Empty: the default runtime.
+    pid: int = field(default=0, compare=False)  # Of its pause container, on the host. Zero: it has none.
 
     def is_placeholder(self, own_namespace: str) -> bool:
         return self.is_labelled and self.namespace == own_namespace
@@ -71,6 +74,15 @@ class Container:
     # The resources whose seal keeps it from starting.
     seals: frozenset[str] = field(default=frozenset(), compare=False)
     is_unstarted: bool = field(default=False, compare=False)  # By the runtime's list at Synchronize.
+
+    @property
+    def is_sandboxed(self) -> bool:
+        return is_sandboxed(self.sandbox.handler, self.sandbox.pid, self.pid)
+
+    @property
+    def cpuset_cgroup(self) -> str:
+        """The cgroup whose cpuset decides where it runs."""
+        return self.sandbox.cgroup_parent if self.is_sandboxed else self.cgroups_path
 
     def is_agent(self, own_namespace: str) -> bool:
         return (self.name, self.sandbox.app, self.sandbox.namespace) == ("agent", "pinfold", own_namespace)

@@ -43,7 +43,8 @@ def read_sandbox(pod: api.PodSandbox) -> Sandbox:
     limit = pod.linux.pod_resources.memory.limit.value
     names = pod.id, pod.uid, pod.namespace, pod.name, pod.linux.cgroup_parent
     app = pod.labels.get("app.kubernetes.io/name", "")
-    return Sandbox(*names, rc_group, overhead, limit, request, PLACEHOLDER_LABEL in pod.labels, app)
+    is_labelled = PLACEHOLDER_LABEL in pod.labels
+    return Sandbox(*names, rc_group, overhead, limit, request, is_labelled, app, pod.runtime_handler, pod.pid)
 
 
 def _millicores(cpu: api.LinuxCpu) -> int:

@@ -20,6 +20,7 @@ from pinfold.nri.room import Room
 from pinfold.nri.versions import splits_synchronize
 
 _ANSWERED = (Event.CreateContainer, Event.UpdateContainer, Event.StopContainer)
+_REFUSABLE = ("RunPodSandbox", "CreateContainer", "StartContainer")
 _NOTIFICATIONS = {event.value: event.name for event in Event if event not in _ANSWERED}
 CONFIGURED = api.ConfigureResponse(events=event_mask(*Event)).SerializeToString()
 # Of one container's variables with our prefixes, which anyone can set. Hundreds of claims fit.
@@ -47,7 +48,10 @@ class Hooks(Protocol):
         """From now on the runtime knows the container, and no longer drops updates that name it."""
 
     async def start_container(self, container: Container) -> None:
-        """The container's program waits for this to return. It must bound its own time."""
+        """The container's program waits for this to return. It must bound its own time.
+
+        ContainerRefusedError fails the start on containerd. CRI-O only logs it.
+        """
 
     def container_started(self, container: Container) -> None: ...
 
@@ -109,7 +113,7 @@ class PluginService:
             self._report(method, time.perf_counter() - started)
 
     def _reply_after_failure(self, method: str, error: Exception) -> bytes:
-        if method in ("RunPodSandbox", "CreateContainer") and isinstance(error, ContainerRefusedError):
+        if method in _REFUSABLE and isinstance(error, ContainerRefusedError):
             raise StatusError(Code.UNKNOWN, str(error))
         log.error("an NRI hook failed", method=method, exc_info=error)
         message = f"Pinfold failed in {method}: {error!r}; its agent's log has the details"

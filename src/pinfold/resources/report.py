@@ -9,8 +9,10 @@ import msgspec
 from pinfold.config.programs import AgentConfig
 from pinfold.config.rdt import RESCTRL_DIRECTORY
 from pinfold.core.state import NodeState, Phase
-from pinfold.host.cgroupfs import CGROUP_DIRECTORY, is_unified, read, under
+from pinfold.host.cgroupfs import CGROUP_DIRECTORY, is_unified, read
+from pinfold.host.layers import cpuset_layers
 from pinfold.host.snapshot import resctrl_ways, snapshot
+from pinfold.model.container import Container
 from pinfold.model.errors import problem_of
 from pinfold.model.layout import CDI_DIRECTORY
 from pinfold.model.report import ID_LENGTH, ContainerReport, NodeReport, QuietReport
@@ -62,11 +64,12 @@ def _containers(config: AgentConfig, state: NodeState) -> tuple[ContainerReport,
     root = config.host_path(CGROUP_DIRECTORY)
     top, effective = (root, "cpus.effective") if is_unified(root) else (root / "cpuset", "effective_cpus")
 
-    def real(cgroup: str) -> str | None:
+    def real(container: Container) -> str | None:
         # The effective set shows a parent that narrows it too.
         for name in (effective, "cpus"):
             with contextlib.suppress(OSError, ValueError):
-                return read(f"{under(str(top), cgroup)}/cpuset.{name}")
+                layers = cpuset_layers(str(top), container.cpuset_cgroup, whole_pod=container.is_sandboxed)
+                return read(f"{layers.own}/cpuset.{name}")
         return None
 
     confinement = Confinement(state)
@@ -76,7 +79,7 @@ def _containers(config: AgentConfig, state: NodeState) -> tuple[ContainerReport,
             tracked.container.sandbox.uid,
             tuple(cpu_hold(tracked).held),
             str(confinement.wanted(tracked)),
-            real(tracked.container.cgroups_path),
+            real(tracked.container),
         )
         for tracked in state.containers.values()
         if tracked.phase is Phase.RUNNING and not cpu_hold(tracked).provisional

@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Callable
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
-from pinfold.host.cgroupfs import cgroup_directory, read, under
+from pinfold.host.cgroupfs import cgroup_directory, is_unified, read
 from pinfold.host.files import Files
+from pinfold.host.layers import cpuset_layers
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ContainerRefusedError
+from pinfold.model.sandboxed import is_sandboxed
 from pinfold.nri import api_pb2 as api
 from pinfold.nri import seals
 from pinfold.nri.errors import NriError
@@ -43,10 +45,11 @@ class StandbyHooks:
             case "CreateContainer":
                 return self._create(api.HookRequest.FromString(payload)).SerializeToString()
             case "StartContainer":
-                self._start(api.HookRequest.FromString(payload).container)
+                request = api.HookRequest.FromString(payload)
+                self._start(request.pod, request.container)
             case "StateChange":
                 if (change := api.StateChangeRequest.FromString(payload)).event == Event.StartContainer:
-                    self._start(change.container)
+                    self._start(change.pod, change.container)
         return b""
 
     def _synchronize(self, request: api.SynchronizeRequest) -> api.SynchronizeResponse:
@@ -84,18 +87,20 @@ class StandbyHooks:
             log("warning", "confined a container, since no agent answered", cpus=str(cpus), **who)
         return reply
 
-    def _start(self, container: api.Container) -> None:
+    def _start(self, pod: api.PodSandbox, container: api.Container) -> None:
         """A claim may have come since its creation, and the agent may have died before it moved it."""
         if not (holdings := self._holdings()) or not any(holdings.shares.values()):
             return
-        path = f"{under(self._cpuset_root, container.linux.cgroups_path)}/cpuset.cpus"
+        whole_pod = is_sandboxed(pod.runtime_handler, pod.pid, container.pid)
+        cgroup = pod.linux.cgroup_parent if whole_pod else container.linux.cgroups_path
         try:
-            cpus = CpuSet.parse(read(path)) or holdings.usable
-        except FileNotFoundError:  # As in a sandbox with a kernel of its own.
+            layers = cpuset_layers(self._cpuset_root, cgroup, whole_pod=whole_pod)
+            cpus = CpuSet.parse(read(f"{layers.own}/cpuset.cpus")) or holdings.usable
+        except FileNotFoundError:
             return
-        holdings = self._for(container.linux.cgroups_path, holdings)
+        holdings = self._for(cgroup, holdings)
         if (left := holdings.without_others(cpus, _tokens(container))) != cpus:
-            Files().write_value(path, str(left))
+            layers.write_cpus(left, _write_cpus, unified=is_unified(Path(self._cpuset_root)))
             log("warning", "moved a container off claimed CPUs", container=container.id, cpus=str(left))
 
     def _for(self, cgroup: str, holdings: Holdings) -> Holdings:
@@ -106,6 +111,10 @@ class StandbyHooks:
                     if allowed := CpuSet.parse(read(f"{self._cpuset_root}/{above}/{name}")):
                         return holdings.within(allowed)
         return holdings
+
+
+def _write_cpus(directory: str, cpus: CpuSet) -> None:
+    Files().write_value(f"{directory}/cpuset.cpus", str(cpus))
 
 
 def _tokens(container: api.Container) -> set[str]:

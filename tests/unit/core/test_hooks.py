@@ -196,6 +196,21 @@ def test_a_wrong_cgroup_is_written_and_the_runtime_is_told(node):
     assert node.pushed() == [Update("db", OWN, lift_quota=True), Update("web", POOL)]
 
 
+def test_a_quota_that_only_cruns_scope_has_is_lifted_without_an_update_that_would_bring_it_back(node):
+    node.run(db := container("db", env=injected(node.prepare()), quota=200_000))
+    assert node.repairs({"db": ContainerReading(OWN, scope_has_quota=True)}, {}) == [LiftQuota(db)]
+    assert node.pushed() == []
+
+
+def test_a_sandbox_that_is_found_with_a_claim_keeps_its_cpus_and_gets_its_pods_quota_back(node):
+    pod = replace(sandbox("pod"), pid=7)
+    db = container("db", "pod", injected(node.prepare()), cpus=OWN, quota=200_000)
+    db, side = (replace(one, sandbox=pod, pid=7) for one in (db, container("side", "pod", quota=10_000)))
+    node.answer(containers.synchronize, [db, side])
+    writes = node.repairs({"side": ContainerReading(POOL)}, {pod: PodQuota(Fraction(3), lifted=True)})
+    assert writes == [WriteCpuset(side, OWN | POOL), SetPodQuota(pod, lifted=False)]
+
+
 @pytest.mark.parametrize(
     ("quota", "lifted"), [(0, False), (199_000, False), (200_000, True), (300_000, True)]
 )

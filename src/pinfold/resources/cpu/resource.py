@@ -198,11 +198,13 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         readings, effective = {}, {}
         is_judged = starting is None and bool(self.grants(node))
         for tracked in members:
-            id_, name = tracked.container.id, tracked.container.cgroups_path
-            if reading := self._cgroups.read_container(name, with_quota=sheds_quota(tracked)):
-                readings[id_] = reading
-            if is_judged and (cpus := self._cgroups.effective_cpus(name)) is not None:
-                effective[id_] = cpus
+            container = tracked.container
+            name, whole_pod = container.cpuset_cgroup, container.is_sandboxed
+            with_quota = sheds_quota(tracked) and not whole_pod
+            if reading := self._cgroups.read_container(name, with_quota=with_quota, whole_pod=whole_pod):
+                readings[container.id] = reading
+            if is_judged and (cpus := self._cgroups.effective_cpus(name, whole_pod=whole_pod)) is not None:
+                effective[container.id] = cpus
         quotas = {pod: quota for pod in pods if (quota := self._cgroups.read_pod(pod.cgroup_parent))}
         return Observed(readings, quotas, effective, priorities=priorities)
 
@@ -225,7 +227,8 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         effective = dict(observed.effective)
         for moved in (write.container for write in writes if isinstance(write, WriteCpuset)):
             if effective.pop(moved.id, None) is not None and (
-                (cpus := self._cgroups.effective_cpus(moved.cgroups_path)) is not None
+                (cpus := self._cgroups.effective_cpus(moved.cpuset_cgroup, whole_pod=moved.is_sandboxed))
+                is not None
             ):
                 effective[moved.id] = cpus
         if any(isinstance(write, SetIdle) for write in writes):
@@ -235,7 +238,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
     def _write(self, write: CgroupWrite) -> None:
         match write:
             case WriteCpuset(container, cpus):
-                self._cgroups.write_cpuset(container.cgroups_path, cpus)
+                self._cgroups.write_cpuset(container.cpuset_cgroup, cpus, whole_pod=container.is_sandboxed)
             case LiftQuota(container):
                 self._cgroups.lift_quota(container.cgroups_path)
             case SetPodQuota(sandbox, lifted=True):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pinfold.host.cgroupfs import is_unified, read, under
 from pinfold.host.files import Files
+from pinfold.host.layers import container_layers
 from pinfold.model.cpuset import CpuSet
 
 _NO_MEMORY_LIMIT = 1 << 62  # Version 1 shows none as a little under twice this.
@@ -21,24 +22,34 @@ class MemoryCgroups:
         self._unified = is_unified(root)
         self._cpuset_root = str(root if self._unified else root / "cpuset")
         self._memory_root = str(root if self._unified else root / "memory")
+        self._limit_file = "memory.max" if self._unified else "memory.limit_in_bytes"
 
     def has_mems(self, name: str, mems: CpuSet, *, has_strayed: bool) -> bool:
         """Whether `keep_mems` has nothing to do."""
-        directory = Path(under(self._cpuset_root, name))
-        if has_strayed and not self._unified and read(f"{directory}/cpuset.memory_migrate") == "0":
+        layers = container_layers(self._cpuset_root, name, "cpuset.mems")
+        if has_strayed and not self._unified and read(f"{layers.own}/cpuset.memory_migrate") == "0":
             return False
-        return _mems(directory) == mems
+        return _mems(Path(layers.own)) == mems and not layers.differ_from(mems, "cpuset.mems")
 
     def keep_mems(self, name: str, mems: CpuSet, *, has_strayed: bool) -> None:
         """Writes only a difference: each write has the kernel move the container's pages.
 
         `has_strayed` says that it once had other NUMA nodes.
         """
-        directory = Path(under(self._cpuset_root, name))
+        layers = container_layers(self._cpuset_root, name, "cpuset.mems")
         if self._unified:  # There the pages always follow, and a child cannot leave its parent's NUMA nodes.
-            if _mems(directory) != mems:
-                self._files.write_value(f"{directory}/cpuset.mems", str(mems))
+            for directory in layers.all:
+                if _mems(Path(directory)) != mems:
+                    self._files.write_value(f"{directory}/cpuset.mems", str(mems))
             return
+        scope = Path(layers.outer)
+        if layers.inner:  # The scope has no tasks, so making room in it moves no page.
+            _move(scope, _mems(scope.parent), self._files)
+        self._keep_v1(Path(layers.own), mems, has_strayed=has_strayed)
+        if layers.inner:
+            _move_tree(scope, mems, self._files)
+
+    def _keep_v1(self, directory: Path, mems: CpuSet, *, has_strayed: bool) -> None:
         if has_strayed and read(f"{directory}/cpuset.memory_migrate") == "0":
             self._files.write_value(f"{directory}/cpuset.memory_migrate", "1")
             if (
@@ -50,14 +61,17 @@ class MemoryCgroups:
 
     def effective_mems(self, name: str) -> CpuSet:
         file = "cpuset.mems.effective" if self._unified else "cpuset.effective_mems"
-        return CpuSet.parse(read(f"{under(self._cpuset_root, name)}/{file}"))
+        return CpuSet.parse(read(f"{container_layers(self._cpuset_root, name, file).own}/{file}"))
 
     def limit(self, name: str) -> int | None:
-        text = read(self._limit_file(name))
-        return int(text) if text.isdecimal() and int(text) < _NO_MEMORY_LIMIT else None
+        """Its own, unless the scope around it has a lower one."""
+        layers = container_layers(self._memory_root, name, self._limit_file)
+        own = self._limit(layers.own)
+        return min(own, self._limit(layers.outer) or own) if own and layers.inner else own
 
     def set_limit(self, name: str, limit: int) -> None:
-        self._files.write_value(self._limit_file(name), str(limit))
+        for directory in container_layers(self._memory_root, name, self._limit_file).all:
+            self._files.write_value(f"{directory}/{self._limit_file}", str(limit))
 
     def unreclaimable(self, name: str) -> int:
         """The bytes that a lower limit could not take from it: all but the page cache, roughly."""
@@ -74,8 +88,9 @@ class MemoryCgroups:
                 sizes[int(number[1:])] += int(amount) * unit
         return sizes
 
-    def _limit_file(self, name: str) -> str:
-        return f"{under(self._memory_root, name)}/memory.{'max' if self._unified else 'limit_in_bytes'}"
+    def _limit(self, directory: str) -> int | None:
+        text = read(f"{directory}/{self._limit_file}")
+        return int(text) if text.isdecimal() and int(text) < _NO_MEMORY_LIMIT else None
 
 
 def _move_tree(top: Path, mems: CpuSet, files: Files) -> None:

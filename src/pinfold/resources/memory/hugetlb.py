@@ -12,6 +12,7 @@ from pinfold.host.cgroupfs import (
     under,
 )
 from pinfold.host.files import Files
+from pinfold.host.layers import Layers, container_layers
 from pinfold.host.originals import CgroupOriginals
 from pinfold.model.cgroup import page_size_name
 from pinfold.resources.memory.rules.free_pages import PageUse
@@ -33,17 +34,17 @@ class Hugetlb:
 
     def native_limit(self, name: str, page_size: int) -> int:
         """The limit that the cgroup would have without us. The kubelet writes it anew when it starts."""
-        now = _limit(self._paths(name, page_size)[0])
+        now = self._on_touch(name, page_size)
         return self._originals.original(under(self._root, name), _note_name(page_size), now)
 
     def is_raised(self, name: str, page_size: int) -> bool:
         with contextlib.suppress(OSError):
-            return self.native_limit(name, page_size) != _limit(self._paths(name, page_size)[0])
+            return self.native_limit(name, page_size) != self._on_touch(name, page_size)
         return False
 
     def raise_limit(self, name: str, page_size: int, limit: int) -> None:
         """Like `set_limit`, but so that `native_limit` stays what it is, also after a crash."""
-        now = _limit(self._paths(name, page_size)[0])
+        now = self._on_touch(name, page_size)
         if now != limit:
             with self._originals.changing(under(self._root, name), _note_name(page_size), now, limit):
                 self.set_limit(name, page_size, limit)
@@ -51,14 +52,24 @@ class Hugetlb:
             self.set_limit(name, page_size, limit)  # That on reservations may differ.
 
     def set_limit(self, name: str, page_size: int, limit: int) -> None:
-        on_touch, on_reserve = self._paths(name, page_size)
-        # With a limit on reservations, from Linux 5.7, a page too many fails mmap and raises no SIGBUS.
-        for path in (on_reserve, on_touch) if os.path.exists(on_reserve) else (on_touch,):  # noqa: PTH110
-            if _limit(path) != min(limit, UNLIMITED):
-                self._files.write_value(path, str(limit))
+        for directory in self._layers(name, page_size).all:
+            on_touch, on_reserve = (f"{directory}/{file}" for file in self._file_names(page_size))
+            # With a limit on reservations, from Linux 5.7, a page too many fails mmap and raises no SIGBUS.
+            for path in (on_reserve, on_touch) if os.path.exists(on_reserve) else (on_touch,):  # noqa: PTH110
+                if _limit(path) != min(limit, UNLIMITED):
+                    self._files.write_value(path, str(limit))
 
     def limits(self, name: str, page_size: int) -> HugetlbReading:
-        on_touch, on_reserve = self._paths(name, page_size)
+        """Its own, unless the scope around it has lower ones."""
+        layers = self._layers(name, page_size)
+        own = self._limits_in(layers.own, page_size)
+        if not layers.inner or own.on_touch >= UNLIMITED:
+            return own
+        scope = self._limits_in(layers.outer, page_size)
+        return HugetlbReading(min(own.on_touch, scope.on_touch), min(own.on_reserve, scope.on_reserve))
+
+    def _limits_in(self, directory: str, page_size: int) -> HugetlbReading:
+        on_touch, on_reserve = (f"{directory}/{file}" for file in self._file_names(page_size))
         limit = _limit(on_touch)
         try:
             return HugetlbReading(limit, _limit(on_reserve))
@@ -73,8 +84,14 @@ class Hugetlb:
             mapped = int(read(f"{prefix}.rsvd.{suffix}")) // page_size  # A touched page stays in it.
         return PageUse(touched, max(mapped - touched, 0))
 
-    def _paths(self, name: str, page_size: int) -> tuple[str, str]:
-        prefix = f"{under(self._root, name)}/hugetlb.{page_size_name(page_size)}"
+    def _layers(self, name: str, page_size: int) -> Layers:
+        return container_layers(self._root, name, self._file_names(page_size)[0])
+
+    def _on_touch(self, name: str, page_size: int) -> int:
+        return _limit(f"{under(self._root, name)}/{self._file_names(page_size)[0]}")
+
+    def _file_names(self, page_size: int) -> tuple[str, str]:
+        prefix = f"hugetlb.{page_size_name(page_size)}"
         suffix = "max" if self._unified else "limit_in_bytes"
         return f"{prefix}.{suffix}", f"{prefix}.rsvd.{suffix}"
 

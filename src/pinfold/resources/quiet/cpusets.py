@@ -9,6 +9,7 @@ from pathlib import Path
 from pinfold.host import nested_cpusets
 from pinfold.host.cgroupfs import read
 from pinfold.host.files import Files
+from pinfold.host.layers import container_layers
 from pinfold.host.pod_cpuset import Kubepods
 from pinfold.resources.quiet.rules.settings import OFF, ON, Kind, Setting, cpus_of
 from pinfold.resources.quiet.tasks import SHELTER
@@ -38,7 +39,8 @@ class Cpusets:
         """Whether it has one thread. Version 1 shows none of another pid namespace."""
         with contextlib.suppress(OSError):
             file = "tasks" if self._kubepods.is_v1 else "cgroup.threads"
-            return len(read(f"{self._root}/{name}/{file}").split()) == 1
+            layers = container_layers(str(self._root), name, file)
+            return sum(len(read(f"{one}/{file}").split()) for one in layers.all) == 1
         return False
 
     def read(self, setting: Setting) -> str:

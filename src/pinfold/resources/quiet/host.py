@@ -31,6 +31,7 @@ from pinfold.resources.quiet.rules.settings import (
     Write,
     agree,
     ancestors,
+    is_among,
 )
 from pinfold.resources.quiet.tasks import RootTasks
 
@@ -85,9 +86,11 @@ class QuietHost:
         if desired.quiet:
             find(self._cpusets.of_host, Kind.CPUSET, Kind.CONTROLLER)
         if desired.for_pauses:
-            needed += (setting for setting in notes if setting.kind is Kind.PAUSE)
+            needed += (
+                one for one in notes if one.kind is Kind.PAUSE and not is_among(one.name, containers or ())
+            )
             if containers is not None:
-                others = (name for name in self._cpusets.of_pods() if name not in containers)
+                others = (name for name in self._cpusets.of_pods() if not is_among(name, containers))
                 find(lambda: (Setting(Kind.PAUSE, name) for name in others), Kind.PAUSE)
         policies = self._power.policies(desired.tuned)
         needed += self._power.settings(desired.tuned, policies)

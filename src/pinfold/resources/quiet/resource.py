@@ -25,7 +25,7 @@ from pinfold.resources.quiet.metrics import QuietMetrics
 from pinfold.resources.quiet.noise import NoiseMeter
 from pinfold.resources.quiet.rules.answers import QuietRules
 from pinfold.resources.quiet.rules.desired import Desired
-from pinfold.resources.quiet.rules.settings import POWER, Kind, Observed, Write
+from pinfold.resources.quiet.rules.settings import POWER, Kind, Observed, Write, is_among
 from pinfold.resources.quiet.rules.state import QuietState
 
 # Nothing announces a new interrupt, kernel thread or service, or another program's write.
@@ -72,7 +72,7 @@ class QuietResource(QuietRules, Resource[Never, Observed, Write]):
         # A container that was created during the reading has been taken for a pause container.
         new = [one for one in observed.values if one.kind is Kind.PAUSE and one not in observed.notes]
         containers = _containers(node) if new else None
-        doubtful = {one for one in new if containers is None or one.name in containers}
+        doubtful = {one for one in new if containers is None or is_among(one.name, containers)}
         values = {setting: value for setting, value in observed.values.items() if setting not in doubtful}
         return super().plan(node, replace(observed, values=values))
 
@@ -117,10 +117,13 @@ def require_rights_to_undo(config: AgentConfig, env: Environment) -> None:
 
 
 def _containers(node: NodeState) -> set[str | None] | None:
-    """Their cgroups, if we know all. Whatever else runs in a pod is then a pause container, or the like."""
+    """Their cgroups, if we know all. Whatever else runs in a pod is then a pause container, or the like.
+
+    For a sandboxed container it is its pod's cgroup, all of which follows the shared pool.
+    """
     if not (node.in_sync and node.sees_cgroups):
         return None
-    return {cgroup_directory(one.container.cgroups_path) for one in node.containers.values()}
+    return {cgroup_directory(one.container.cpuset_cgroup) for one in node.containers.values()}
 
 
 def _ledger(config: AgentConfig) -> Path:

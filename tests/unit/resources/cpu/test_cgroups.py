@@ -78,8 +78,10 @@ def test_the_roots_own_mode_does_not_make_the_tree_unwritable(cgroups, tmp_path)
     assert not can_write_cpusets(tmp_path / "absent")
 
 
-def test_a_quota_that_the_kubelet_set_meanwhile_is_not_restored_over(cgroups):
+def test_a_quota_that_the_kubelet_set_meanwhile_is_not_restored_over(cgroups, tmp_path):
     cgroups.lift_pod_quota("/a")
-    cgroups._set_quota("/a", 300000)
+    for name, text in (("cpu.max", "300000 100000"), ("cpu.cfs_quota_us", "300000")):
+        for file in tmp_path.rglob(name):
+            file.write_text(text)
     cgroups.restore_pod_quota("/a")
     assert cgroups.read_pod("/a") == PodQuota(Fraction(3))

@@ -159,6 +159,14 @@ def test_a_sandbox_that_does_its_pods_work_is_not_squeezed_onto_the_reserved_cpu
     assert host[PAUSE] == moved
 
 
+def test_the_pause_container_is_found_idle_in_cruns_child(host):
+    scope = PAUSE.replace("pause/cpuset.cpus", "crio-1.scope")
+    host[f"{scope}/cpuset.cpus"] = host[f"{scope}/cgroup.threads"] = ""
+    host[f"{scope}/container/cgroup.threads"] = "4243"
+    host.round(grant("plain", "6-7"))
+    assert host[f"{scope}/cpuset.cpus"] == "0"
+
+
 def test_a_container_that_is_created_during_a_reading_is_not_taken_for_a_pause_container(host):
     config = AgentConfig("n", host_root=host.root)
     store = Store(node_state([grant("plain", "6-7")], MACHINE, reserved=CpuSet.of([0])), pytest.fail)
@@ -171,6 +179,9 @@ def test_a_container_that_is_created_during_a_reading_is_not_taken_for_a_pause_c
 
     pause = CONTAINER.replace("main", "pause")
     assert moved(earlier) == [CONTAINER, pause]
+    boxed = make_container("main")
+    pod = replace(boxed.sandbox, cgroup_parent=f"/{CONTAINER.removesuffix('/main')}", handler="gvisor")
+    assert moved(create(earlier, replace(boxed, sandbox=pod)).node) == []  # All of it follows the pool.
     assert moved(create(earlier, replace(make_container("main"), cgroups_path=f"/{CONTAINER}")).node) == [
         pause
     ]

@@ -63,21 +63,37 @@ def plan_repairs(node: NodeState, observed: Observed) -> Plan[CgroupWrite]:
             members[container.sandbox.uid][container.name] = tracked
         if (reading := observed.containers.get(container.id)) is None:
             continue
+        if container.is_sandboxed:  # No runtime writes its pod's cpuset, so none need be told.
+            wanted = _for_sandbox(node, confinement, container.sandbox)
+            if reading.cpus != wanted or reading.nested_behind:
+                writes.append(WriteCpuset(container, wanted))
+            continue
         if reading.cpus != (wanted := confinement.wanted(tracked)):
             wrong.append(container.id)
         if reading.cpus != wanted or reading.nested_behind:
             writes.append(WriteCpuset(container, wanted))
             # The other writes only carry a change of the pool, ahead of the runtime.
             drifted += tracked.told == wanted
-        if reading.has_quota and sheds_quota(tracked):
+        if (reading.has_quota or reading.scope_has_quota) and sheds_quota(tracked):
             writes.append(LiftQuota(container))
-            wrong.append(container.id)
+            # crun takes no quota from a scope, and each update has systemd write the old one again.
+            if reading.has_quota:
+                wrong.append(container.id)
 
     for sandbox, quota in observed.pods.items():
         containers = [(t.container.resources, cpu_hold(t).confined_to) for t in members[sandbox.uid].values()]
-        if (lift := pod_quota_only_throttles(quota.limit, containers)) != quota.lifted:
+        # A sandbox has no quota but its pod's.
+        is_sandboxed = any(t.container.is_sandboxed for t in members[sandbox.uid].values())
+        if (lift := not is_sandboxed and pod_quota_only_throttles(quota.limit, containers)) != quota.lifted:
             writes.append(SetPodQuota(sandbox, lift))
     return Plan(writes, wrong, drifted)
+
+
+def _for_sandbox(node: NodeState, confinement: Confinement, pod: Sandbox) -> CpuSet:
+    """Its containers differ only if one with a claim was running before it could be refused."""
+    return CpuSet.union(
+        confinement.wanted(t) for t in node.containers.values() if t.container.sandbox.id == pod.id
+    )
 
 
 def review_round(node: NodeState, began: NodeState, observed: Observed) -> Review:

@@ -63,7 +63,7 @@ class Desired:
         return self.off_quiet(self._ordinary)
 
     def of_pause(self, cpus: CpuSet, *, is_idle: bool) -> CpuSet:
-        """Under gVisor or Kata it is not idle, and does all of its pod's work."""
+        """Under gVisor or Kata it is not idle. It is ours only while its pod has no container."""
         if not self.for_pauses:
             return cpus
         if not cpus or self._for_pods <= cpus:

@@ -136,3 +136,8 @@ def is_ancestor(setting: Setting) -> bool:
 def agree(kind: Kind, one: str, other: str, online: CpuSet) -> bool:
     """The kernel drops an unplugged CPU from some masks, and that is nobody's change."""
     return one == other or (kind in MASKS and cpus_of(one) & online == cpus_of(other) & online)
+
+
+def is_among(cgroup: str, containers: Collection[str | None]) -> bool:
+    """Whether it is a container's cgroup, or lies in one."""
+    return cgroup in containers or cgroup.rpartition("/")[0] in containers
