@@ -78,7 +78,16 @@ def pod_fields(pod: Sandbox) -> dict:
     labels = [{1: "rcgroup", 2: pod.rc_group}] if pod.rc_group else []
     labels += [{1: PLACEHOLDER_LABEL, 2: "cpu"}] if pod.is_labelled else []
     linux = {2: {2: {1: {1: cpu_shares(pod.cpu_request)}}}, 3: pod.cgroup_parent}
-    return {1: pod.id, 2: pod.name, 3: pod.uid, 4: pod.namespace, 5: labels, 8: linux}
+    return {
+        1: pod.id,
+        2: pod.name,
+        3: pod.uid,
+        4: pod.namespace,
+        5: labels,
+        7: pod.handler,
+        8: linux,
+        9: pod.pid,
+    }
 
 
 def cpu_shares(millicores: int) -> int:

@@ -133,10 +133,12 @@ def cpu_shortfalls(
 
 def unread_claimants(node: NodeState, effective: Mapping[str, CpuSet]) -> dict[str, str]:
     """By claim UID: a running container of it whose CPUs the kernel does not show."""
+    # Beside one that shows, it has only ended. CRI-O does not tell a plugin that it is just admitting.
+    shown = {tracked.container.sandbox.id for id_, tracked in node.containers.items() if id_ in effective}
     return {
         uid: f"container {tracked.container.name} has no cpuset on the host, as under a sandboxed runtime"
-        for id_, tracked in node.containers.items()
-        if tracked.phase is Phase.RUNNING and id_ not in effective
+        for tracked in node.containers.values()
+        if tracked.phase is Phase.RUNNING and tracked.container.sandbox.id not in shown
         for uid in cpu_hold(tracked).held
     }
 
