@@ -34,6 +34,7 @@ class Daemons:
     def __getitem__(self, name: str) -> Service:
         """The latest run of a daemon."""
         self._check(name)
+        self._runs[name] = self._runs[name].latest()
         return self._runs[name]
 
     def start(self, *names: str) -> None:

@@ -50,7 +50,7 @@ class Node(ABC):
         ]
         containerd = ["containerd", f"--config={node_config.CONTAINERD_CONFIG}"]
         self.daemons = Daemons(
-            self.spawn,
+            self._spawn_daemon,
             {
                 "containerd": Daemon(containerd, self._containerd_ready),
                 "kubelet": Daemon(kubelet, self._kubelet_ready),
@@ -120,6 +120,9 @@ class Node(ABC):
     def container_pid(self, container_id: str) -> int:
         """The node's pid of a running container's first process. The id may begin with containerd://."""
         return int(self.read(f"{_TASKS}/{container_id.removeprefix('containerd://')}/init.pid"))
+
+    def _spawn_daemon(self, name: str, argv: Sequence[str]) -> Service:
+        return self.spawn(name, argv)
 
     def _import_from(self, path: str) -> None:
         # Without --local, containerd 2 would pass the archive through one more stream.

@@ -30,6 +30,10 @@ class Service(ABC):
     def poll(self) -> int | None:
         """The exit code, negative after death by a signal, or None while the program runs."""
 
+    def latest(self) -> "Service":
+        """This run, or a later one that an init system has started without the lab."""
+        return self
+
     @property
     def running(self) -> bool:
         return self.poll() is None

@@ -19,7 +19,7 @@ from typing import Any
 PORT = 7000
 Message = dict[str, Any]
 
-_ENV = {
+ENV = {
     "PATH": "/opt/lab/bin:/usr/sbin:/usr/bin",
     "LANG": "C.UTF-8",
     # The virtual CPUs share a few real ones, which Go's idle threads would spend on spinning.
@@ -36,7 +36,7 @@ def _run(argv: list[str], stdin: str, timeout: float) -> Message:
     pipe = subprocess.PIPE
     try:
         process = subprocess.Popen(
-            argv, env=_ENV, stdin=pipe, stdout=pipe, stderr=pipe, errors="replace", start_new_session=True
+            argv, env=ENV, stdin=pipe, stdout=pipe, stderr=pipe, errors="replace", start_new_session=True
         )
     except OSError as error:
         return {"code": 127, "out": "", "err": f"Cannot run {argv[0]}: {error}"}
@@ -69,7 +69,7 @@ def _spawn(host: socket.socket, argv: list[str], env: dict[str, str]) -> None:
     """Send the pid, then the output as it comes, and the exit code after all that the program wrote."""
     process = subprocess.Popen(
         argv,
-        env=_ENV | env,
+        env=ENV | env,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -13,6 +13,7 @@ from lab.service import Service
 from lab.vm.channel import Channel, RefusedError
 from lab.vm.machine import Machine
 from lab.vm.payload import BIN
+from lab.vm.units import Units
 from lab.waiting import HopelessError
 
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
@@ -43,6 +44,7 @@ class VirtualNode(Node):
         self._parcel = parcel
         self._parcel_lock = threading.Lock()
         self._log_file = log_file
+        self._units = Units(self) if machine.cgroup_driver == "systemd" else None
 
     def run(
         self, argv: Sequence[str], check: bool = True, stdin: str | None = None, timeout: float = 120
@@ -135,3 +137,10 @@ class VirtualNode(Node):
     def close(self) -> None:
         self._channel.hang_up()
         self._qemu.kill()
+
+    def _spawn_daemon(self, name: str, argv: Sequence[str]) -> Service:
+        return self._units.start(name, argv) if self._units else self.spawn(name, argv)
+
+    def _containerd_ready(self) -> bool:
+        # `systemctl start` has waited for containerd's own word, which comes after CRI's.
+        return self._units is not None or super()._containerd_ready()

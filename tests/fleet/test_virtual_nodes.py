@@ -82,3 +82,18 @@ def test_a_service_takes_signals_and_reports_its_end(lab):
     assert service.stop() == 7
     assert service.log().endswith("bye\n")
     assert lab.node.spawn("probe", ["sleep", "60"]).kill() == -signal.SIGKILL
+
+
+def test_under_systemd_the_daemons_are_units_that_the_lab_follows(lab):
+    node = lab.nodes[1]
+    for name in ("containerd", "kubelet"):
+        assert f":/system.slice/{name}.service\n" in node.read(f"/proc/{node.daemons[name].pid}/cgroup")
+    first = node.daemons["containerd"]
+    node.run(["systemctl", "restart", "containerd"])
+    second = node.daemons["containerd"]
+    assert (first.poll(), second.poll()) == (0, None)
+    assert second.kill() == -signal.SIGKILL
+    node.start("containerd")
+    log = node.daemons["containerd"].log
+    wait_for("its log", lambda: "containerd successfully booted" in log())
+    assert log().count("starting containerd") == 1
