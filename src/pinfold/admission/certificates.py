@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import contextlib
-import os
 import ssl
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -17,6 +16,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from pinfold.admission.metrics import AdmissionMetrics
 from pinfold.admission.reviews import ROOM
+from pinfold.host.memfd import memory_file
 from pinfold.kube.client import Client, Object
 from pinfold.kube.informer import Informer
 from pinfold.kube.queue import WorkQueue
@@ -162,7 +162,7 @@ class CertRotator:
 
     def _serve(self, pair: Pair) -> None:
         # The ssl module reads only files, and the key should touch no disk.
-        with os.fdopen(os.memfd_create("certificate"), "wb") as file:
+        with memory_file("certificate") as file:
             file.write(pair.pem)
             file.flush()
             self.context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")

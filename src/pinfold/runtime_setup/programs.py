@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from pinfold.host.memfd import memory_file
 from pinfold.model.errors import PinfoldError
 from pinfold.runtime_setup.hostroot import HostRoot
 
@@ -39,7 +40,7 @@ def find_program(host: HostRoot, name: str) -> str | None:
 def run(host: HostRoot, binary: str, argv: Sequence[str], timeout: float, outlive: bool = False) -> Outcome:
     """With `outlive`, the program is not killed with this container."""
     # Files rather than pipes, which a daemon started by the program would hold open.
-    with os.fdopen(os.memfd_create("out"), "rb") as out, os.fdopen(os.memfd_create("err"), "rb") as err:
+    with memory_file("out") as out, memory_file("err") as err:
         try:
             child = subprocess.Popen(
                 argv,
