@@ -26,20 +26,21 @@ _APPLETS = ("sh", "cat", "ln", "ls", "rm")
 _AUTHORITIES = "ssl/certs/ca-certificates.crt"
 
 
-def base_root() -> Path:
-    return debian_root(_PACKAGES, _LEFT_OUT)
+def base_root(arch: str | None = None) -> Path:
+    return debian_root(_PACKAGES, _LEFT_OUT, arch)
 
 
-def debian_root(packages: Sequence[str], left_out: Sequence[str]) -> Path:
+def debian_root(packages: Sequence[str], left_out: Sequence[str], arch: str | None = None) -> Path:
     """A tar file of a root file system with these and what they need, made on first use."""
     packages, left_out = (*_BASE, *packages), (*_FOR_INSTALLING, *left_out)
     recipe = repr((_SUITE, packages, left_out, _UNUSED, _APPLETS))
-    entry = f"python-root-{architecture()}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
-    return cached(entry, partial(_fill, list(packages), left_out)) / "root.tar"
+    arch = arch or architecture()
+    entry = f"python-root-{arch}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+    return cached(entry, partial(_fill, list(packages), left_out, arch)) / "root.tar"
 
 
-def _fill(packages: list[str], left_out: Sequence[str], folder: Path) -> None:
-    archive = debian.Archive(debian.find_mirror(), _SUITE, architecture())
+def _fill(packages: list[str], left_out: Sequence[str], arch: str, folder: Path) -> None:
+    archive = debian.Archive(debian.find_mirror(), _SUITE, arch)
     for package in packages:
         packages += sorted(set(archive.dependencies(package)) - {*packages, *left_out})
     size = sum(int(archive.fields(package)["Size"]) for package in packages)

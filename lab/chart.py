@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import ssl
+import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,11 +14,13 @@ from weakref import WeakKeyDictionary
 
 from lab.agent_image import agent_image
 from lab.api import ApiError, Object
+from lab.arm64_image import write_arm64_image
 from lab.cluster import Cluster
 from lab.errors import LabError
 from lab.helm import CHART_FOLDER, NAMESPACE, RELEASE, Values, helm
 from lab.isolation.workspace import CHECKOUT
 from lab.node import Node
+from lab.programs.catalog import architecture
 from lab.service import tail
 from lab.waiting import WaitTimeoutError, wait_for
 
@@ -69,8 +72,12 @@ def import_image(cluster: Cluster, source: Path = CHECKOUT) -> str:
     """Put that tree's image on every node and give its name. A cluster keeps the first that it gets."""
     images = _images.setdefault(cluster, {})
     if source not in images:
-        name, archive = agent_image(source)
-        with ThreadPoolExecutor() as threads:
+        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as threads:
+            if cluster.node.architecture == architecture():
+                name, archive = agent_image(source)
+            else:
+                archive = Path(folder, "image.tar")
+                name = write_arm64_image(source, archive)
             list(threads.map(lambda node: node.import_image(archive), cluster.nodes))
         images[source] = name
     return images[source]

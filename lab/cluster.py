@@ -116,11 +116,12 @@ def start_cluster(options: Options | None = None) -> Iterator[Cluster]:
     """Run a cluster for the length of a `with` block."""
     options = options or Options()
     if options.machines:
-        check_virtual_host()
+        check_virtual_host(options.guest_programs.architecture if options.guest_programs else "amd64")
     else:
         check_host()
     programs = options.programs or packaged_programs()
-    systems = [guest_system(machine.cgroup_version) for machine in options.machines]
+    guests = options.guest_programs or programs
+    systems = [guest_system(machine.cgroup_version, guests.architecture) for machine in options.machines]
     with contextlib.ExitStack() as stack:
         workspace = stack.enter_context(open_workspace())
         logs = (options.logs or workspace.folder / "logs").resolve()
@@ -141,7 +142,7 @@ def start_cluster(options: Options | None = None) -> Iterator[Cluster]:
         stack.enter_context(route_services(api, enclosure, cluster.nodes))
 
         if systems:
-            fleet = start_virtual_nodes(workspace.folder, control_plane, systems, programs, options, logs)
+            fleet = start_virtual_nodes(workspace.folder, control_plane, systems, guests, options, logs)
             cluster.nodes.extend(stack.enter_context(fleet))
         else:
             say("Starting the node")

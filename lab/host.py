@@ -16,11 +16,11 @@ NODE = "PINFOLD_LAB_NODE"
 CGROUP_DRIVER = "PINFOLD_LAB_CGROUP_DRIVER"
 
 
-def check_virtual_host() -> None:
+def check_virtual_host(arch: str = "amd64") -> None:
     """Raise UnfitHostError unless a lab with virtual nodes can run here."""
     if sys.platform != "linux":
         raise UnfitHostError("The lab's control plane needs Linux. Use a Linux virtual machine.")
-    qemu.check_tools()
+    qemu.check_tools(arch)
     if is_privileged():
         return
     trial = "from lab.isolation import syscalls as s; s.become_root(); s.unshare('net')"

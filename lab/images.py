@@ -3,12 +3,11 @@
 import hashlib
 import io
 import json
-import subprocess
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from lab.programs.catalog import architecture
+from lab.programs.catalog import architecture, busybox_applets
 
 BUSYBOX = "localhost/busybox:lab"
 PAUSE = "localhost/pause:lab"
@@ -19,18 +18,20 @@ _SETTINGS = {
 }
 
 
-def write_archive(busybox: Path, archive: Path) -> None:
-    write_images(_layer(busybox), _SETTINGS, archive)
+def write_archive(busybox: Path, archive: Path, arch: str | None = None) -> None:
+    write_images(_layer(busybox), _SETTINGS, archive, arch)
 
 
-def write_images(layer: bytes, images: Mapping[str, Mapping[str, object]], archive: Path) -> None:
+def write_images(
+    layer: bytes, images: Mapping[str, Mapping[str, object]], archive: Path, arch: str | None = None
+) -> None:
     """In the format of `docker save`. `images` has the settings of each, by name."""
     with tarfile.open(archive, "w") as tar:
         _add(tar, "layer.tar", layer)
         manifest = []
         for number, (name, settings) in enumerate(images.items()):
             config = {
-                "architecture": architecture(),
+                "architecture": arch or architecture(),
                 "os": "linux",
                 "config": {"Env": ["PATH=/bin"], **settings},
                 "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
@@ -41,7 +42,6 @@ def write_images(layer: bytes, images: Mapping[str, Mapping[str, object]], archi
 
 
 def _layer(busybox: Path) -> bytes:
-    applets = subprocess.run([busybox, "--list"], check=True, capture_output=True, text=True).stdout.split()
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         for name, mode in (("bin", 0o755), ("etc", 0o755), ("tmp", 0o1777)):
@@ -51,7 +51,7 @@ def _layer(busybox: Path) -> bytes:
         _add(tar, "bin/busybox", busybox.read_bytes(), mode=0o755)
         _add(tar, "etc/passwd", b"root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")
         _add(tar, "etc/group", b"root:x:0:\nnogroup:x:65534:\n")
-        for applet in sorted(set(applets) - {"busybox"}):
+        for applet in sorted(set(busybox_applets()) - {"busybox"}):
             link = tarfile.TarInfo(f"bin/{applet}")
             link.type, link.linkname = tarfile.SYMTYPE, "busybox"
             tar.addfile(link)

@@ -11,6 +11,7 @@ from lab.control_plane import API_HOST, API_PORT, SERVER
 from lab.credentials import Credentials
 from lab.daemons import Daemon, Daemons
 from lab.options import Options
+from lab.programs.catalog import architecture
 from lab.service import Service
 from lab.vm.machine import CgroupDriver
 from lab.web import http_get
@@ -37,6 +38,7 @@ class Node(ABC):
         self.name = name
         self.address = address
         self.pinfold = list(pinfold)
+        self.architecture = architecture()
         self.cgroup_driver = cgroup_driver
         self._cni_folder = cni_folder
         kubelet = [

@@ -31,3 +31,5 @@ class Options:
     logs: Path | None = None
     # One virtual node for each. Empty means one native node.
     machines: tuple[Machine, ...] = ()
+    # What virtual nodes run instead of `programs`. The nodes get the architecture of these.
+    guest_programs: Programs | None = None

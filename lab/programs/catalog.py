@@ -2,7 +2,8 @@
 
 import hashlib
 import platform
-from dataclasses import dataclass
+import subprocess
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lab.errors import LabError, UnfitHostError
@@ -19,11 +20,20 @@ _DEBIAN = {
 _DEBIAN_GLIBC = (2, 34)
 
 
+def architecture() -> str:
+    """This machine's architecture, as Debian and OCI both spell it."""
+    try:
+        return {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+    except KeyError:
+        raise UnfitHostError(f"The lab runs on x86-64 and 64-bit Arm, not on {platform.machine()}.") from None
+
+
 @dataclass(frozen=True)
 class Programs:
     """Folders of programs, searched in order like a PATH."""
 
     folders: tuple[Path, ...]
+    architecture: str = field(default_factory=architecture)
 
     def __getitem__(self, name: str) -> Path:
         for folder in self.folders:
@@ -33,15 +43,7 @@ class Programs:
 
     def preferring(self, *folders: Path) -> "Programs":
         """These programs, but for those that `folders` have too."""
-        return Programs((*(folder.resolve() for folder in folders), *self.folders))
-
-
-def architecture() -> str:
-    """This machine's architecture, as Debian and OCI both spell it."""
-    try:
-        return {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
-    except KeyError:
-        raise UnfitHostError(f"The lab runs on x86-64 and 64-bit Arm, not on {platform.machine()}.") from None
+        return replace(self, folders=(*(folder.resolve() for folder in folders), *self.folders))
 
 
 def packaged_programs() -> Programs:
@@ -62,6 +64,12 @@ def packaged_programs() -> Programs:
     debs = cached(_entry_name("debian", arch, (_DEBIAN_SUITE, _DEBIAN)), fill_debian)
     prefix = cached(conda_entry, fill_conda)
     return Programs((debs, prefix / "bin", prefix / "lib/cni"))
+
+
+def busybox_applets() -> list[str]:
+    """Debian's busybox has the same on every architecture, so the host's speaks for all."""
+    argv = [str(packaged_programs()["busybox"]), "--list"]
+    return subprocess.run(argv, check=True, capture_output=True, text=True).stdout.split()
 
 
 def built_programs(tool: str) -> Path:

@@ -134,7 +134,7 @@ def _unpack(tar: tarfile.TarFile, programs: Sequence[str], into: Path) -> None:
     with tar:
         for member in tar:
             path = PurePosixPath(member.name)
-            if path.parent.name == "bin" and path.name in missing and member.isfile():
+            if path.parent.name in ("bin", "sbin", "cni") and path.name in missing and member.isfile():
                 content = tar.extractfile(member)
                 assert content is not None
                 (into / path.name).write_bytes(content.read())

@@ -20,6 +20,8 @@ class Module:
     """A folder whose go.mod lists programs as tools."""
 
     folder: Path
+    package: str = "tool"  # Go's word for all of them.
+    architecture: str = ""  # Empty means the host's.
 
     @property
     def recipe(self) -> tuple[str, ...]:
@@ -35,12 +37,13 @@ class Module:
                 f"Building {name} needs Go {needed} or later, and there is no `go` on the PATH. "
                 "Install it, or set PINFOLD_LAB_PROGRAMS to a folder of ready binaries."
             )
-        say(f"Building {name} with Go. Kubernetes takes about 7 minutes on two cores, once")
+        target = f" for {self.architecture}" if self.architecture else ""
+        say(f"Building {name}{target} with Go. Kubernetes takes about 7 minutes on two cores, once")
         done = subprocess.run(
-            [go, "build", *self._flags, "-o", f"{into}/", "tool"],
+            [go, "build", *self._flags, "-o", f"{into}/", self.package],
             cwd=self.folder,
             # Static, so that they also run on a virtual node. A user's go.work would replace the pins.
-            env={**os.environ, "CGO_ENABLED": "0", "GOWORK": "off"},
+            env={**os.environ, "CGO_ENABLED": "0", "GOWORK": "off", "GOARCH": self.architecture},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",

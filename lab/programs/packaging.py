@@ -15,6 +15,10 @@ def buildah() -> Path:
     return _from_conda("buildah", "buildah==1.43.0")
 
 
+def python(version: str) -> Path:
+    return _from_conda("python3", f"python={version}")
+
+
 def _from_conda(program: str, spec: str) -> Path:
     entry = f"{program}-{architecture()}-{hashlib.sha256(spec.encode()).hexdigest()[:12]}"
 

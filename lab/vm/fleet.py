@@ -33,14 +33,14 @@ def start_virtual_nodes(
     options: Options,
     logs: Path,
 ) -> Iterator[list[VirtualNode]]:
-    enclosure = control_plane.enclosure
+    enclosure, arch = control_plane.enclosure, programs.architecture
     payload, archive = folder / "payload.img", folder / "images.tar"
     initrds = [folder / f"initrd-{number}" for number in range(len(systems))]
     for system, initrd in zip(systems, initrds, strict=True):
         write_initrd(programs["busybox"], system.modules, initrd)
     write_payload(programs, payload)
-    images.write_archive(programs["busybox"], archive)
-    accelerator = qemu.choose_accelerator(enclosure, systems[0].kernel, initrds[0])
+    images.write_archive(programs["busybox"], archive, arch)
+    accelerator = qemu.choose_accelerator(enclosure, systems[0].kernel, initrds[0], arch)
     # On loopback this makes every node's address local, for QEMU to listen on.
     enclosure.run(["busybox", "ip", "address", "add", f"{GATEWAY}/24", "dev", "lo"])
 
@@ -59,7 +59,7 @@ def start_virtual_nodes(
                 f"lab_driver={machine.cgroup_driver} {cgroups}"
             )
             argv = [
-                *qemu.command(accelerator, machine.topology, system.kernel, initrd, words),
+                *qemu.command(accelerator, machine.topology, system.kernel, initrd, words, arch),
                 *qemu.disks({system.root: "snapshot=on", payload: "readonly=on", parcel: "readonly=on"}),
                 *qemu.network(address, (guest.PORT, _KUBELET_PORT, AGENT_PORT)),
             ]
@@ -69,6 +69,7 @@ def start_virtual_nodes(
             process = enclosure.spawn(f"{prefix}console", argv, {"TMPDIR": "/var/lib"})
             channel = Channel(partial(enclosure.connect, guest.PORT, host=address))
             node = VirtualNode(name, address, machine, process, channel, parcel, partial(_log, logs, prefix))
+            node.architecture = arch
             nodes.append(stack.enter_context(contextlib.closing(node)))
         for number, node in enumerate(nodes):
             node.wait_booted()

@@ -5,12 +5,14 @@ import contextlib
 import importlib.metadata
 import re
 import shutil
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lab.isolation.workspace import CHECKOUT
-from lab.programs.catalog import Programs
+from lab.programs import arm64
+from lab.programs.catalog import Programs, architecture
 from lab.vm import guest
 from lab.vm.disks import write_ext4
 from lab.vm.system import PAYLOAD, PYTHON
@@ -46,18 +48,23 @@ def write_payload(programs: Programs, image: Path) -> None:
         _place(Path(guest.__file__), tree / "guest.py")
 
         packages = tree / "python"
-        for source, relative in _installed_files():
+        projects = ["pinfold"]
+        if is_native := programs.architecture == architecture():
+            pinned = (CHECKOUT / "requirements/runtime.txt").read_text()
+            projects += re.findall(r"^([\w.-]+)==", pinned, re.MULTILINE)
+        for source, relative in _installed_files(projects):
             _place(source, packages / relative)
         shutil.copytree(CHECKOUT / "src/pinfold", packages / "pinfold", dirs_exist_ok=True)
         # The disk is read-only, so the guest would compile what lacks current bytecode at every start.
         compileall.compile_dir(packages, quiet=2)
+        if not is_native:
+            shutil.copytree(arm64.dependencies(Path(sys.executable)), packages, dirs_exist_ok=True)
         write_ext4(tree, image, spare_mebibytes=0)
 
 
-def _installed_files() -> Iterator[tuple[Path, Path]]:
-    """Pinfold's metadata and runtime requirements as installed here, with their names in site-packages."""
-    pinned = re.findall(r"^([\w.-]+)==", (CHECKOUT / "requirements/runtime.txt").read_text(), re.MULTILINE)
-    for project in ("pinfold", *pinned):
+def _installed_files(projects: Sequence[str]) -> Iterator[tuple[Path, Path]]:
+    """Their files as installed here, with their names in site-packages."""
+    for project in projects:
         # Some are only for other versions of Python.
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             for file in importlib.metadata.files(project) or ():

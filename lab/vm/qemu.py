@@ -16,13 +16,20 @@ from lab.vm.disks import find_mke2fs
 from lab.vm.machine import TWO_SOCKETS, Topology
 
 ACCELERATOR_VARIABLE = "PINFOLD_LAB_ACCELERATOR"
-_QEMU = "qemu-system-x86_64"
+# The program, and its package.
+_QEMU = {
+    "amd64": ("qemu-system-x86_64", "qemu-system-x86"),
+    "arm64": ("qemu-system-aarch64", "qemu-system-arm"),
+}
 # With a thread for each CPU, QEMU 7.2 can run stale code after the kernel patches itself, and that panics.
 _ACCELERATORS = {"kvm": "kvm", "tcg": "tcg,thread=single"}
 # The oldest model with SMT and an L3. Newer ones add vector instructions, which are slow to emulate.
 _CPU = "Nehalem,vendor=GenuineIntel,+rdrand,+pdpe1gb"
+# The core of Graviton2 and Ampere Altra. Later ones add pointer authentication, which is slow to emulate.
+_ARM = ("-machine", "virt,gic-version=3", "-accel", "tcg,thread=multi", "-cpu", "neoverse-n1")
+_BOARD_WORDS = {"amd64": "console=ttyS0 reboot=acpi", "arm64": "console=ttyAMA0"}
 _KERNEL_WORDS = (
-    "console=ttyS0 quiet reboot=acpi "
+    "quiet "
     # A panic is final, so that it does not pass for a quick reboot.
     "panic=0 "
     # A starved virtual CPU looks like a broken clock or a lockup.
@@ -35,28 +42,36 @@ _KERNEL_WORDS = (
 _PROBE_SECONDS = 10
 
 
-def check_tools() -> None:
+def check_tools(arch: str) -> None:
     if platform.machine() != "x86_64":
         raise UnfitHostError(f"A virtual node needs an x86-64 host, and this is {platform.machine()}.")
-    tools = {"qemu-system-x86": shutil.which(_QEMU), "e2fsprogs": find_mke2fs()}
+    program, package = _QEMU[arch]
+    tools = {package: shutil.which(program), "e2fsprogs": find_mke2fs()}
     if missing := " ".join(package for package, found in tools.items() if not found):
         raise UnfitHostError(
-            f"A virtual node needs {_QEMU} and mke2fs. "
+            f"A virtual node needs {program} and mke2fs. "
             f"On Debian, Ubuntu or Fedora, install the packages: {missing}"
         )
 
 
-def command(accelerator: str, topology: Topology, kernel: Path, initrd: Path, words: str) -> list[str]:
+def command(
+    accelerator: str, topology: Topology, kernel: Path, initrd: Path, words: str, arch: str = "amd64"
+) -> list[str]:
     """A machine with no devices but its console, which is stdout."""
-    nodes = topology.numa_nodes
+    nodes, program = topology.numa_nodes, _QEMU[arch][0]
+    words = f"{_BOARD_WORDS[arch]} {_KERNEL_WORDS} {words}"
     argv = [
-        shutil.which(_QEMU) or _QEMU,
+        shutil.which(program) or program,
         *("-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio"),
-        *("-machine", "pc", "-accel", _ACCELERATORS[accelerator], "-cpu", _CPU),
+        *(
+            _ARM
+            if arch == "arm64"
+            else ("-machine", "pc", "-accel", _ACCELERATORS[accelerator], "-cpu", _CPU)
+        ),
         "-smp",
         f"{topology.cpus},sockets={topology.sockets},cores={topology.cores},threads={topology.threads}",
         *("-m", f"{topology.node_mebibytes * len(nodes)}M"),
-        *("-kernel", str(kernel), "-initrd", str(initrd), "-append", f"{_KERNEL_WORDS} {words}"),
+        *("-kernel", str(kernel), "-initrd", str(initrd), "-append", words),
     ]
     for number, cpus in enumerate(nodes):
         members = f",cpus={cpus[0]}-{cpus[-1]}" if cpus else ""
@@ -83,8 +98,10 @@ def network(address: str, ports: Sequence[int]) -> list[str]:
     ]
 
 
-def choose_accelerator(enclosure: Enclosure, kernel: Path, initrd: Path) -> str:
+def choose_accelerator(enclosure: Enclosure, kernel: Path, initrd: Path, arch: str) -> str:
     """KVM if a guest really boots with it. Some nested hosts have the device, and their guests hang."""
+    if arch != "amd64":
+        return "tcg"
     if chosen := os.environ.get(ACCELERATOR_VARIABLE):
         if chosen not in _ACCELERATORS:
             raise LabError(f"{ACCELERATOR_VARIABLE} is {chosen!r}. Choose one of {', '.join(_ACCELERATORS)}.")

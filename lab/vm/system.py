@@ -6,7 +6,6 @@ import lzma
 import py_compile
 import re
 import shutil
-import subprocess
 import sys
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from lab.errors import LabError
 from lab.programs import debian
 from lab.programs.cache import cached
+from lab.programs.catalog import busybox_applets
 from lab.progress import say
 from lab.vm.disks import write_ext4
 
@@ -26,7 +26,7 @@ PAYLOAD = PurePosixPath("/opt/lab")
 _SUITE = "trixie"
 # By cgroup version. Debian 13's kernel has v1's cpuset and memory controllers compiled out.
 _KERNEL_SUITES = {1: "bookworm", 2: _SUITE}
-_KERNEL = "linux-image-cloud-amd64"
+_KERNEL = "linux-image-cloud-{}"
 _MODULES = ("virtio_pci", "virtio_blk", "virtio_net", "ext4", "overlay", "veth")
 _PACKAGES = ("systemd", "mount", "libseccomp2", "busybox-static", "irqbalance")
 # The host's version, so that its bytecode and extension modules fit.
@@ -84,12 +84,14 @@ class System:
     root: Path
 
 
-def guest_system(cgroup_version: int = 2) -> System:
+def guest_system(cgroup_version: int = 2, arch: str = "amd64") -> System:
     """Made on first use."""
     suite = _KERNEL_SUITES[cgroup_version]
-    kernel = cached(f"kernel-{_digest(suite, _KERNEL, _MODULES)}", partial(_unpack_kernel, suite))
+    kernel = cached(
+        f"kernel-{_digest(suite, _KERNEL.format(arch), _MODULES)}", partial(_unpack_kernel, suite, arch)
+    )
     recipe = (_SUITE, _PACKAGES, _UNUSED, _FILES, _FOLDERS, _LINKS, _SPARE_MEBIBYTES)
-    disk = cached(f"guest-{_digest(*recipe)}", _fill)
+    disk = cached(f"guest-{arch}-{_digest(*recipe)}", partial(_fill, arch))
     return System(kernel / "vmlinuz", sorted(kernel.glob("*.ko")), disk / "root.img")
 
 
@@ -97,11 +99,11 @@ def _digest(*recipe: object) -> str:
     return hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]
 
 
-def _fill(folder: Path) -> None:
+def _fill(arch: str, folder: Path) -> None:
     # Loading rattler is slow, and a warm cache does not need it.
     from lab.programs import conda
 
-    archive = debian.Archive(debian.find_mirror(), _SUITE, "amd64")
+    archive = debian.Archive(debian.find_mirror(), _SUITE, arch)
     packages = archive.with_dependencies(_PACKAGES)
     tree = folder / "tree"
     say(f"Downloading {len(packages)} packages for the virtual node")
@@ -110,7 +112,7 @@ def _fill(folder: Path) -> None:
             _unpack(tar, tree)
     prefix = tree / "opt/python"
     prefix.mkdir(parents=True)
-    conda.install([f"python={_PYTHON_VERSION}"], prefix, final=Path("/opt/python"))
+    conda.install([f"python={_PYTHON_VERSION}"], prefix, final=Path("/opt/python"), arch=arch)
     say("Making the virtual node's disk")
     _furnish(tree)
     compileall.compile_dir(
@@ -158,19 +160,17 @@ def _furnish(tree: Path) -> None:
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         (tree / name).write_text(text)
     busybox = tree / "usr/bin/busybox"
-    for applet in subprocess.run(
-        [busybox, "--list"], check=True, capture_output=True, text=True
-    ).stdout.split():
+    for applet in busybox_applets():
         if not (link := busybox.with_name(applet)).exists() and not link.is_symlink():
             link.symlink_to("busybox")
 
 
-def _unpack_kernel(suite: str, folder: Path) -> None:
-    archive = debian.Archive(debian.find_mirror(), suite, "amd64")
+def _unpack_kernel(suite: str, arch: str, folder: Path) -> None:
+    archive = debian.Archive(debian.find_mirror(), suite, arch)
     say(f"Downloading Debian {suite}'s kernel for the virtual node")
     packed: dict[str, bytes] = {}
     built_in: set[str] = set()
-    with archive.open(archive.dependencies(_KERNEL)[0]) as tar:
+    with archive.open(archive.dependencies(_KERNEL.format(arch))[0]) as tar:
         for member in filter(tarfile.TarInfo.isfile, tar):
             name = PurePosixPath(member.name).name
             if name.startswith("vmlinuz"):
@@ -185,7 +185,7 @@ def _unpack_kernel(suite: str, folder: Path) -> None:
         if name in built_in or name in ordered:
             return
         if name not in packed:
-            raise LabError(f"Debian's {_KERNEL} has no module {name}")
+            raise LabError(f"Debian's {_KERNEL.format(arch)} has no module {name}")
         code = packed[name] if packed[name].startswith(b"\x7fELF") else lzma.decompress(packed[name])
         for listed in re.findall(rb"\0depends=([\w,-]+)\0", code):
             for needed in listed.decode().split(","):
