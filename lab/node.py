@@ -11,6 +11,7 @@ from lab.control_plane import API_HOST, API_PORT, SERVER
 from lab.credentials import Credentials
 from lab.daemons import Daemon, Daemons
 from lab.options import Options
+from lab.programs.catalog import architecture
 from lab.service import Service
 from lab.vm.machine import CgroupDriver
 from lab.web import http_get
@@ -37,6 +38,7 @@ class Node(ABC):
         self.name = name
         self.address = address
         self.pinfold = list(pinfold)
+        self.architecture = architecture()
         self.cgroup_driver = cgroup_driver
         self.oci_runtime = Options.oci_runtime
         self._cni_folder = cni_folder
@@ -51,7 +53,7 @@ class Node(ABC):
         ]
         containerd = ["containerd", f"--config={node_config.CONTAINERD_CONFIG}"]
         self.daemons = Daemons(
-            self.spawn,
+            self._spawn_daemon,
             {
                 "containerd": Daemon(containerd, self._containerd_ready),
                 "kubelet": Daemon(kubelet, self._kubelet_ready),
@@ -128,6 +130,9 @@ class Node(ABC):
     def container_pid(self, container_id: str) -> int:
         """The node's pid of a running container's first process. The id may begin with containerd://."""
         return int(self.read(f"{_TASKS}/{container_id.removeprefix('containerd://')}/init.pid"))
+
+    def _spawn_daemon(self, name: str, argv: Sequence[str]) -> Service:
+        return self.spawn(name, argv)
 
     def _import_from(self, path: str) -> None:
         # Without --local, containerd 2 would pass the archive through one more stream.

@@ -33,3 +33,5 @@ class Options:
     machines: tuple[Machine, ...] = ()
     # What containerd starts containers with: "runc" or "crun".
     oci_runtime: str = "runc"
+    # What virtual nodes run instead of `programs`. The nodes get the architecture of these.
+    guest_programs: Programs | None = None
