@@ -70,12 +70,18 @@ def built_programs(tool: str) -> Path:
     return cached(_built_entry(module), module.build)
 
 
+def slice_driver() -> Path:
+    """A driver that publishes through Kubernetes' Go helper, built on first use."""
+    module = go.Module(go.TOOLS / "kubernetes-1.36", "slicedriver")
+    return cached(_built_entry(module), module.build) / module.program
+
+
 def is_built(tool: str) -> bool:
     return (cache_root() / _built_entry(go.Module(go.TOOLS / tool))).is_dir()
 
 
 def _built_entry(module: go.Module) -> str:
-    return _entry_name(module.folder.name, architecture(), module.recipe)
+    return _entry_name(module.name, architecture(), module.recipe)
 
 
 def _entry_name(source: str, arch: str, recipe: object) -> str:

@@ -20,14 +20,21 @@ class Module:
     """A folder whose go.mod lists programs as tools."""
 
     folder: Path
+    program: str = ""  # A subfolder with a program of the lab's own, to build in place of the tools.
+
+    @property
+    def name(self) -> str:
+        return self.program or self.folder.name
 
     @property
     def recipe(self) -> tuple[str, ...]:
         """All that decides what a build gives, but for the compiler."""
-        return (self._go_mod, (self.folder / "go.sum").read_text(), *self._flags)
+        sources = sorted((self.folder / self.program).glob("*.go")) if self.program else ()
+        own = (source.read_text() for source in sources)
+        return (self._go_mod, (self.folder / "go.sum").read_text(), *self._flags, *own)
 
     def build(self, into: Path) -> None:
-        name = self.folder.name
+        name = self.name
         go = shutil.which("go")
         if go is None:
             needed = re.findall(r"^go (\S+)", self._go_mod, re.MULTILINE)[0]
@@ -37,7 +44,7 @@ class Module:
             )
         say(f"Building {name} with Go. Kubernetes takes about 7 minutes on two cores, once")
         done = subprocess.run(
-            [go, "build", *self._flags, "-o", f"{into}/", "tool"],
+            [go, "build", *self._flags, "-o", f"{into}/", f"./{self.program}" if self.program else "tool"],
             cwd=self.folder,
             # Static, so that they also run on a virtual node. A user's go.work would replace the pins.
             env={**os.environ, "CGO_ENABLED": "0", "GOWORK": "off"},
