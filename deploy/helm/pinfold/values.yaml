@@ -80,6 +80,11 @@ controller:
 preemption:
   enabled: true
 
+patches:
+  # Other DRA drivers whose devices a ResourceSlicePatch may label, rank and shrink, such as gpu.nvidia.com.
+  # See docs/reference/other-drivers.md.
+  foreignDrivers: []
+
 # Webhooks that the controller serves. See docs/guides/admission.md.
 admission:
   # Gives claims to annotated pods, and to Guaranteed pods in labelled namespaces.

@@ -129,7 +129,7 @@ class Webhook:
         try:
             request = msgspec.json.decode(body, type=Object)["request"]
             response: Object = {"uid": request["uid"], "allowed": True}
-            if request["object"]["kind"] == "DeviceClass":
+            if request["object"]["kind"] in ("DeviceClass", "ResourceSlice"):
                 request.pop("namespace", None)
             # It becomes part of paths that are read with the controller's rights.
             elif not is_subdomain(request["namespace"]):

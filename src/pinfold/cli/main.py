@@ -25,6 +25,7 @@ _COMMANDS = {
     "introspect": ("local.introspect", "Describe the agent's metrics, as JSON."),
     "map": ("cluster.map", "Draw who holds each CPU and cache way of a node."),
     "place": ("local.place", "Show the CPUs that a claim would get."),
+    "restore-slices": ("serve.hooks", "Give other drivers' slices their own values back."),
     "retire": ("serve.hooks", "Have the agents give every node back, before an uninstall."),
     "setup-runtime": ("serve.setup_runtime", "Turn on NRI and CDI in this node's containerd."),
     "slices": ("local.slices", "Show the ResourceSlices that the agent would publish."),

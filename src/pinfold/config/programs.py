@@ -112,6 +112,7 @@ class AdmissionConfig:
     cover: Cover = Cover.OFF
     quotas: bool = False
     caller: Caller | None = None  # None: anyone is answered.
+    foreign_drivers: str = ""  # The ConfigMap that lists the other drivers whose slices are patched.
 
 
 @dataclass(frozen=True, slots=True)

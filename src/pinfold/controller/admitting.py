@@ -16,9 +16,11 @@ from pinfold.admission.webhook import Webhook
 from pinfold.config.programs import AdmissionConfig, ControllerConfig
 from pinfold.controller.claim_reviews import claim_reviews
 from pinfold.controller.metrics import ControllerMetrics
+from pinfold.controller.slice_review import review_slice
 from pinfold.daemon.supervisor import Loop
 from pinfold.kube.client import Client
 from pinfold.kube.informer import Informer
+from pinfold.patches.rewriting import Rewriting
 
 
 class Admitting:
@@ -37,7 +39,7 @@ class Admitting:
     def problem(self) -> str | None:
         return self._webhook.problem or self._inventory.problem
 
-    async def run(self, review_room: Review | None = None) -> None:
+    async def run(self, review_room: Review | None = None, rewriting: Rewriting | None = None) -> None:
         client, admission, inventory = self._client, self._admission, self._inventory
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(inventory.run())
@@ -45,6 +47,8 @@ class Admitting:
             reviews = claim_reviews() | cover_reviews(admission.cover, inventory, claims)
             if review_room:
                 reviews[ROOM] = review_room
+            if rewriting:
+                reviews["slices"] = partial(review_slice, rewriting)
             if admission.pin:
                 reviews["pin"] = partial(review_pinning, claims)
             if admission.quotas:

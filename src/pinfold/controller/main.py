@@ -21,6 +21,7 @@ from pinfold.kube.credentials import load_credentials
 from pinfold.kube.informer import Informer
 from pinfold.kube.paths import CLAIMS
 from pinfold.patches.evicting import Evicting
+from pinfold.patches.rewriting import Rewriting
 from pinfold.patches.statuses import Patching
 from pinfold.patches.view import View
 from pinfold.preemption.duty import Preemption
@@ -50,14 +51,18 @@ async def serve(config: ControllerConfig, release: str = "") -> None:
             Supervisor(tasks, metrics.count_loop_failure).start("room", room.run)
         admission_duties: Callable[[Informer], dict[str, Loop]] = lambda _: {}  # noqa: E731
         read_usage: ReadUsage | None = None
+        rewriting = None
+        if config.admission and (listing := config.admission.foreign_drivers):
+            rewriting = Rewriting(client, config.namespace, listing, metrics.reconciles)
+            Supervisor(tasks, metrics.count_loop_failure).start("foreign", rewriting.run)
         if config.admission:
             from pinfold.controller.admitting import Admitting  # Only this needs the cryptography library.
 
             admitting = Admitting(client, config, config.admission, metrics)
             admission_duties, read_usage = admitting.duties, admitting.read_usage
             health.checks["webhook"] = lambda: admitting.problem
-            tasks.create_task(admitting.run(room.review if room else None))
-        lead = partial(_lead, client, config, health, metrics, admission_duties, read_usage)
+            tasks.create_task(admitting.run(room.review if room else None, rewriting))
+        lead = partial(_lead, client, config, health, metrics, admission_duties, read_usage, rewriting)
         tasks.create_task(lease.lead(lead))
 
 
@@ -68,6 +73,7 @@ async def _lead(
     metrics: ControllerMetrics,
     more_duties: Callable[[Informer], dict[str, Loop]],
     read_usage: ReadUsage | None,
+    rewriting: Rewriting | None,
 ) -> None:
     namespace = config.namespace
     claims = Informer(client, CLAIMS, page_size=PAGE_SIZE)
@@ -79,7 +85,9 @@ async def _lead(
                 tasks.create_task(informer.run())
             # A failed duty stays out of /readyz, or the webhook's Service would drop this replica.
             duties, results = Supervisor(tasks, metrics.count_loop_failure), metrics.reconciles
-            duties.start("patches", Patching(client, view, results).run)
+            duties.start("patches", Patching(client, view, results, rewriting).run)
+            if rewriting:
+                tasks.create_task(rewriting.lead())
             duties.start("evictions", Evicting(client, view, claims, results).run)
             duties.start("handback", HandingBack(client, claims, results).run)
             duties.start("pointing", Pointing(client, claims, results).run)

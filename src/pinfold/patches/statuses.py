@@ -12,6 +12,7 @@ from pinfold.kube.queue import WorkQueue
 from pinfold.model.device import OWN_DRIVERS
 from pinfold.model.errors import InputError
 from pinfold.model.selection import Verdict
+from pinfold.patches.rewriting import Rewriting
 from pinfold.patches.rules import foreign
 from pinfold.patches.rules.foreign import DeviceId, Listed
 from pinfold.patches.rules.match import Place, expressions_of, match, reaches
@@ -83,11 +84,15 @@ def _topics(own: OwnSlice) -> set[_Topic]:
 # Every node answers a new patch at once. This makes one look of many answers.
 _GATHER_SECONDS = 0.5
 _WORKERS = 8  # They mostly wait for their writes.
+_MANY_NODES = 1000  # A status waits as long for the writes to other drivers' slices as for so many agents.
 
 
 class Patching:
-    def __init__(self, client: Client, view: View, results: Counter) -> None:
+    def __init__(
+        self, client: Client, view: View, results: Counter, rewriting: Rewriting | None = None
+    ) -> None:
         self._client = client
+        self._rewriting = rewriting
         self._view = view
         self._queue = WorkQueue("patches", self._reconcile, results)
         self._answers = Answers(view)
@@ -95,9 +100,7 @@ class Patching:
         self._names: dict[str, str] = {}  # Of patches, by UID.
         self._owners: dict[str, str] = {}  # The patch of each rule.
         self._selecting = Selecting(self._queue.add, results)
-        # The next two serve every patch. None: to be worked out anew.
-        self._devices: list[Listed] | None = None
-        self._labels: dict[str, dict[str, str]] | None = None
+        self._devices: list[Listed] | None = None  # For every patch. None: to be worked out anew.
         self._all_soon: asyncio.TimerHandle | None = None
         self._drafts: dict[str, Draft] = {}
 
@@ -108,20 +111,14 @@ class Patching:
         view.slices.listen(self._slice_changed)
         view.classes.listen(self._class_changed)
         view.nodes.listen(self._node_changed)
+        if self._rewriting:
+            self._rewriting.on_outcome = self._review_all
         async with asyncio.TaskGroup() as tasks:
             for rules in view.rules.values():
                 rules.listen(self._rule_changed)
-                tasks.create_task(self._follow_rules_api(rules.changed))
+            tasks.create_task(view.follow_rules_api(self._review_all))
             tasks.create_task(self._selecting.run())
             await self._queue.run(_WORKERS)
-
-    async def _follow_rules_api(self, changed: asyncio.Event) -> None:
-        path = self._view.rules_path
-        while True:
-            await changed.wait()
-            changed.clear()
-            if path != (path := self._view.rules_path):
-                self._review_all()
 
     def _review_all(self) -> None:
         """Soon, and once for a burst of changes."""
@@ -137,7 +134,6 @@ class Patching:
         self._review_all()
 
     def _node_changed(self, _: str) -> None:
-        self._labels = None
         self._review_all()
 
     def _soon(self, names: Iterable[str]) -> None:
@@ -178,12 +174,14 @@ class Patching:
             return
         patch: Patch | None
         away: set[DeviceId] = set()
+        is_unwritten = False
         try:
             patch = parse_patch(item)
             if (outcome := self._select(patch, name)) is None:
                 return
             matched, findings, away = outcome
-            findings += self._answers.findings(patch, self._node_labels())
+            is_unwritten = any(one.silence for one in findings)
+            findings += self._answers.findings(patch, self._view.labels)
         except InputError as error:
             patch, matched, findings = None, [], [Finding(refusal=str(error))]
         # A device keeps its rules until it is evaluated, and while it has no labels since its Node is gone.
@@ -204,7 +202,7 @@ class Patching:
         status = status_of(item["metadata"].get("generation", 0), findings)
         if status != item.get("status"):
             answering = len(self._view.nodes.objects) if patch and not patch.filter.node_name else 0
-            if wait := self._hold(name, status, answering):
+            if wait := self._hold(name, status, _MANY_NODES if is_unwritten else answering):
                 self._queue.add_after(name, wait)
             else:
                 await self._write_status(item, status)
@@ -230,22 +228,18 @@ class Patching:
             self._devices = list(foreign.listed(self._view.foreign_specs()))
         return self._devices
 
-    def _node_labels(self) -> dict[str, dict[str, str]]:
-        if self._labels is None:
-            self._labels = {
-                name: node["metadata"]["labels"] for name, node in self._view.nodes.objects.items()
-            }
-        return self._labels
-
     def _question(self, patch: Patch) -> Question:
         """Raises InputError without the patch's class."""
         chosen = patch.filter
         devices = [] if chosen.driver in OWN_DRIVERS else self._foreign_devices()
-        found = foreign.candidates(chosen, devices, self._node_labels())
+        found = foreign.candidates(chosen, devices, self._view.labels)
         return Question(chosen, expressions_of(chosen, self._view.classes.objects), found)
 
     def _select(self, patch: Patch, name: str) -> tuple[list[DeviceId], list[Finding], set[DeviceId]] | None:
-        """As `_match`, with the devices that it cannot judge yet. None until the evaluator has answered."""
+        """The devices to taint, the findings, and the devices that cannot be judged yet.
+
+        None until the evaluator has answered. Raises InputError.
+        """
         try:
             question = self._question(patch)
         except InputError as error:  # A class that is being applied again must not end a drain.
@@ -254,12 +248,36 @@ class Patching:
             return None
         asked, verdicts = answer
         unjudged = {one.id for one in question.devices} - {one.id for one in asked.devices}
-        return *self._match(patch, asked.devices, verdicts), unjudged
+        selected, findings = self._match(patch, asked.devices, verdicts)
+        accepted, tally = [], Tally[tuple[str, str, str]]()
+        for one in selected:
+            if (refusal := self._refusal(patch, one)) is None:
+                unjudged.add(one.id)
+                continue
+            if not refusal:
+                accepted.append(one.id)
+                # A write that fails for now must not end a drain.
+                refusal = self._rewriting.failure(one) if self._rewriting and patch.has_values else ""
+            tally[one.node_name, one.id[0], refusal] += 1
+        for (node_name, driver, refusal), count in tally.items():
+            findings.append(Finding(node_name, driver, 0 if refusal else count, refusal))
+        if self._rewriting and tally.total() < len(selected):
+            why = self._rewriting.problem or "the controller's log may say why"
+            findings.append(Finding(silence=f"some slices of other drivers are not patched yet: {why}"))
+        return accepted, findings, unjudged
+
+    def _refusal(self, patch: Patch, device: Listed) -> str | None:
+        """Empty if the patch applies to a device that it selects. None: that is not known yet."""
+        if not patch.has_values:
+            return "" if self._view.rules_path else foreign.RULES_ABSENT
+        if self._rewriting:
+            return self._rewriting.refusal(patch, device)
+        return foreign.VALUES_REFUSED.format(driver=device.id[0])
 
     def _match(
         self, patch: Patch, found: list[Listed], verdicts: list[Verdict]
-    ) -> tuple[list[DeviceId], list[Finding]]:
-        """Other drivers' devices that it is to taint. Raises InputError if it is of no use anywhere."""
+    ) -> tuple[list[Listed], list[Finding]]:
+        """Other drivers' devices that it selects. Raises InputError if it is of no use anywhere."""
         if refusal := match(patch, (), verdicts).refusal:
             if not found:
                 raise InputError(refusal)
@@ -271,12 +289,7 @@ class Patching:
                 matched.append(one)
             elif outcome.error:
                 findings.append(Finding(one.node_name, one.id[0], error=outcome.error))
-        refusal = "" if self._view.rules_path else foreign.RULES_ABSENT
-        for (node_name, driver), count in Tally((one.node_name, one.id[0]) for one in matched).items():
-            if patch.attributes or patch.capacity:
-                refusal = foreign.VALUES_REFUSED.format(driver=driver)
-            findings.append(Finding(node_name, driver, 0 if refusal else count, refusal))
-        return [one.id for one in matched], findings
+        return matched, findings
 
     async def _keep_rules(
         self, name: str, patch: Patch | None, matched: list[DeviceId], present: Iterable[DeviceId]

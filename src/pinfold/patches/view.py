@@ -1,7 +1,7 @@
 """The cluster's patches, slices and taint rules, as the controller's duties need them."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,16 +29,24 @@ class OwnSlice:
 
 
 class View:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, slices: Informer | None = None) -> None:
         informer = partial(Informer, client, page_size=PAGE_SIZE)
         self.patches = informer(PATCHES, optional=True, definition=DEFINITION)
-        self.slices = informer(f"{_GROUP}/v1/resourceslices", keep=_digest)
+        self.slices = slices or informer(f"{_GROUP}/v1/resourceslices", keep=_digest)
         self.classes = informer(f"{_GROUP}/v1/deviceclasses")
         self.nodes = informer("/api/v1/nodes", keep=_node_digest)
         paths = [f"{_GROUP}/{version}/devicetaintrules" for version in _RULE_VERSIONS]
         ours = {"labelSelector": RULE_LABEL}
         self.rules = {path: informer(path, ours, optional=True, keep=_without_status) for path in paths}
         self.informers = [self.patches, self.slices, self.classes, self.nodes, *self.rules.values()]
+        self.labels: dict[str, dict[str, str]] = {}  # By node.
+        self.nodes.listen(self._keep_labels)
+
+    def _keep_labels(self, name: str) -> None:
+        if node := self.nodes.objects.get(name):
+            self.labels[name] = node["metadata"]["labels"]
+        else:
+            self.labels.pop(name, None)
 
     @property
     def problem(self) -> str | None:
@@ -47,6 +55,19 @@ class View:
     @property
     def rules_path(self) -> str | None:
         return next((path for path, one in self.rules.items() if not one.absence), None)
+
+    async def follow_rules_api(self, changed: Callable[[], None]) -> None:
+        """Tells whenever `rules_path` changes. It is for one follower."""
+
+        async def follow(event: asyncio.Event) -> None:
+            path = self.rules_path
+            while True:
+                await event.wait()
+                event.clear()
+                if path != (path := self.rules_path):
+                    changed()
+
+        await asyncio.gather(*(follow(one.changed) for one in self.rules.values()))
 
     def served_rules(self) -> dict[str, Object]:
         path = self.rules_path

@@ -5,7 +5,7 @@
 
 {{/* Not empty if the controller serves any webhook. */}}
 {{- define "pinfold.admits" -}}
-{{- if or (include "pinfold.gates" .) (and .Values.controller.enabled (eq .Values.admission.uncoveredClaims "raise")) }}yes{{ end }}
+{{- if or (include "pinfold.gates" .) (and .Values.controller.enabled (or (eq .Values.admission.uncoveredClaims "raise") (include "pinfold.foreignDrivers" .))) }}yes{{ end }}
 {{- end }}
 
 {{- define "pinfold.controllerReplicas" -}}

@@ -1,6 +1,7 @@
 {{/*
 A hook's Job, with an account and rights that last as long as it runs. Takes the root, and
   name, events: of the hook
+  weight: its Job's place among those of one event, 1 by default
   args: for `pinfold`
   rules: by the kind of role
   file: text for /etc/pinfold/hook.json, if any
@@ -49,7 +50,7 @@ metadata:
     {{- toYaml $labels | nindent 4 }}
   annotations:
     {{- toYaml $hook | nindent 4 }}
-    helm.sh/hook-weight: "1"
+    helm.sh/hook-weight: {{ .weight | default 1 | quote }}
     helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 spec:
   backoffLimit: 0

@@ -89,6 +89,9 @@ spec:
             {{- if .Values.admission.claimQuotas }}
             - --claim-quotas
             {{- end }}
+            {{- if include "pinfold.foreignDrivers" . }}
+            - --foreign-drivers-from={{ include "pinfold.foreignName" . }}
+            {{- end }}
           {{- if $clientCA }}
             - --webhook-client-ca=/etc/pinfold/ca.pem
             - {{ printf "--webhook-client-name=%s" .Values.admission.clientName | quote }}

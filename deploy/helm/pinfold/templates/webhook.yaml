@@ -77,7 +77,7 @@ spec:
       {{- include "pinfold.selector" . | nindent 6 }}
       app.kubernetes.io/component: controller
 {{- end }}
-{{- $parts := dict "Mutating" (list "pin" "cover" "claims" "room") "Validating" (list "cover" "quota" "claims") }}
+{{- $parts := dict "Mutating" (list "pin" "cover" "claims" "room" "foreign") "Validating" (list "cover" "quota" "claims") }}
 {{- range $kind, $features := $parts }}
 {{- $webhooks := "" }}
 {{- range $features }}

@@ -37,6 +37,9 @@ def controller(
         ),
     ] = "ignore",
     claim_quotas: Annotated[bool, Parameter(negative=(), help="Enforce ClaimQuotas.")] = False,
+    foreign_drivers_from: Annotated[
+        str, Parameter(metavar="CONFIGMAP", help="Patch the slices of the other drivers that it lists.")
+    ] = "",
     webhook_name: Annotated[
         str, Parameter(metavar="NAME", help="Of the webhook's Service, Secret and configurations.")
     ] = "pinfold-admission",
@@ -53,20 +56,31 @@ def controller(
     _check_name("--webhook-name", webhook_name, "pinfold-admission")
     if release and not is_subdomain(release):
         raise InputError(f"--release {release[:80]!r} is not a name; write one such as pinfold")
+    if foreign_drivers_from and not is_subdomain(foreign_drivers_from):
+        raise InputError(
+            f"--foreign-drivers-from {foreign_drivers_from[:80]!r} is not a ConfigMap's name; "
+            "write one such as pinfold-foreign-drivers"
+        )
     host, port = parse_bind_address(bind_address)
     if uncovered_claims not in tuple(Cover):
         raise InputError(
             f"--uncovered-claims {uncovered_claims[:80]!r} is unknown; write raise, warn, deny or ignore"
         )
     admission = None
-    if pin_pods or claim_quotas or uncovered_claims != Cover.OFF:
+    if pin_pods or claim_quotas or foreign_drivers_from or uncovered_claims != Cover.OFF:
         if not 0 < webhook_port < 1 << 16 or webhook_port == port:
             raise InputError(
                 f"--webhook-port {webhook_port} is unusable; write 1 to 65535, other than --bind-address's"
             )
         caller = _caller(webhook_client_ca, webhook_client_name)
         admission = AdmissionConfig(
-            webhook_name, webhook_port, pin_pods, Cover(uncovered_claims), claim_quotas, caller
+            webhook_name,
+            webhook_port,
+            pin_pods,
+            Cover(uncovered_claims),
+            claim_quotas,
+            caller,
+            foreign_drivers_from,
         )
     from pinfold.controller.main import run
 

@@ -1,4 +1,4 @@
-"""`pinfold retire` and `pinfold upgrade-crd`, which the chart's hooks run."""
+"""`pinfold retire`, `pinfold restore-slices` and `pinfold upgrade-crd`, which the chart's hooks run."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -54,6 +54,34 @@ def retire(
     say(
         f"The agents of {sum(len(one.pods) - len(one.down) for one in survey.rollouts)} node(s) have retired."
     )
+
+
+def restore_slices(
+    config_map: Annotated[str, Parameter(name="CONFIGMAP", help="It lists the drivers, and is emptied.")],
+    /,
+    *,
+    namespace: Annotated[str, Parameter(metavar="NAME", help="Where it is.")] = "kube-system",
+    # Kubernetes' Go helper looks at a slice 30 s after it has changed.
+    quiet: Annotated[
+        float, Parameter(metavar="SECONDS", help="How long the slices must stay restored.")
+    ] = 40,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    if not 0 < quiet < float("inf"):
+        raise InputError(f"--quiet {quiet:g} is no time to wait; write a number of seconds, such as 40")
+    for name in (namespace, config_map):
+        _check_name(name)
+    from pinfold.lifecycle.restoration import restore
+    from pinfold.lifecycle.rules.survey import named
+
+    if restless := _run(kubeconfig, lambda client: restore(client, namespace, config_map, quiet, 4 * quiet)):
+        # Not an error: by now the agents have retired, and the uninstall cannot be called off.
+        say(
+            f"Warning: patched values keep coming back in {named(restless)}, as when the webhook does not "
+            "answer. Restart their driver, which then publishes its own."
+        )
+    else:
+        say("Other drivers' slices have their own values.")
 
 
 def upgrade_crd(

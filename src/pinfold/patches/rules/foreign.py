@@ -1,13 +1,14 @@
-"""Other drivers' devices. Their slices are not ours to write, so taints reach them as DeviceTaintRules."""
+"""Other drivers' devices, and the DeviceTaintRules by which taints reach them."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pinfold.model.device import Taint
 from pinfold.model.selection import Subject
 from pinfold.patches.rules.match import Place, reaches
+from pinfold.patches.rules.originals import own_devices
 from pinfold.patches.rules.patch import API_VERSION, KIND, Filter, Patch
 from pinfold.slices.stoppers import real_devices
 
@@ -16,21 +17,43 @@ DeviceId = tuple[str, str, str]  # Driver, pool and name.
 
 RULE_LABEL = "pinfold.dev/from-patch"
 VALUES_REFUSED = (
-    "only {driver} itself can change its devices' attributes and capacity; narrow the filter, "
-    "or put taints and kubernetes.io/offline in a patch of their own"
+    "only {driver} itself can change its devices' attributes and capacity; add it to the chart's "
+    "patches.foreignDrivers, narrow the filter, or put taints and kubernetes.io/offline in a patch of "
+    "their own"
 )
 RULES_ABSENT = (
     "the API server serves no DeviceTaintRules; turn on the DRADeviceTaintRules gate and its API version"
 )
 
 
+class GroupId(NamedTuple):
+    """The slices that are patched together: a driver's on one node, or those of a pool that has no node."""
+
+    driver: str
+    node_name: str
+    pool: str
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+    @classmethod
+    def parse(cls, text: str) -> "GroupId":
+        return cls(*text.split("/", 2))
+
+
+def group_of(spec: Mapping[str, Any]) -> GroupId:
+    node_name = spec.get("nodeName") or ""
+    return GroupId(spec["driver"], node_name, "" if node_name else spec["pool"]["name"])
+
+
 @dataclass(frozen=True, slots=True)
 class Listed:
-    """A device in a slice."""
+    """A device in a slice, as it is before any patch."""
 
     id: DeviceId
     node_name: str  # Empty for one that several nodes reach.
     subject: Subject
+    group: GroupId
 
 
 def listed(specs: Iterable[Mapping[str, Any]]) -> Iterator[Listed]:
@@ -41,11 +64,15 @@ def listed(specs: Iterable[Mapping[str, Any]]) -> Iterator[Listed]:
         pool = spec["driver"], spec["pool"]["name"]
         newest[pool] = max(newest.get(pool, 0), spec["pool"].get("generation", 0))
     for spec in specs:
-        driver, pool_name = spec["driver"], spec["pool"]["name"]
-        if spec["pool"].get("generation", 0) == newest[driver, pool_name]:
-            for device in real_devices(spec):
-                node = device.get("nodeName") or spec.get("nodeName") or ""
-                yield Listed((driver, pool_name, device["name"]), node, Subject(driver, device))
+        if spec["pool"].get("generation", 0) == newest[spec["driver"], spec["pool"]["name"]]:
+            yield from slice_devices(spec)
+
+
+def slice_devices(spec: Mapping[str, Any]) -> Iterator[Listed]:
+    driver, pool, group = spec["driver"], spec["pool"]["name"], group_of(spec)
+    for device in own_devices(real_devices(spec)):
+        node = device.get("nodeName") or group.node_name
+        yield Listed((driver, pool, device["name"]), node, Subject(driver, device), group)
 
 
 def candidates(
@@ -105,7 +132,7 @@ def plan_rules(
     existing: Mapping[str, Mapping[str, Any]],
 ) -> tuple[list[Json], list[str]]:
     """The rules to create and the names of those to delete. `existing` are the patch's, by name."""
-    if patch is None or patch.dry_run or patch.attributes or patch.capacity:
+    if patch is None or patch.dry_run:
         return [], sorted(existing)
     wanted = {
         rule_name(patch, device, taint): (device, taint) for device in matched for taint in patch.taints

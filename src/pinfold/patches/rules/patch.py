@@ -54,6 +54,10 @@ class Patch:
         return -self.priority, not self.created, self.created, self.name
 
     @property
+    def has_values(self) -> bool:
+        return bool(self.attributes or self.capacity)
+
+    @property
     def vacates(self) -> bool:
         """Whether it drains what it selects, as against cordoning or tainting it."""
         return any((taint.key, taint.effect) == (OFFLINE, NO_EXECUTE) for taint in self.taints)
