@@ -10,6 +10,7 @@ from pinfold.kube.informer import Informer
 from pinfold.model.device import OWN_DRIVERS
 from pinfold.patches.rules.eviction import native_order
 from pinfold.patches.rules.foreign import RULE_LABEL
+from pinfold.patches.rules.originals import own_devices
 from pinfold.patches.rules.patch import DEFINITION, NO_EXECUTE, PATCHES
 from pinfold.patches.rules.report import Order, Report, read_report
 from pinfold.slices.pool_accounts import slice_accounts
@@ -88,7 +89,8 @@ def _digest(item: Object) -> Object:
     """Of our own slices, which are most of a cluster's, only a few bytes are kept."""
     spec = item["spec"]
     if spec["driver"] not in OWN_DRIVERS:
-        return {"spec": spec}
+        # As its driver gave it, so that what a patch writes there is no news.
+        return {"spec": spec | {"devices": own_devices(spec.get("devices") or ())}}
     node_name = spec.get("nodeName", "")
     native = tuple(
         native_order(device["name"], taint)
