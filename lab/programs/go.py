@@ -24,12 +24,17 @@ class Module:
     architecture: str = ""  # Empty means the host's.
 
     @property
+    def name(self) -> str:
+        return Path(self.package).name if self._own_sources else self.folder.name
+
+    @property
     def recipe(self) -> tuple[str, ...]:
         """All that decides what a build gives, but for the compiler."""
-        return (self._go_mod, (self.folder / "go.sum").read_text(), *self._flags)
+        own = (source.read_text() for source in self._own_sources)
+        return (self._go_mod, (self.folder / "go.sum").read_text(), *self._flags, *own)
 
     def build(self, into: Path) -> None:
-        name = self.folder.name
+        name = self.name
         go = shutil.which("go")
         if go is None:
             needed = re.findall(r"^go (\S+)", self._go_mod, re.MULTILINE)[0]
@@ -51,6 +56,11 @@ class Module:
         if done.returncode != 0:
             complaints = [line for line in done.stderr.splitlines() if not line.startswith("go: downloading")]
             raise LabError("\n".join([f"Go cannot build {name}:", *complaints[-20:]]))
+
+    @property
+    def _own_sources(self) -> list[Path]:
+        """The files of a program of the lab's own, whose package is a subfolder."""
+        return sorted((self.folder / self.package).glob("*.go"))
 
     @property
     def _go_mod(self) -> str:
