@@ -90,26 +90,21 @@ def _run(name: str, versions: Versions, pytest_args: Sequence[str]) -> Result:
 def main(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="python -m lab.matrix", description=__doc__)
     parser.add_argument("--row", action="append", choices=ROWS, help="a row to run; default: all")
-    parser.add_argument("--if-built", action="store_true", help="leave out rows that need a Go build first")
+    parser.add_argument("--build", action="store_true", help="only build the rows' programs; needs no lab")
     parser.add_argument("pytest_args", nargs="*", help="after --, arguments for pytest")
     arguments = parser.parse_args(argv)
     try:
         ready = Versions.from_environment().ready
+        rows = {name: replace(ROWS[name], ready=ready) for name in arguments.row or ROWS}
+        if arguments.build:
+            for versions in rows.values():
+                versions.programs()
+            return 0
     except LabError as error:
         print(error, file=sys.stderr)
         return 1
-    results = {}
-    for name in arguments.row or ROWS:
-        versions = replace(ROWS[name], ready=ready)
-        if arguments.if_built and (unbuilt := versions.unbuilt()):
-            print(
-                f"Row {name} is NOT RUN: the cache lacks {' and '.join(unbuilt)}. "
-                f"`make test-matrix ROWS={name}` builds what is missing."
-            )
-        else:
-            results[name] = _run(name, versions, arguments.pytest_args)
-    if results:
-        print(f"\n{summary(results)}")
+    results = {name: _run(name, versions, arguments.pytest_args) for name, versions in rows.items()}
+    print(f"\n{summary(results)}")
     return int(any(result.problem for result in results.values()))
 
 

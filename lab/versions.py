@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lab.errors import LabError
 from lab.options import DRA_GATES, Options
-from lab.programs.catalog import Programs, built_programs, is_built, packaged_programs
+from lab.programs.catalog import Programs, built_programs, packaged_programs
 
 KUBERNETES = "PINFOLD_LAB_KUBERNETES"
 CONTAINERD = "PINFOLD_LAB_CONTAINERD"
@@ -78,11 +78,6 @@ class Versions:
             GATES: self.gates,
             OCI_RUNTIME: self.oci_runtime,
         }
-
-    def unbuilt(self) -> list[str]:
-        """The modules of lab/tools that `programs` would have to build first."""
-        tools = () if self.ready else self._tools
-        return [tool for tool in tools if tool not in _PACKAGED and not is_built(tool)]
 
     def programs(self) -> Programs:
         if self.ready:

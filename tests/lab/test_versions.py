@@ -86,7 +86,6 @@ def test_what_cannot_be_had_is_explained(monkeypatch, choice, message):
 
 
 def test_a_release_is_built_once_and_stamped(monkeypatch, tmp_path, packaged, go_calls):
-    assert Versions("1.36", "2").unbuilt() == ["kubernetes-1.36", "containerd-2"]
     for _ in range(2):
         programs = choose(monkeypatch, kubernetes="1.36").programs
     assert programs["kubelet"].is_relative_to(tmp_path / "cache")
@@ -95,7 +94,13 @@ def test_a_release_is_built_once_and_stamped(monkeypatch, tmp_path, packaged, go
     assert call.startswith("0 build -mod=readonly ")
     assert ".gitVersion=v1.36." in call
     assert ".gitMinor=36 " in call
-    assert Versions("1.36", "2").unbuilt() == ["containerd-2"]
+
+
+def test_a_row_can_be_built_ahead_of_its_tests(go_calls):
+    assert matrix.main(["--row=1.36-default", "--build"]) == 0
+    assert catalog.is_built("kubernetes-1.36")
+    assert catalog.is_built("containerd-2")
+    assert len(go_calls()) == 2
 
 
 def test_a_changed_pin_needs_a_new_build(monkeypatch, tmp_path, go_calls):
@@ -160,10 +165,10 @@ def test_a_row_is_good_only_if_tests_ran_and_none_failed(tmp_path, status, cases
     assert " ".join(table.splitlines()[1].split()) == f"1.36 1.36 2 dra {line}"
 
 
-def test_an_unbuilt_row_is_left_out_on_request_and_otherwise_fails_without_go(capsys, monkeypatch):
+def test_an_unbuilt_row_fails_without_go(capsys, monkeypatch):
     monkeypatch.setattr(matrix, "check_host", lambda: None)
-    assert matrix.main(["--row=1.36", "--if-built"]) == 0
-    assert "NOT RUN: the cache lacks kubernetes-1.36 and containerd-2" in capsys.readouterr().out
+    assert matrix.main(["--row=1.36", "--build"]) == 1
+    assert "Building kubernetes-1.36 needs Go" in capsys.readouterr().err
     assert matrix.main(["--row=1.36"]) == 1
     assert "FAILED: Building kubernetes-1.36 needs Go" in capsys.readouterr().out
 
