@@ -173,6 +173,19 @@ value: 1000000000
 preemptionPolicy: Never
 description: For the pods that hold what Pinfold keeps from other pods.
 ---
+# The pods of `pinfold selftest` make way for every workload, and no autoscaler adds a node for them.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: pinfold-selftest
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+value: -1000000000
+preemptionPolicy: Never
+description: For the pods of `pinfold selftest`.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -313,6 +326,35 @@ rules:
     resources: [nodes]
     verbs: [list, watch]
 ---
+# What the scheduler's filters read. It evicts, holds and nominates with the rights of its other duties.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pinfold-preemption
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods, namespaces]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csinodes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csidrivers]
+    verbs: [get]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -437,6 +479,23 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: pinfold
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pinfold-preemption
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pinfold-preemption
+subjects:
+  - kind: ServiceAccount
+    name: pinfold-controller
     namespace: "kube-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -947,6 +1006,7 @@ spec:
             - --release=pinfold
             - --bind-address=:10473
             - --v=2
+            - --preemption
             - --webhook-name=pinfold-admission
             - --webhook-port=9443
             - --uncovered-claims=raise
@@ -1628,6 +1688,9 @@ spec:
           oldObject.metadata.?labels[?"app.kubernetes.io/component"].orValue("") in ["agent", "standby", "controller"]) &&
           (request.?subResource.orValue("") != "" ||
             oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pinfold.dev/room")))
+    - name: not-preempting
+      expression: >-
+        !(dyn(object).status.?phase == dyn(oldObject).status.?phase)
   variables:
     - name: after
       expression: dyn(object)
@@ -1698,6 +1761,7 @@ spec:
             "automountServiceAccountToken", "containers", "dnsPolicy", "enableServiceLinks", "hostNetwork",
             "imagePullSecrets", "nodeName", "nodeSelector", "preemptionPolicy", "priority", "priorityClassName",
             "restartPolicy", "schedulerName", "securityContext", "serviceAccount", "serviceAccountName",
+            "activeDeadlineSeconds", "affinity",
             "terminationGracePeriodSeconds", "tolerations"]) &&
           spec.?automountServiceAccountToken.orValue(true) == false &&
           spec.?serviceAccountName.orValue("default") == "default" &&
@@ -1720,12 +1784,111 @@ spec:
             !one.?securityContext.?capabilities.?add.hasValue()))
       reason: Forbidden
       message: a placeholder only waits, and has no volume, token or privilege; keep other admission from adding to it
+    # A wider topology key would let one pod close a zone.
+    - expression: >-
+        variables.after == null || !has(variables.after.spec.affinity) || [variables.after.spec].all(spec,
+          variables.after.metadata.?labels[?"pinfold.dev/placeholder"].orValue("") == "hold" &&
+          has(spec.activeDeadlineSeconds) &&
+          spec.affinity.all(kind, kind == "podAntiAffinity") &&
+          spec.affinity.?podAntiAffinity.orValue({}).all(field, field == "requiredDuringSchedulingIgnoredDuringExecution") &&
+          spec.affinity.?podAntiAffinity.?requiredDuringSchedulingIgnoredDuringExecution.orValue([]).all(term,
+            term.topologyKey == "kubernetes.io/hostname"))
+      reason: Forbidden
+      message: a placeholder has no affinity, but for a hold, which repels pods from its own node until its deadline
     - expression: >-
         variables.after == null || variables.after.spec.containers.all(one,
           (one.image + "@").startsWith("localhost/pinfold:0.1.0@") ||
           variables.before != null && one.image == variables.before.spec.containers[0].image)
       reason: Forbidden
       message: "a placeholder runs localhost/pinfold:0.1.0; if admission renames images, give the chart the new name"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pinfold-preemption
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:pinfold-controller"
+    - name: not-making-room
+      expression: >-
+        !((request.operation == "UPDATE" && request.namespace == "kube-system" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/name"].orValue("") == "pinfold" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/instance"].orValue("") == "pinfold" &&
+          oldObject.metadata.?labels[?"app.kubernetes.io/component"].orValue("") in ["agent", "standby", "controller"]) &&
+          (request.?subResource.orValue("") != "" ||
+            oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pinfold.dev/room")))
+    - name: preempts
+      expression: >-
+        (dyn(object).status.?phase == dyn(oldObject).status.?phase)
+  variables:
+    - name: after
+      expression: dyn(object)
+    - name: before
+      expression: dyn(oldObject)
+    - name: waits
+      expression: >-
+        !has(variables.before.spec.nodeName) && (has(variables.before.spec.resourceClaims) ||
+          (variables.before.spec.containers + variables.before.spec.?initContainers.orValue([])).exists(one,
+            one.?resources.?limits.orValue({}).exists(name, name.contains("/"))))
+    - name: leaves
+      expression: has(variables.before.metadata.deletionTimestamp)
+  validations:
+    - expression: >-
+        [variables.after, variables.before].all(one,
+          one.metadata.all(field, field in ["managedFields", "labels"] ||
+            variables.after.metadata[?field] == variables.before.metadata[?field]) &&
+          one.metadata.?labels.orValue({}).all(key, key == "pinfold.dev/claimant" && variables.waits ||
+            key == "pinfold.dev/retried-after" && !has(variables.before.spec.nodeName) ||
+            variables.after.metadata.?labels[?key] == variables.before.metadata.?labels[?key]) &&
+          one.status.all(field, field == "nominatedNodeName" && variables.waits ||
+            field == "conditions" && variables.leaves ||
+            variables.after.status[?field] == variables.before.status[?field])) &&
+        variables.after.status.?conditions.orValue([]).filter(one, one.type != "DisruptionTarget") ==
+          variables.before.status.?conditions.orValue([]).filter(one, one.type != "DisruptionTarget")
+      reason: Forbidden
+      message: >-
+        to preempt, the controller may only label and nominate a pod that waits, and tell an evicted pod why
+---
+# Without that label, or with the value of the pod that a hold is for, a pod would pass the hold.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pinfold-claimant
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
+    objectSelector:
+      matchExpressions:
+        - {key: pinfold.dev/claimant, operator: Exists}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["kube-system"]}
+  matchConditions:
+    - name: not-from-the-controller
+      expression: request.userInfo.username != "system:serviceaccount:kube-system:pinfold-controller"
+    - name: waits
+      expression: "!has(oldObject.spec.nodeName)"
+  validations:
+    - expression: >-
+        object.metadata.?labels[?"pinfold.dev/claimant"] == oldObject.metadata.?labels[?"pinfold.dev/claimant"] ||
+        object.metadata.?labels[?"pinfold.dev/claimant"].orValue("") == "waited"
+      reason: Forbidden
+      message: while a pod waits, keep its label pinfold.dev/claimant, or set it to "waited"
 ---
 # Making room uses the rights that the controller has for placeholders and for hand-back.
 apiVersion: admissionregistration.k8s.io/v1
@@ -1775,6 +1938,51 @@ spec:
           variables.before.spec.containers.map(one, [one.?resources.?limits, one.?resizePolicy])
       reason: Forbidden
       message: of Pinfold's own pods, the controller may change only the requests, the gates and the nomination
+---
+# A new controller that the old one has not seen has no gate, and could preempt. Its ReplicaSet must try again,
+# but only for a while, since it may be the cure for the old one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pinfold-room-for-controller
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: apps/v1, kind: Deployment}
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: "kube-system"}
+    objectSelector:
+      matchLabels:
+        app.kubernetes.io/name: pinfold
+        app.kubernetes.io/instance: "pinfold"
+        app.kubernetes.io/component: controller
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  # An API server keeps a stale Deployment if this policy was once removed. That one must not hold a pod for ever.
+  matchConditions:
+    - name: of-this-deployment
+      expression: >-
+        params.spec.replicas == 1 &&
+        object.spec.containers.exists(one, one.?args.orValue([]) == params.spec.template.spec.containers[0].args)
+  variables:
+    - name: pods
+      expression: params.status.?replicas.orValue(0)
+    - name: rolloutIsYoung
+      expression: >-
+        params.metadata.generation != params.status.?observedGeneration.orValue(0) ||
+        variables.pods > params.status.?updatedReplicas.orValue(0) &&
+        params.status.conditions.exists(one, one.type == "Progressing" &&
+          timestamp(dyn(object.metadata).creationTimestamp) - timestamp(one.lastUpdateTime) < duration("30s"))
+  validations:
+    - expression: >-
+        object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == "pinfold.dev/room") ||
+        variables.pods == 0 || !variables.rolloutIsYoung
+      reason: Forbidden
+      message: the old controller has not answered to make room for this pod; it is admitted within a minute either way
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1839,6 +2047,30 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
+  name: pinfold-preemption
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: pinfold-preemption
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pinfold-claimant
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: pinfold-claimant
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
   name: pinfold-room
   labels:
     app.kubernetes.io/name: pinfold
@@ -1846,4 +2078,20 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   policyName: pinfold-room
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pinfold-room-for-controller
+  labels:
+    app.kubernetes.io/name: pinfold
+    app.kubernetes.io/instance: "pinfold"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: pinfold-room-for-controller
+  paramRef:
+    name: pinfold-controller
+    namespace: "kube-system"
+    parameterNotFoundAction: Allow
   validationActions: [Deny]

@@ -11,6 +11,7 @@ from lab.control_plane import API_HOST, API_PORT, SERVER
 from lab.credentials import Credentials
 from lab.daemons import Daemon, Daemons
 from lab.options import Options
+from lab.programs.catalog import architecture
 from lab.service import Service
 from lab.vm.machine import CgroupDriver
 from lab.web import http_get
@@ -37,7 +38,9 @@ class Node(ABC):
         self.name = name
         self.address = address
         self.pinfold = list(pinfold)
+        self.architecture = architecture()
         self.cgroup_driver = cgroup_driver
+        self.oci_runtime = Options.oci_runtime
         self._cni_folder = cni_folder
         kubelet = [
             "kubelet",
@@ -50,7 +53,7 @@ class Node(ABC):
         ]
         containerd = ["containerd", f"--config={node_config.CONTAINERD_CONFIG}"]
         self.daemons = Daemons(
-            self.spawn,
+            self._spawn_daemon,
             {
                 "containerd": Daemon(containerd, self._containerd_ready),
                 "kubelet": Daemon(kubelet, self._kubelet_ready),
@@ -82,6 +85,7 @@ class Node(ABC):
         self.write(node_config.KUBELET_KUBECONFIG, credentials.kubelet_kubeconfig(SERVER, self.name))
         self.write(node_config.KUBELET_CONFIG, node_config.kubelet(options, self.cgroup_driver))
         self.write(node_config.CNI_CONFIG, node_config.cni(number))
+        self.oci_runtime = options.oci_runtime
         self.configure_containerd()
         self.start("containerd")
         self.import_image(images)
@@ -113,13 +117,22 @@ class Node(ABC):
     def configure_containerd(self, nri: bool = True, cdi: bool = True, hugetlb: bool = False) -> None:
         """Rewrite containerd's configuration, for its next start. `hugetlb` has it limit each container."""
         text = node_config.containerd(
-            self._cni_folder, self.cgroup_driver, nri=nri, cdi=cdi, hugetlb=hugetlb, slow=self.kind == "vm"
+            self._cni_folder,
+            self.cgroup_driver,
+            self.oci_runtime,
+            nri=nri,
+            cdi=cdi,
+            hugetlb=hugetlb,
+            slow=self.kind == "vm",
         )
         self.write(node_config.CONTAINERD_CONFIG, text)
 
     def container_pid(self, container_id: str) -> int:
         """The node's pid of a running container's first process. The id may begin with containerd://."""
         return int(self.read(f"{_TASKS}/{container_id.removeprefix('containerd://')}/init.pid"))
+
+    def _spawn_daemon(self, name: str, argv: Sequence[str]) -> Service:
+        return self.spawn(name, argv)
 
     def _import_from(self, path: str) -> None:
         # Without --local, containerd 2 would pass the archive through one more stream.

@@ -21,7 +21,7 @@ UNREQUIRED = "No window but those of Pinfold's exempt pods"
 UNATTENDED = "The runtime always had a plugin, or got one promptly after its restart"
 UNPROVOKED = "No disconnection without a kill or an upgrade"
 UNROLLED = "Every upgrade rolled out, and at least half by a handover"
-PREEMPTED = "No pod was preempted"
+PREEMPTED = "No pod was preempted, but for a life of higher priority that then ran"
 STUCK = "Every pod ran and ended"
 BLIND = "The auditor saw it all"
 CURTAILED = "The run was whole, with kills and a full node"
@@ -50,7 +50,7 @@ def judge(facts, samples):
         UNATTENDED: unattended(samples, facts.kills, patience),
         UNPROVOKED: unprovoked(samples, facts),
         UNROLLED: _unrolled(facts, samples),
-        PREEMPTED: [f"{pod}: {message}" for pod, message in facts.preempted.items()],
+        PREEMPTED: _needlessly_preempted(facts),
         STUCK: [f"{life.pod}: {life.trouble}" for life in facts.lives if life.trouble],
         BLIND: _blind_spots(samples, facts) + _unlisted(facts),
     }
@@ -90,9 +90,11 @@ def overlapping(held):
 
 def _doubly_held(held):
     return [
-        f"{one.pod} and {other.pod} both had CPUs {sorted(both)} at {max(one.first, other.first):.2f}"
+        f"{one.pod} and {other.pod} both had CPUs {sorted(both)} at {time:.2f}"
         for one, other in overlapping(held)
-        if (both := one.cpus & other.cpus)
+        for time in (max(one.first, other.first), *(moved for moved, _ in one.moves + other.moves))
+        if max(one.first, other.first) <= time <= min(one.last, other.last)
+        and (both := one.cpus_at(time) & other.cpus_at(time))
     ]
 
 
@@ -107,10 +109,26 @@ def _lost_grants(samples, lives, held, found):
     for container in containers.values():
         if life := claimants.get(container.pod):
             told, first = cpu_set(container.told.get(life.claim_uid, "")), held[life.pod].cpus
-            if told != first:
+            if told not in held[life.pod].places():
                 problems.append(f"{life.pod} had CPUs {sorted(first)}, and {sorted(told)} after a restart")
     # No outage excuses taking from a container what it already had.
     return problems + [describe(one) for one in found if one.was_right and one.fault != ON_A_CLAIM]
+
+
+def _needlessly_preempted(facts):
+    lives = {life.pod: life for life in facts.lives}
+
+    def is_justified(pod):
+        victim, winner = lives.get(pod), lives.get(facts.victims.get(pod))
+        return (
+            victim
+            and winner
+            and winner.priority > victim.priority
+            and not (winner.trouble or winner.handed_back)
+        )
+
+    causes = {pod: f"for {winner}" for pod, winner in facts.victims.items()} | facts.preempted
+    return [f"{pod}: {cause}" for pod, cause in causes.items() if not is_justified(pod)]
 
 
 def _leaks(facts):
@@ -124,6 +142,8 @@ def _shortfalls(facts):
     problems = [] if facts.kills else ["nothing was killed; ask for more lives"]
     if not facts.kept_waiting:
         problems.append("the scheduler never found the node full; ask for more lives")
+    if not facts.victims and any(life.priority for life in facts.lives):
+        problems.append("no pod had to make room for one of higher priority; ask for more lives")
     if len(facts.lives) < facts.lives_wanted:
         problems.append(f"only {len(facts.lives)} of {facts.lives_wanted} lives were lived")
     return problems
@@ -138,7 +158,13 @@ def _untried(facts, samples):
     problems = [f"nothing started beside a claim {when}" for when in tried if not tried[when]]
     if any(life.lends and life.cpus for life in facts.lives) and not borrowers(samples, facts.lives):
         problems.append("nobody borrowed from a claim that lends")
+    if any(life.relocatable for life in facts.lives) and not count_moves(samples, facts.lives):
+        problems.append("no relocatable claim moved")
     return [f"{problem}; ask for more lives" for problem in problems]
+
+
+def count_moves(samples, lives):
+    return sum(len(hold.moves) for hold in holds(samples, lives).values())
 
 
 def is_upgrading(facts, time):
@@ -160,9 +186,8 @@ def _unrolled(facts, samples):
 
 
 def _ran(facts):
-    return [
-        one.pod for one in facts.lives if not (one.trouble or one.handed_back or one.pod in facts.preempted)
-    ]
+    ended = facts.preempted.keys() | facts.victims.keys()
+    return [one.pod for one in facts.lives if not (one.trouble or one.handed_back or one.pod in ended)]
 
 
 def _unlisted(facts):

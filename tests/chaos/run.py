@@ -16,7 +16,18 @@ from testing.workloads import Workloads, container
 from tests.chaos.audit import auditing, first_stock, settled_stock, wait_for_releases
 from tests.chaos.census import counting
 from tests.chaos.killer import Killer
-from tests.chaos.lives import CPU, CPU_AND_MEMORY, LARGE, MEMORY, PLAIN, SLIPPING, Lives
+from tests.chaos.lives import (
+    CPU,
+    CPU_AND_MEMORY,
+    LARGE,
+    MEMORY,
+    MOVING,
+    PLAIN,
+    SLIPPING,
+    URGENT,
+    URGENT_PRIORITY,
+    Lives,
+)
 from tests.chaos.logs import kept_logs
 from tests.chaos.record import Facts, Patience, save
 from tests.chaos.upgrader import Upgrader
@@ -44,7 +55,7 @@ PACES = {
     ),
     "vm": Pace(
         # With more, an upgrade overloads the emulator, and containerd's calls to its shims time out.
-        (*_PINNING, (PLAIN, LARGE)),
+        ((CPU, CPU_AND_MEMORY, SLIPPING), (MOVING,), (LARGE, PLAIN)),
         2,
         5,
         30,
@@ -67,9 +78,13 @@ def run(folder, count, upgrades, seed, require_plugin):
         replace(options, feature_gates=gates, kubelet_config=_KUBELET, logs=folder)
     ) as cluster:
         node, pace = cluster.node, PACES[cluster.node.kind]
+        # An earlier scheduler forgets a pod that a hold has repelled for five minutes, on a single node.
+        if cluster.version >= (1, 36):
+            pace = replace(pace, lanes=(*pace.lanes, (URGENT,)))
         if pace.hugepages:
             _add_hugepages(cluster, pace.hugepages)
         values = _install(cluster, require_plugin)
+        cluster.kubectl("create", "priorityclass", URGENT, f"--value={URGENT_PRIORITY}")
         workloads = Workloads(cluster, node)
         workloads.pod("bystander", container()).running()
         with auditing(node) as audit, counting(cluster, node) as census:
@@ -142,9 +157,11 @@ def _live_and_kill(workloads, census, killer, upgrader, facts, pace, seed):
             if over.is_set() or ((number := next(numbers)) >= count and rolling.done()):
                 over.set()
                 return
-            ended.append(life := lives.live(f"life-{number}", kind, Random(f"{seed}/{number}")))
-            if life.trouble:
-                say(f"{life.pod}: {life.trouble}")
+            name, dice = f"life-{number}", Random(f"{seed}/{number}")
+            for life in lives.live_to_move(name, dice) if kind == MOVING else [lives.live(name, kind, dice)]:
+                ended.append(life)
+                if life.trouble:
+                    say(f"{life.pod}: {life.trouble}")
             if len(ended) % max(count // 20, 5) == 0:
                 say(f"{len(ended)} lives, {len(killer.kills)} kills, {len(upgrader.upgrades)} upgrades")
 

@@ -76,6 +76,15 @@ controller:
     kubernetes.io/os: linux
   tolerations: []
 
+# The controller evicts pods of lower priority for one that waits for their devices. See docs/guides/preemption.md.
+preemption:
+  enabled: true
+
+patches:
+  # Other DRA drivers whose devices a ResourceSlicePatch may label, rank and shrink, such as gpu.nvidia.com.
+  # See docs/reference/other-drivers.md.
+  foreignDrivers: []
+
 # Webhooks that the controller serves. See docs/guides/admission.md.
 admission:
   # Gives claims to annotated pods, and to Guaranteed pods in labelled namespaces.
