@@ -47,6 +47,8 @@ class FreeCores:
 
     def whole_cores_for(self, region: int, count: int) -> dict[int, int]:
         """How many CPUs to take in cores of each size, for a `count` that whole cores add up to."""
+        if len(self.whole) == 1:
+            return dict.fromkeys(self.whole, count)
         cores = self._cores(region)
         plan = {}
         for index, (size, number) in enumerate(cores):
@@ -66,6 +68,8 @@ class FreeCores:
 
     def take(self, region: int, count: int) -> int:
         """`count` CPUs of the region. Large cells are emptied first, so that what stays is in one piece."""
+        if region.bit_count() == count:
+            return region
         if not self.layout.divides_cores:
             return self._take(region, count)
         if not region & ~self.layout.cores[region.bit_length() - 1]:
@@ -115,10 +119,10 @@ class FreeCores:
 
     def _take(self, region: int, count: int) -> int:
         cells = largest_first(self.layout.cells, region)
-        whole = self.in_whole_cores(region, count)
         taken = 0
-        for size, amount in self.whole_cores_for(region, whole).items():
-            taken |= self._first(cells, self.whole[size], amount)
+        if whole := self.in_whole_cores(region, count):
+            for size, amount in self.whole_cores_for(region, whole).items():
+                taken |= self._first(cells, self.whole[size], amount)
         rest = count - whole
         spare = region & self.whole_cpus & ~taken
         while rest:
