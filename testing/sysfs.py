@@ -27,7 +27,7 @@ def sysfs_files(machine: Machine) -> dict[str, str]:
             files[f"{directory}/cache/index3/id"] = str(cpu.l3)
             files[f"{directory}/cache/index3/shared_cpu_list"] = str(machine.l3s[cpu.l3])
     for level, groups in machine.caches.items():
-        for cpu, cpus in ((cpu, cpus) for cpus in groups for cpu in cpus):
+        for cpu, cpus in ((one, group) for group in groups for one in group):
             if level == "cluster":
                 files[f"{CPU}/cpu{cpu}/topology/cluster_cpus_list"] = str(cpus)
             else:

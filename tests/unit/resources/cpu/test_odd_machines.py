@@ -119,6 +119,14 @@ def test_the_scheduler_meets_near_nodes_and_fast_cores_first():
     assert list(listed(LAPTOP, mode=DeviceMode.INDIVIDUAL).values())[-2:] == ["20", "21"]
 
 
+def test_the_scheduler_meets_the_cpus_of_one_cache_together():
+    machine = replace(
+        regular_machine(cores=6, threads=1), caches={"L2": tuple(map(cpus, ("0,3", "1,4", "2,5")))}
+    )
+    assert "".join(listed(machine, mode=DeviceMode.INDIVIDUAL).values()) == "31425"
+    assert " ".join(listed(POWER, mode=DeviceMode.INDIVIDUAL).values()).startswith("8 10 12 14 9 11 13 15 16")
+
+
 def holding(machine, held):
     own = Share(cpus(held), "token", "cpu", device="cpudevnuma000", relocation=Relocation())
     return node_state([CpuGrant(ClaimRef("default", "a", "a"), (own,))], machine)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pinfold.config.programs import CpuConfig
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import Device
-from pinfold.model.machine import CoreType, Machine
+from pinfold.model.machine import INNER_CACHES, OUTER_CACHES, CoreType, Machine
 
 
 def kinds(machine: Machine, config: CpuConfig, cpus: CpuSet) -> Iterator[tuple[str, CpuSet]]:
@@ -48,6 +48,7 @@ def in_packing_order(machine: Machine, devices: Sequence[Device]) -> list[Device
     offered = CpuSet.union(device.cpus for device in devices)
     places = _tour(machine, offered)
     l3s = {cpu: (cpus <= offered, l3) for l3, cpus in machine.uncores.items() for cpu in cpus}
+    outer, inner = (_cache_order(machine, names, offered) for names in (OUTER_CACHES, INNER_CACHES))
 
     def position(device: Device) -> tuple[object, ...]:
         cpu = machine.by_id[device.cpus.lowest]
@@ -57,9 +58,20 @@ def in_packing_order(machine: Machine, devices: Sequence[Device]) -> list[Device
         tier = min(machine.by_id[one].tier for one in device.cpus)
         place, l3 = places[cpu.socket, cpu.numa], l3s.get(cpu.id, (True, -1))
         is_far = machine.memory_homes.keys() >= {machine.by_id[one].numa for one in device.cpus}
-        return isolated_share(machine, device), tier, is_far, place, l3, is_lone, core.lowest, cpu.id
+        # By the core's first thread, so that a cache which divides it does not part its threads.
+        caches = outer.get(core.lowest, ()), l3, is_lone, inner.get(core.lowest, ())
+        thread = cpu.l3 or 0, inner.get(cpu.id, ()), cpu.id
+        return isolated_share(machine, device), tier, is_far, place, caches, core.lowest, thread
 
     return sorted(devices, key=position)
+
+
+def _cache_order(machine: Machine, levels: Sequence[str], offered: CpuSet) -> dict[int, tuple[int, ...]]:
+    """By CPU, where its caches of these levels stand."""
+    order: dict[int, tuple[int, ...]] = {}
+    for cpus in (cpus for level in levels for cpus in machine.caches.get(level, ())):
+        order |= {cpu: (*order.get(cpu, ()), cpus <= offered, cpus.lowest) for cpu in cpus}
+    return order
 
 
 def _tour(machine: Machine, offered: CpuSet) -> dict[tuple[int, int], int]:
