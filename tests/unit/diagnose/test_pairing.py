@@ -7,9 +7,7 @@ from pinfold.admission.rules.pin_request import PinRequest
 from pinfold.admission.rules.shapes import named_claim, write_claims
 from pinfold.model.device import CPU_NODE, MEMORY_HOME
 from testing.memory import GIB
-from testing.numa import APART, HALF_BARE, REPEATED, write_nodes
-
-WITH_EXPANDER = [("0-3", 8, "10 20"), ("", 64, "20 10")]
+from testing.numa import APART, HALF_BARE, REPEATED, WITH_EXPANDER, write_nodes
 
 
 def served(paper, pinfold, devices):
@@ -75,6 +73,11 @@ def test_the_webhook(paper, pinfold, tmp_path, nodes, cpus, size, amounts, attri
     ((name, spec),) = result.templates
     assert (result.warnings, named_claim(name)) == ([], spec)
     assert served(paper, pinfold, spec["devices"]) == (amounts, {attribute})
+
+
+def test_the_webhook_does_not_count_on_an_expander(paper, tmp_path):
+    paper.node("a", write_nodes(tmp_path / "a", WITH_EXPANDER))
+    assert "no node offers 16Gi" in written(paper, 1, 16).warnings[0]
 
 
 def test_more_than_there_is_stays_refused(paper, pinfold, tmp_path):

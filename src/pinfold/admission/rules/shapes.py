@@ -246,11 +246,14 @@ def _pieces(resource: str, size: int, number: int) -> list[int]:
 
 
 def _memory_bins(wanted: PinRequest, catalog: Catalog) -> list[dict[str, list[int]]]:
-    """For each kind of node that has enough in all, the sizes of its devices by resource."""
+    """For each kind of node that has enough in all, the sizes of its main memory's devices by resource."""
     if not wanted.memory:
         return []
     nodes = (
-        {name: sorted(kind.size for kind, _ in shape if kind.resource == name) for name in wanted.memory}
+        {
+            name: sorted(kind.size for kind, _ in shape if kind.resource == name and kind.is_main)
+            for name in wanted.memory
+        }
         for shape in catalog.shapes.get(MEMORY_DRIVER, ())
     )
     return [one for one in nodes if all(sum(one[name]) >= size for name, size in wanted.memory.items())]
