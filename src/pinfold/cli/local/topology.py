@@ -32,10 +32,10 @@ def topology(
 def _document(machine: Machine, offered: CpuOffer, barred_nodes: CpuSet) -> dict[str, object]:
     return {
         "cpus": [
-            {"id": c.id, "core": c.core, "l3": c.l3, "numa": c.numa, "socket": c.socket}
-            | {"type": c.type.value, "rank": c.rank}
+            {"id": c.id, "core": c.core, "l3": c.l3, "numa": c.numa, "socket": c.socket, "type": c.type.value}
             for c in machine.cpus
         ],
+        "fastestFirst": _tiers(machine),
         "caches": {level: [str(cpus) for cpus in groups] for level, groups in machine.caches.items()},
         "numaDistances": {
             str(node): {str(other): distance for other, distance in row.items()}
@@ -57,12 +57,15 @@ def _document(machine: Machine, offered: CpuOffer, barred_nodes: CpuSet) -> dict
     }
 
 
+def _tiers(machine: Machine) -> list[str]:
+    tiers = sorted({cpu.tier for cpu in machine.cpus})
+    return [str(CpuSet.of(cpu.id for cpu in machine.cpus if cpu.tier == tier)) for tier in tiers]
+
+
 def _speeds(machine: Machine) -> str:
     """Nothing where the core types tell it all."""
-    tiers = sorted({cpu.tier for cpu in machine.cpus})
-    if len(tiers) <= len({cpu.type for cpu in machine.cpus}):
-        return ""
-    return "; ".join(str(CpuSet.of(cpu.id for cpu in machine.cpus if cpu.tier == tier)) for tier in tiers)
+    tiers = _tiers(machine)
+    return "; ".join(tiers) if len(tiers) > len({cpu.type for cpu in machine.cpus}) else ""
 
 
 def _print_text(machine: Machine, offered: CpuOffer, barred_nodes: CpuSet) -> None:

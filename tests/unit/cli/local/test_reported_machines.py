@@ -28,6 +28,7 @@ def test_low_power_cores_without_an_l3_go_last(pinfold, tmp_path, units):
     assert [placed(pinfold, root, f"--cpus {count}") for count in (1, 2, 18)] == ["2", "2-3", "2-19"]
     assert placed(pinfold, root, "--cpus 2 --taken 2-11") == "12-13"
     assert placed(pinfold, root, "--cpus 2 --taken 2-18") == "19-20"
+    assert "0-11; 12-19; 20-21" in pinfold(f"topology --host-root={root}")
 
 
 def test_compact_amd_cores_are_efficiency_cores(pinfold, tmp_path):
@@ -40,8 +41,9 @@ def test_compact_amd_cores_are_efficiency_cores(pinfold, tmp_path):
             f"{CPU}/cpu{cpu}/acpi_cppc/highest_perf": str(performance),
         }
     root = write_files(tmp_path, files)
-    shown = pinfold(f"topology --host-root={root} -o json")["cpus"]
-    assert [(cpu["type"], cpu["rank"]) for cpu in shown] == ([("p-core", 0)] * 4 + [("e-core", 1)] * 8) * 2
+    shown = pinfold(f"topology --host-root={root} -o json")
+    assert [cpu["type"] for cpu in shown["cpus"]] == (["p-core"] * 4 + ["e-core"] * 8) * 2
+    assert shown["fastestFirst"] == ["0-3,12-15", "4-11,16-23"]
     # The slow L3 would be the tighter fit.
     assert placed(pinfold, root, "--cpus 2 --taken 4-10,16-22") == "1,13"
 
