@@ -962,6 +962,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   replicas: 1
+  # A rollback that reused an old ReplicaSet would not look like a new rollout to the policy that makes it wait for room.
+  revisionHistoryLimit: 0
   selector:
     matchLabels:
       app.kubernetes.io/name: pinfold
@@ -1973,7 +1975,8 @@ spec:
       expression: params.status.?replicas.orValue(0)
     - name: rolloutIsYoung
       expression: >-
-        params.metadata.generation != params.status.?observedGeneration.orValue(0) ||
+        params.metadata.generation != params.status.?observedGeneration.orValue(0) &&
+        !params.status.?conditions.orValue([]).exists(one, one.type == "Progressing" && one.status == "False") ||
         variables.pods > params.status.?updatedReplicas.orValue(0) &&
         params.status.conditions.exists(one, one.type == "Progressing" &&
           timestamp(dyn(object.metadata).creationTimestamp) - timestamp(one.lastUpdateTime) < duration("30s"))

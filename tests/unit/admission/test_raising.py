@@ -54,9 +54,6 @@ def least(one, *nodes, **classes):
     [
         ({}, ask(amount=3, count=2), {"cpu": 6}),
         ({}, ask(), {"cpu": 30}),
-        ({}, ask(amount=1, tolerations=[{"key": OFFLINE, "value": "firmware", "effect": "NoExecute"}]), {}),
-        ({}, ask(amount=1, tolerations=[{"key": OFFLINE, "value": "a", "effect": "NoSchedule"}]), {"cpu": 1}),
-        ({}, ask(amount=1, tolerations=[{"key": OFFLINE, "operator": "Exists"}]), {"cpu": 1}),
         ({}, ask(allocationMode="All"), {"cpu": 62}),
         ({}, ask(allocationMode="All", **selecting("true")), {"cpu": 30}),
         ({}, [ask(amount=8), ask(amount=2)], {"cpu": 2}),
@@ -412,3 +409,22 @@ def test_a_raised_pod_is_valid_and_covered_and_keeps_its_class(drawn):
             assert any(f"{resource} short" in warning for warning in result.warnings)
     if all(covers(before, sizes, resource) for resource in UNITS):
         assert (json.dumps(result.pod), result.warnings) == (text, [])
+
+
+@pytest.mark.parametrize(
+    ("selector", "toleration", "expected"),
+    [
+        ("&& {offline}", {"value": "firmware", "effect": "NoExecute"}, {}),
+        ("&& {offline}", {"value": "firmware", "effect": "NoSchedule"}, {"cpu": 1}),
+        ("&& {offline}", {"operator": "Exists"}, {"cpu": 1}),
+        ("&& !{offline}", {"value": "firmware", "effect": "NoExecute"}, {"cpu": 1}),
+        ("&& ({offline} || true)", {"value": "firmware", "effect": "NoExecute"}, {"cpu": 1}),
+        ("", {"value": "firmware", "effect": "NoExecute"}, {"cpu": 1}),
+    ],
+)
+def test_only_a_class_of_offline_cpus_spares_a_pod_that_tolerates_a_drain(selector, toleration, expected):
+    test = selector.format(offline='has(device.attributes["offline.pinfold.dev"].firmware)')
+    tolerations = [{"key": OFFLINE, **toleration}]
+    mine = selecting(f'device.driver == "dra.cpu" {test}')
+    assert least(ask("mine", 1, tolerations=tolerations), node(), mine=mine) == expected
+    assert least(ask(amount=1, tolerations=tolerations), node(), mine=mine) == {"cpu": 1}

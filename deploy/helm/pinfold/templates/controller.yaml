@@ -15,6 +15,8 @@ metadata:
     {{- include "pinfold.labels" . | nindent 4 }}
 spec:
   replicas: {{ include "pinfold.controllerReplicas" . }}
+  # A rollback that reused an old ReplicaSet would not look like a new rollout to the policy that makes it wait for room.
+  revisionHistoryLimit: 0
   {{- if $own.hostNetwork }}
   # A second pod could not have the port.
   strategy:

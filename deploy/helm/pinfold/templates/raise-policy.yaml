@@ -105,9 +105,7 @@ spec:
           ask.allocationMode == "ExactCount" && !ask.?adminAccess.orValue(false))
     - name: cpus
       expression: >-
-        variables.asks.filter(ask, ask.deviceClassName.matches({{ quote $cpuClasses }}) &&
-          !ask.?tolerations.orValue([]).exists(one, one.?key.orValue("") == "kubernetes.io/offline" &&
-            one.?value.orValue("") != "" && one.?effect.orValue("") != "NoSchedule")).map(ask,
+        variables.asks.filter(ask, ask.deviceClassName.matches({{ quote $cpuClasses }})).map(ask,
           int(ask.count) * [quantity(ask.?capacity.?requests[?"dra.cpu/cpu"].orValue("1"))].map(each,
             each.isInteger() ? each.asInteger() : 1)[0])
     - name: mebibytes

@@ -94,7 +94,8 @@ spec:
       expression: params.status.?replicas.orValue(0)
     - name: rolloutIsYoung
       expression: >-
-        params.metadata.generation != params.status.?observedGeneration.orValue(0) ||
+        params.metadata.generation != params.status.?observedGeneration.orValue(0) &&
+        !params.status.?conditions.orValue([]).exists(one, one.type == "Progressing" && one.status == "False") ||
         variables.pods > params.status.?updatedReplicas.orValue(0) &&
         params.status.conditions.exists(one, one.type == "Progressing" &&
           timestamp(dyn(object.metadata).creationTimestamp) - timestamp(one.lastUpdateTime) < duration("30s"))

@@ -45,6 +45,7 @@ _PLACES = (
 _ON_DEMAND = re.compile(
     r"""(!?)device\.attributes\[["']dra\.memory["']]\.\??onDemand(?:\.orValue\(\w+\))?(?:==(true|false))?"""
 )
+_ONLY_OFFLINE = re.compile(r"""has\(device\.attributes\[["']offline\.pinfold\.dev["']]\.\w+\)""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,7 +185,7 @@ def _outcomes(ask: Object, catalog: Catalog) -> list[Amounts]:
     scope = catalog.sure_scope(ask["deviceClassName"])
     if scope is None or scope.resource == WAYS or ask.get("adminAccess"):
         return [{}]
-    if scope.resource == CPU and _tests_a_drain(ask):
+    if scope.resource == CPU and _tests_a_drain(ask, catalog):
         return [{}]
     scope = reduce(narrowed, expressions(ask), scope)
     amount, count = _amount(ask, scope), _count(ask)
@@ -210,9 +211,11 @@ def _outcomes(ask: Object, catalog: Catalog) -> list[Amounts]:
     return [{scope.resource: (amount or scope.size or int(scope.resource == CPU)) * (count or 1)}]
 
 
-def _tests_a_drain(ask: Object) -> bool:
+def _tests_a_drain(ask: Object, catalog: Catalog) -> bool:
     """A node withholds drained CPUs already. A pod that also requested them would not fit there."""
-    return any(
+    # A toleration selects nothing, and any tenant can write one. A class is an admin's.
+    tests = conditions(catalog.classes.get(ask["deviceClassName"]) or {})
+    return any(map(_ONLY_OFFLINE.fullmatch, tests)) and any(
         one.get("key") == OFFLINE and one.get("value") and one.get("effect") != "NoSchedule"
         for one in ask.get("tolerations") or ()
     )
