@@ -69,7 +69,8 @@ def objective(machine, free, cpus):
     distance = sum(machine.distances[one][other] for one, other in pairs) if machine.distances else 0
     shared = split(machine, cpus)
     room = []
-    for level in (*reversed(caches), "numa", "socket"):
+    depth = caches.index("l3")
+    for level in (*caches[depth::-1], "numa", "socket", *caches[depth + 1 :]):
         groups = touched(machine, cpus, level)
         room.append(sum(group_of(machine, cpu, level) in groups for cpu in free))
     return (

@@ -81,6 +81,12 @@ def test_speed_counts_for_more_than_a_common_l3():
     assert place(machine, machine.online, 4) == cpus("2-3,6-7")
 
 
+def test_a_gap_in_a_cluster_is_no_reason_to_enter_a_freer_l3():
+    clusters = tuple(CpuSet.of(range(first, first + 4)) for first in range(0, 16, 4))
+    machine = replace(regular_machine(l3s=2, cores=8, threads=1), caches={"cluster": clusters})
+    assert place(machine, cpus("3-7,12-14"), 1) == cpus("12")
+
+
 def test_a_spread_over_l3s_leaves_out_cpus_that_have_none():
     granted = place_within(LAPTOP, LAPTOP.online, LAPTOP.online, 4, Placement.SPREAD_L3, whole_cores=False)
     assert granted == cpus("0-3")

@@ -64,6 +64,11 @@ class Layout:
         """Whether sockets, NUMA nodes and L3s that hold whole cores are all there is to it."""
         return len(self.caches) == len(self.tiers) == 1 and not (self.distances or self.divides_cores)
 
+    @property
+    def l3_depth(self) -> int:
+        """The L3's index in `caches`."""
+        return next(index for index, level in enumerate(self.caches) if level is self.levels[L3])
+
     def spans(self, cpus: int) -> tuple[int, ...]:
         """How many sockets, NUMA nodes, L3s and core types the CPUs touch."""
         return tuple(len(parts(level, cpus)) for level in self.levels)
@@ -73,7 +78,7 @@ class Layout:
         sockets, nodes = parts(self.levels[SOCKET], cpus), parts(self.levels[NUMA], cpus)
         distance = self.distances.total(nodes) if self.distances else 0
         slowness = self.slowness([(cpus & tier).bit_count() for tier in self.tiers])
-        caches = self.caches[: self.caches.index(self.levels[L3]) + 1] if down_to_l3 else self.caches
+        caches = self.caches[: self.l3_depth + 1] if down_to_l3 else self.caches
         return len(sockets), len(nodes), distance, *slowness, *(len(parts(level, cpus)) for level in caches)
 
     def slowness(self, amounts: Sequence[int]) -> tuple[int, ...]:

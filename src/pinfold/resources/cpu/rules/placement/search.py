@@ -20,8 +20,8 @@ _FEWEST_USEFUL_STEPS = 40
 _STEPS_TO_ENTER, _STEPS_TO_JUDGE, _STEPS_TO_RANK = 6, 5, 12
 
 # The objective; lower is better. `Layout.rating`; cores shared and broken up; free CPUs in the groups
-# touched, innermost first, since a tight fit keeps large gaps; how evenly the region lies over its
-# nodes, since emptying one leaves more of another; the CPU ids. Then what to take.
+# touched, since a tight fit keeps large gaps; how evenly the region lies over its nodes, since emptying
+# one leaves more of another; the CPU ids. Then what to take.
 _Cost = tuple[tuple[int, ...], tuple[int, int], tuple[int, ...], int, int, list[Portion]]
 
 
@@ -73,6 +73,7 @@ class _Search:
         self._layout = layout = free_cores.layout
         self._levels = (layout.levels[SOCKET], layout.levels[NUMA], *layout.caches)
         self._last = len(self._levels) - 1
+        self._l3 = NUMA + 1 + layout.l3_depth
         self._count = count
         self._whole_cores = whole_cores
         self._steps = steps
@@ -84,8 +85,14 @@ class _Search:
         touched = [parts(level, region) for level in self._levels]
         spans = [len(groups) for groups in touched]
         rating = (*spans[: NUMA + 1], *self._between(touched[NUMA], portions), *spans[NUMA + 1 :])
-        room = tuple(sum(self._room(level, touched[level])) for level in range(self._last, -1, -1))
+        room: tuple[int, ...] = ()
+        for level, groups in enumerate(touched):
+            room = self._with_room(room, level, sum(self._room(level, groups)))
         return rating, self._sharing(portions), room, self._evenness(region), region, portions
+
+    def _with_room(self, room: tuple[int, ...], level: int, free: int) -> tuple[int, ...]:
+        """From the L3 outwards, and smaller caches last: to fill their gaps would break up an idle L3."""
+        return (free, *room) if level <= self._l3 else (*room, free)
 
     def _between(self, nodes: Sequence[int], portions: Sequence[Portion]) -> tuple[int, ...]:
         """What ranks below the NUMA nodes and above the caches."""
@@ -117,7 +124,7 @@ class _Search:
             self._steps -= 2 * len(groups)
             for picks in _covers(groups, number, self._count, next_unlike or range(1, len(groups) + 1)):
                 picked = [groups[pick] for pick in picks]
-                around = (sum([rooms[pick] for pick in picks]), *room)
+                around = self._with_room(room, level, sum([rooms[pick] for pick in picks]))
                 self._steps -= _STEPS_TO_JUDGE + number // 4
                 if level == NUMA:
                     self._settle_nodes(picked, here, around)
