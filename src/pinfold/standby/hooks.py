@@ -31,8 +31,9 @@ class StandbyHooks:
         self.is_synchronized = False
         self._holdings = holdings
         self._cpuset_root = cpuset_root
-        # Ids, cgroups and tokens, from the parts of Synchronize so far.
-        self._unset: list[tuple[str, str, set[str]]] = []
+        # From the parts of Synchronize so far. A container can come before its pod.
+        self._unset: list[tuple[str, str, set[str], str, int]] = []  # Id, cgroup, tokens, pod's id, pid.
+        self._pods: dict[str, tuple[str, int, str]] = {}  # Handler, pid and cgroup, by id.
 
     def answer(self, method: str, payload: bytes) -> bytes:
         """Raises ContainerRefusedError, or NriError to hang up."""
@@ -57,20 +58,31 @@ class StandbyHooks:
         if request.more and not (request.pods or request.containers):
             # It would send such parts until its deadline, and create no container meanwhile.
             raise NriError("the node's containers are too large for the runtime to report")
+        self._pods |= {
+            pod.id: (pod.runtime_handler, pod.pid, pod.linux.cgroup_parent) for pod in request.pods
+        }
         self._unset += [
-            (container.id, container.linux.cgroups_path, _tokens(container))
-            for container in request.containers
-            if container.state != api.CONTAINER_STOPPED and not container.linux.resources.cpu.cpus
+            (one.id, one.linux.cgroups_path, _tokens(one), one.pod_sandbox_id, one.pid)
+            for one in request.containers
+            if one.state != api.CONTAINER_STOPPED and not one.linux.resources.cpu.cpus
         ]
         reply = api.SynchronizeResponse(more=request.more)
         if request.more:
             return reply
         if holdings := self._holdings():
-            for container_id, cgroup, tokens in self._unset:
-                if not holdings.is_claimant(tokens) and (cpus := self._for(cgroup, holdings).shared_cpus()):
+            for container_id, cgroup, tokens, pod_id, pid in self._unset:
+                if holdings.is_claimant(tokens):
+                    continue
+                handler, pod_pid, pod_cgroup = self._pods.get(pod_id, ("", 0, ""))
+                if is_sandboxed(handler, pod_pid, pid):  # The runtime's update would not move it.
+                    try:
+                        self._move(container_id, pod_cgroup, tokens, holdings, whole_pod=True)
+                    except OSError as error:
+                        log("error", "cannot move a sandbox", container=container_id, error=str(error))
+                elif cpus := self._for(cgroup, holdings).shared_cpus():
                     update = reply.update.add(container_id=container_id, ignore_failure=True)
                     update.linux.resources.cpu.cpus = str(cpus)
-        self._unset, self.is_synchronized = [], True
+        self._unset, self._pods, self.is_synchronized = [], {}, True
         log("info", "in step with the runtime", corrected=len(reply.update))
         return reply
 
@@ -89,19 +101,24 @@ class StandbyHooks:
 
     def _start(self, pod: api.PodSandbox, container: api.Container) -> None:
         """A claim may have come since its creation, and the agent may have died before it moved it."""
-        if not (holdings := self._holdings()) or not any(holdings.shares.values()):
+        if holdings := self._holdings():
+            whole_pod = is_sandboxed(pod.runtime_handler, pod.pid, container.pid)
+            cgroup = pod.linux.cgroup_parent if whole_pod else container.linux.cgroups_path
+            self._move(container.id, cgroup, _tokens(container), holdings, whole_pod=whole_pod)
+
+    def _move(self, id_: str, cgroup: str, tokens: set[str], holdings: Holdings, *, whole_pod: bool) -> None:
+        """Off the CPUs of others' claims. Raises OSError."""
+        if not any(holdings.shares.values()):
             return
-        whole_pod = is_sandboxed(pod.runtime_handler, pod.pid, container.pid)
-        cgroup = pod.linux.cgroup_parent if whole_pod else container.linux.cgroups_path
         try:
             layers = cpuset_layers(self._cpuset_root, cgroup, whole_pod=whole_pod)
             cpus = CpuSet.parse(read(f"{layers.own}/cpuset.cpus")) or holdings.usable
         except FileNotFoundError:
             return
         holdings = self._for(cgroup, holdings)
-        if (left := holdings.without_others(cpus, _tokens(container))) != cpus:
+        if (left := holdings.without_others(cpus, tokens)) != cpus:
             layers.write_cpus(left, _write_cpus, unified=is_unified(Path(self._cpuset_root)))
-            log("warning", "moved a container off claimed CPUs", container=container.id, cpus=str(left))
+            log("warning", "moved a container off claimed CPUs", container=id_, cpus=str(left))
 
     def _for(self, cgroup: str, holdings: Holdings) -> Holdings:
         """Within the CPUs of the nearest cgroup above that has a cpuset."""

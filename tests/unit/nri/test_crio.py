@@ -97,12 +97,13 @@ async def test_without_an_agent_the_seal_and_then_the_standby_refuse_the_creatio
     with pytest.raises(CriError, match=r"cannot mount the seals \['cpu'\]"):
         await crio.run(pod, "db2", cdi_ids)
     bare, first = await crio.run(crio.pod("bare"), "bare")
-    assert first == ONLINE
+    early, first_of_sandbox = await crio.run(crio.pod("early", handler="locked"), "early")
+    assert first == first_of_sandbox == ONLINE
     unlisted = await crio.ask(crio.pod("unlisted"), "unlisted")
 
     async with ending(await standby(rig)):
         await crio.admit()
-        assert crio.cpus(bare) == ONLINE - own
+        assert crio.cpus(bare) == crio.cpus(early) == ONLINE - own
         assert await crio.start(await crio.finish(unlisted)) == ONLINE - own
         assert (await crio.run(crio.pod("web"), "web"))[1] == ONLINE - own
         assert (await crio.run(crio.pod("boxed", handler="locked"), "boxed"))[1] == ONLINE - own
