@@ -22,8 +22,9 @@ class Threads:
         self._file = "cgroup.threads" if unified else "tasks"
 
     def of_container(self, container: Container) -> set[int]:
+        """For a sandboxed one, those of its whole pod."""
         try:
-            return self._below(under(self._root, container.cgroups_path))
+            return self._below(under(self._root, container.cpuset_cgroup))
         except FileNotFoundError:
             return set()
 

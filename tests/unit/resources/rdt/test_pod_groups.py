@@ -1,5 +1,7 @@
 """Which ConfigMap applies, who may use a group, and which threads move there."""
 
+from dataclasses import replace
+
 import pytest
 
 from pinfold.config.rdt import may_use, parse_namespaces
@@ -31,6 +33,9 @@ def test_threads_are_found_on_either_cgroup_version_at_any_depth(tmp_path, root,
     assert threads.of_container(container("db")) == {7, 8, 9}
     assert threads.of_sandbox(container("db").sandbox) == {5}
     assert threads.of_container(container("gone")) == set()
+    sandboxed = replace(container("db").sandbox, handler="gvisor")
+    write_files(tmp_path, {f"{pod}/{file}": "4"})
+    assert threads.of_container(replace(container("db"), sandbox=sandboxed)) == {4, 5, 7, 8, 9}
 
 
 def test_a_node_group_that_no_config_map_can_be_named_for_gets_another_remedy():
