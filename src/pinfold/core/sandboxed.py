@@ -6,7 +6,7 @@ from pinfold.model.errors import ContainerRefusedError
 
 def refuse_sandboxed(node: NodeState, tracked: Tracked) -> None:
     """Raises ContainerRefusedError if it has a claim that cannot be enforced."""
-    if tracked.holds and tracked.container.is_sandboxed and (uids := _claim_uids(tracked)):
+    if tracked.holds and tracked.container.is_sandboxed and (uids := tracked.claim_uids):
         names = sorted({str(grant.claim) for uid in uids for grant in node.grants_of(uid)})
         raise ContainerRefusedError(f"claim {', '.join(names)} cannot be enforced: {_cause(tracked)}")
 
@@ -14,11 +14,7 @@ def refuse_sandboxed(node: NodeState, tracked: Tracked) -> None:
 def sandboxed_claims(node: NodeState) -> dict[str, str]:
     """By claim UID: those of containers that run in spite of that, and why they are not in force."""
     holders = (one for one in node.containers.values() if one.holds and one.container.is_sandboxed)
-    return {uid: _cause(tracked) for tracked in holders for uid in _claim_uids(tracked)}
-
-
-def _claim_uids(tracked: Tracked) -> set[str]:
-    return {uid for hold in tracked.holds.values() for uid in hold.claim_uids}
+    return {uid: _cause(tracked) for tracked in holders for uid in tracked.claim_uids}
 
 
 def _cause(tracked: Tracked) -> str:

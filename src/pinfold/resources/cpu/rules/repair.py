@@ -57,16 +57,15 @@ def plan_repairs(node: NodeState, observed: Observed) -> Plan[CgroupWrite]:
     wrong, drifted = [], 0
     # By name within the pod, so that a container and its successor count once.
     members: dict[str, dict[str, Tracked]] = {sandbox.uid: {} for sandbox in observed.pods}
+    sandboxed: dict[str, list[Tracked]] = {}  # By sandbox id.
     for tracked in node.containers.values():
         container = tracked.container
         if container.sandbox.uid in members:
             members[container.sandbox.uid][container.name] = tracked
-        if (reading := observed.containers.get(container.id)) is None:
+        if container.is_sandboxed:
+            sandboxed.setdefault(container.sandbox.id, []).append(tracked)
             continue
-        if container.is_sandboxed:  # No runtime writes its pod's cpuset, so none need be told.
-            wanted = _for_sandbox(node, confinement, container.sandbox)
-            if reading.cpus != wanted or reading.nested_behind:
-                writes.append(WriteCpuset(container, wanted))
+        if (reading := observed.containers.get(container.id)) is None:
             continue
         if reading.cpus != (wanted := confinement.wanted(tracked)):
             wrong.append(container.id)
@@ -80,6 +79,9 @@ def plan_repairs(node: NodeState, observed: Observed) -> Plan[CgroupWrite]:
             if reading.has_quota:
                 wrong.append(container.id)
 
+    for together in sandboxed.values():  # No runtime writes a pod's cpuset, so none need be told.
+        writes += _confine_sandbox(together, confinement, observed)
+
     for sandbox, quota in observed.pods.items():
         containers = [(t.container.resources, cpu_hold(t).confined_to) for t in members[sandbox.uid].values()]
         # A sandbox has no quota but its pod's.
@@ -89,11 +91,16 @@ def plan_repairs(node: NodeState, observed: Observed) -> Plan[CgroupWrite]:
     return Plan(writes, wrong, drifted)
 
 
-def _for_sandbox(node: NodeState, confinement: Confinement, pod: Sandbox) -> CpuSet:
-    """Its containers differ only if one with a claim was running before it could be refused."""
-    return CpuSet.union(
-        confinement.wanted(t) for t in node.containers.values() if t.container.sandbox.id == pod.id
-    )
+def _confine_sandbox(
+    together: list[Tracked], confinement: Confinement, observed: Observed
+) -> list[WriteCpuset]:
+    # Its containers differ only if one with a claim was running before it could be refused.
+    wanted = CpuSet.union(map(confinement.wanted, together))
+    for container in (tracked.container for tracked in together):
+        reading = observed.containers.get(container.id)
+        if reading and (reading.cpus != wanted or reading.nested_behind):
+            return [WriteCpuset(container, wanted)]
+    return []
 
 
 def review_round(node: NodeState, began: NodeState, observed: Observed) -> Review:
