@@ -9,6 +9,7 @@ from tests.e2e.memory import MIB, allowed_mems, is_ready, memory, on_node
 
 pytestmark = [
     pytest.mark.emulated,
+    pytest.mark.lengthy,
     pytest.mark.needs(node="vm", cpus=8, oci_runtime="crun", gate="DRAConsumableCapacity"),
 ]
 
@@ -47,3 +48,7 @@ def test_scope_and_child_both_follow_the_grants(node, agent, workloads, online):
     db.delete()
     web.wait_for_cpus(online)
     assert allowed_mems(node, web.pid()) == "0-1"
+
+    # systemd writes the scope as the runtime last had it, and leaves the child alone.
+    node.run(["systemctl", "daemon-reload"])
+    web.wait_for_cpus(online, timeout=40)
