@@ -38,8 +38,7 @@ def cache_claim(name, ways_by_l3, bandwidth=None):
 
 class RdtNode:
     def __init__(self, machine, directory, ways=0, groups=0, *, hwdrc=False, mount=None, **kernel):
-        self.kernel, _ = in_memory(machine, directory, **kernel)
-        self.machine = self.kernel.machine
+        self.machine = self._boot(machine, directory, **kernel)
         self.msrs = FakeMsrs(self.machine)
         self.budget = Budget(ways, groups)
         self.shared_bandwidth = None
@@ -50,11 +49,18 @@ class RdtNode:
         self.restart()
 
     def restart(self):
-        self.kernel.locked = False
         loans = LoanFile(self._directory, "boot", Files())
         assert loans.recover() is None
         hwdrc = HwdrcSwitch(Hwdrc(self._directory, self.msrs, 0), lambda: self.machine, allowed=self._hwdrc)
-        self.host = RdtHost(client_of(self.kernel, self._directory), loans, hwdrc, self._mount)
+        self.host = RdtHost(self._new_client(), loans, hwdrc, self._mount)
+
+    def _boot(self, machine, directory, **settings):
+        self.kernel, _ = in_memory(machine, directory, **settings)
+        return self.kernel.machine
+
+    def _new_client(self):
+        self.kernel.locked = False
+        return client_of(self.kernel, self._directory)
 
     def settle(self):
         holds = held_cpus(self.grants.values(), self.cpus, self.machine)

@@ -21,7 +21,7 @@ from lab.isolation.syscalls import detach
 from pinfold.model.cpuset import CpuSet
 from pinfold.resources.rdt.resctrl.mounts import mount_holding, read_mount_table
 from testing.resctrl_kernel import Kernel, failure
-from testing.resctrl_machines import MACHINES, hardware
+from testing.resctrl_machines import MACHINES, SPECIAL, hardware
 from testing.resctrl_memory import Directory, MemoryFiles
 from testing.resctrl_threads import RealThreads
 
@@ -142,7 +142,7 @@ def _leave_janitor(point, source, watch_stdin):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mountpoint", type=Path)
-    parser.add_argument("machine", choices=MACHINES)
+    parser.add_argument("machine", choices=MACHINES + SPECIAL)
     parser.add_argument("--debug", action="store_true", help="show ctrl_hw_id, as that mount option does")
     parser.add_argument("--until-stdin-closes", action="store_true")
     arguments = parser.parse_args()

@@ -12,6 +12,7 @@ from testing.resctrl_machines import Bandwidth, Cache, recorded_values
 from testing.resctrl_threads import MadeUpThreads
 
 UNLIMITED_MIB = (1 << 32) - 1
+_STATUS_BYTES = 512
 
 
 def failure(code):
@@ -42,7 +43,7 @@ class Kernel:
         self.status = ""
         self.options = None
         self.groups = {}  # The root is "".
-        self._inodes = itertools.count(2)
+        self.io_masks = None  # By L3, while io_alloc is on.
         if mounted:
             self.mount(replace(hardware.options, debug=debug))
             self._restore(hardware.recorded)
@@ -64,6 +65,7 @@ class Kernel:
         offered = {resource.name: resource for resource in self.hardware.resources}
         split = {name for name, wanted in (("L3", options.cdp), ("L2", options.cdpl2)) if wanted}
         steerable = "MB" in offered and offered["MB"].linear and self.hardware.rmids
+        steerable = steerable and not any(map(self.hardware.sub_nodes, self.hardware.machine.l3s))
         if split - set(offered) or (options.mba_mbps and not steerable):
             raise failure(errno.EINVAL)
         self.resources = {}
@@ -74,12 +76,13 @@ class Kernel:
         if options.mba_mbps:
             self.resources["MB"] = replace(offered["MB"], maximum=UNLIMITED_MIB)
         self.options = options
+        self._inodes = itertools.count(2)  # So a namesake can have the inode of one from the last mount.
         self.groups = {
             "": KernelGroup(1, 0, permissions=0o555, cpus=self.machine.online, values=self._unrestricted())
         }
 
     def unmount(self):
-        self.options, self.groups = None, {}
+        self.options, self.groups, self.io_masks = None, {}, None
         self.threads.homes = dict.fromkeys(self.threads.homes)
 
     def set_offline(self, cpus):
@@ -109,6 +112,7 @@ class Kernel:
         if not self.resources:
             raise failure(errno.EPERM)
         closids = range(min(resource.closids for resource in self.resources.values()))
+        closids = closids[:-1] if self.io_masks else closids
         free = sorted(set(closids) - {group.closid for group in self.groups.values()})
         if not free:
             self._refuse("Out of CLOSIDs", errno.ENOSPC)
@@ -121,11 +125,12 @@ class Kernel:
 
     def make_monitor(self, parent, name, permissions=0o755):
         self._begin_mkdir(name)
+        if name == "mon_groups":
+            raise failure(errno.EPERM)
         self._need_rmid(parent)
         parent.monitors[name] = KernelGroup(next(self._inodes), parent.closid, parent, permissions)
 
     def remove(self, group):
-        self.status = ""
         siblings = group.parent.monitors if group.parent else self.groups
         del siblings[next(name for name, sibling in siblings.items() if sibling is group)]
         for thread, home in self.threads.homes.items():
@@ -136,6 +141,8 @@ class Kernel:
 
     def members(self, group):
         homes = ((thread, self.threads.homes[thread] or self.root) for thread in self.threads.visible())
+        if not self.resources and group.parent is None:
+            return []  # The kernel finds a control group's threads by its CLOSID.
         return sorted(thread for thread, home in homes if group in (home, home.parent))
 
     def write_schemata(self, group, text):
@@ -175,12 +182,13 @@ class Kernel:
             cpus = CpuSet.parse(text)
         except InputError:
             self._refuse("Bad CPU list/mask")
-        self._assign(group, cpus)
+        self._assign(group, cpus, errno.ERANGE)
 
     def write_cpus(self, group, text):
         if not re.fullmatch(r"[0-9a-fA-F]{1,8}(,[0-9a-fA-F]{1,8})*", text.strip()):
             self._refuse("Bad CPU list/mask")
-        self._assign(group, CpuSet(int("".join(word.zfill(8) for word in text.strip().split(",")), 16)))
+        mask = int("".join(word.zfill(8) for word in text.strip().split(",")), 16)
+        self._assign(group, CpuSet(mask), errno.EOVERFLOW)
 
     def write_tasks(self, group, text):
         self.status = ""
@@ -198,8 +206,9 @@ class Kernel:
                 self._refuse(f"Can't move task to different control group{trailer}")
             self.threads.homes[thread] = group
 
-    def _assign(self, group, cpus):
-        self.status = ""
+    def _assign(self, group, cpus, if_impossible):
+        if not cpus <= self.hardware.machine.online:
+            self._refuse("Bad CPU list/mask", if_impossible)
         if not cpus <= self.machine.online:
             self._refuse("Can only assign online CPUs")
         if group.parent:
@@ -290,7 +299,6 @@ class Kernel:
     def _begin_mkdir(self, name):
         if "\n" in name:
             raise failure(errno.EINVAL)
-        self.status = ""
 
     def _begin_line(self, text):
         if not text.endswith("\n"):
@@ -298,7 +306,9 @@ class Kernel:
         self.status = ""
 
     def _refuse(self, status, code=errno.EINVAL):
-        self.status = status
+        """Only writes of schemata, mode and tasks clear the status first. What does not fit is dropped."""
+        if len(longer := f"{self.status}\n{status}".lstrip()) + 1 < _STATUS_BYTES:
+            self.status = longer
         raise failure(code)
 
     def _restore(self, files):

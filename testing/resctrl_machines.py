@@ -1,4 +1,4 @@
-"""Machines with resctrl: three made up, and the snapshots, which live beside the repository."""
+"""Machines with resctrl: some made up, and the snapshots, which live beside the repository."""
 
 import re
 import tarfile
@@ -14,6 +14,8 @@ SNAPSHOTS = Path(__file__).resolve().parents[2] / "shared/machines/resctrl"
 MADE_UP = ("amd-2s", "intel-2s-mbps", "arm-2s")
 RECORDED = ("intel-1s-l2cdp", "intel-2s-l2-l3-mb", "intel-4s-groups", "intel-4s-l3cdp")
 MACHINES = MADE_UP + RECORDED
+# Like the lab's guests of those kinds. Only the tests of what sets them apart use these.
+SPECIAL = ("intel-snc", "monitoring")
 EVENTS = ("llc_occupancy", "mbm_total_bytes", "mbm_local_bytes")
 _MIB = 1 << 20
 
@@ -51,14 +53,22 @@ class Hardware:
     events: tuple[str, ...] = EVENTS
     options: MountOptions = field(default_factory=MountOptions)
     mpam: bool = False  # RMIDs belong to a CLOSID, and CLOSIDs are not given lowest first.
+    bmec: bool = False  # AMD's files that configure an event.
+    io_alloc: bool = False  # AMD's L3 can give devices a CLOSID of their own.
     recorded: dict[str, str] = field(default_factory=dict)  # A snapshot's files, by path under the mount.
+
+    def sub_nodes(self, l3):
+        """The NUMA nodes of an L3 under Sub-NUMA Clustering, else none."""
+        nodes = sorted({self.machine.by_id[cpu].numa for cpu in self.machine.l3s[l3]})
+        return nodes if len(nodes) > 1 else []
 
 
 @cache
 def hardware(name):
     """Skips the calling test if it is a snapshot that is not there."""
-    if name in MADE_UP:
-        return {"amd-2s": _amd, "intel-2s-mbps": _intel_mbps, "arm-2s": _arm}[name]()
+    if name in MADE_UP + SPECIAL:
+        made_up = {"amd-2s": _amd, "intel-2s-mbps": _intel_mbps, "arm-2s": _arm}
+        return (made_up | {"intel-snc": _intel_snc, "monitoring": _monitoring})[name]()
     return _from_snapshot(snapshot_files(name))
 
 
@@ -108,7 +118,7 @@ def _amd():
     machine = _machine(2, (0, 4, 2, 6, 8, 12, 10, 14), cores=32, threads=2)
     l3 = Cache("L3", machine.l3s, 16, 0xFFFF, 16 * _MIB, min_bits=0, sparse=True)
     mb = Bandwidth("MB", machine.l3s, 16, maximum=2048, minimum=0, step=1, linear=False)
-    return Hardware(machine, (replace(mb, name="SMBA"), mb, l3), rmids=256)
+    return Hardware(machine, (replace(mb, name="SMBA"), mb, l3), rmids=256, bmec=True, io_alloc=True)
 
 
 def _intel_mbps():
@@ -120,6 +130,20 @@ def _intel_mbps():
         Cache("L3", machine.l3s, 15, 0x7FFF, 30 * _MIB, shareable=0x6000),
     )
     return Hardware(machine, resources, rmids=128, options=MountOptions(mba_mbps=True))
+
+
+def _intel_snc():
+    plain = _machine(2, (0, 1), cores=8, threads=2)
+    machine = replace(plain, cpus=tuple(replace(cpu, numa=cpu.core // 2) for cpu in plain.cpus))
+    resources = (
+        Bandwidth("MB", machine.l3s, 15, throttle_mode="max"),
+        Cache("L3", machine.l3s, 15, 0x7FFF, 30 * _MIB, shareable=0x6000),
+    )
+    return Hardware(machine, resources, rmids=64)
+
+
+def _monitoring():
+    return Hardware(_machine(2, (0, 1), cores=4, threads=2), (), rmids=128)
 
 
 def _arm():

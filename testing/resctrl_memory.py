@@ -57,7 +57,7 @@ class MemoryFiles:
 
     def read(self, path):
         text = str(self._file(path).read())
-        return f"{text}\n" if text or not path.endswith("tasks") else ""
+        return f"{text}\n" if text or path.endswith("cpus_list") else ""
 
     def write(self, path, text):
         if (write := self._file(path).write) is None:
@@ -75,7 +75,8 @@ class MemoryFiles:
 
     def make_directory(self, path, permissions=0o755):
         above, _, name = path.rpartition("/")
-        parent = self.find(above)
+        if not isinstance(parent := self.find(above), Directory):
+            raise failure(errno.ENOTDIR)
         if name in parent.entries():
             raise failure(errno.EEXIST)
         if parent.make is None:
@@ -136,14 +137,13 @@ class MemoryFiles:
                 lambda: {name: self._directory(monitor) for name, monitor in group.monitors.items()},
                 make=partial(kernel.make_monitor, group),
             )
-        if kernel.resources:
-            entries["schemata"] = File(
-                partial(self._lines, group, _padded), partial(kernel.write_schemata, group)
-            )
-            entries["size"] = File(partial(self._lines, group, _size))
-            entries["mode"] = File(lambda: group.mode, partial(kernel.write_mode, group))
-            if kernel.options.debug:
-                entries["ctrl_hw_id"] = File(lambda: group.closid)
+        entries["schemata"] = File(
+            partial(self._lines, group, self._padded), partial(kernel.write_schemata, group)
+        )
+        entries["size"] = File(partial(self._lines, group, _size))
+        entries["mode"] = File(lambda: group.mode, partial(kernel.write_mode, group))
+        if kernel.options.debug:
+            entries["ctrl_hw_id"] = File(lambda: group.closid)
         return entries
 
     def _mon_data(self, group):
@@ -152,13 +152,23 @@ class MemoryFiles:
                 e: File(partial(self.kernel.counter, group, domain, e)) for e in self.kernel.hardware.events
             }
 
+        def of_l3(domain):
+            idle = partial(_constants, dict.fromkeys(self.kernel.hardware.events, 0))
+            nodes = self.kernel.hardware.sub_nodes(domain)
+            return events(domain) | {f"mon_sub_L3_{node:02}": Directory(idle) for node in nodes}
+
         return {
-            f"mon_L3_{domain:02}": Directory(partial(events, domain)) for domain in self.kernel.machine.l3s
+            f"mon_L3_{domain:02}": Directory(partial(of_l3, domain)) for domain in self.kernel.machine.l3s
         }
+
+    def _padded(self, resource, value):
+        """To the width of the widest mask, and at least of a bandwidth."""
+        width = max([4, *(len(f"{cache.maximum:x}") for cache in self.kernel.caches)])
+        return f"{value:0{width}x}" if isinstance(resource, Cache) else f"{value:{width}}"
 
     def _lines(self, group, spell):
         resources = self.kernel.resources
-        width = max(map(len, resources))
+        width = max([6, *map(len, resources)])
         if group.mode == "pseudo-locksetup":
             return "\n".join(f"{name}:uninitialized" for name in resources)
         return "\n".join(
@@ -176,9 +186,11 @@ class MemoryFiles:
         kernel = self.kernel
         entries = {name: Directory(partial(self._limits, r)) for name, r in kernel.resources.items()}
         if kernel.hardware.rmids:
-            monitoring = {
+            features = list(kernel.hardware.events)
+            configs = [f"{event}_config" for event in features if kernel.hardware.bmec and "mbm" in event]
+            monitoring = dict.fromkeys(configs, ";".join(f"{l3}=0x7f" for l3 in kernel.machine.l3s)) | {
                 "num_rmids": kernel.hardware.rmids,
-                "mon_features": "\n".join(kernel.hardware.events),
+                "mon_features": "\n".join(features + configs),
                 "max_threshold_occupancy": 98304,
             }
             entries["L3_MON"] = Directory(partial(_constants, monitoring))
@@ -193,6 +205,9 @@ class MemoryFiles:
                 "sparse_masks": int(resource.sparse) if resource.says_sparse else None,
             }
             live = {"bit_usage": File(partial(self._bit_usage, resource))}
+            if self.kernel.hardware.io_alloc:
+                live["io_alloc"] = File(lambda: "enabled" if self.kernel.io_masks else "disabled")
+                live["io_alloc_cbm"] = File(self._io_masks)
         else:
             limits = {
                 "min_bandwidth": resource.minimum,
@@ -202,6 +217,11 @@ class MemoryFiles:
             }
             live = {}
         return _constants({"num_closids": resource.closids, **limits}) | live
+
+    def _io_masks(self):
+        if not self.kernel.io_masks:
+            raise failure(errno.EINVAL)
+        return ";".join(f"{l3}={mask:04x}" for l3, mask in self.kernel.io_masks.items())
 
     def _bit_usage(self, cache):
         def letter(domain, bit):
@@ -216,10 +236,6 @@ class MemoryFiles:
 
 def _constants(values):
     return {name: File(partial(str, value)) for name, value in values.items() if value is not None}
-
-
-def _padded(resource, value):
-    return f"{value:05x}" if isinstance(resource, Cache) else f"{value:5}"
 
 
 def _size(resource, value):

@@ -97,6 +97,25 @@ class Mover:
             anywhere -= threads
         return problems
 
+    def unmonitor(self, claimants: Sequence[Container]) -> list[tuple[Container, str]]:
+        """Takes them out of the root's monitoring groups, and gives those that were in one, with its name.
+
+        A thread there keeps that group's RMID on a claim's CPUs too. Its traffic would be missing from the
+        claim's counters, by which the kernel also steers a ceiling under mba_MBps.
+        """
+        monitors = self._resctrl.monitored_threads(ROOT_GROUP)
+        monitored = frozenset().union(*monitors.values())
+        found = []
+        for container in claimants if monitored else ():
+            if threads := monitored & self._threads.of_container(container):
+                try:
+                    self._resctrl.move_threads(ROOT_GROUP, threads)
+                except ResctrlError as error:
+                    if error.errno != errno.ESRCH:  # They were listed a moment ago, so they have just ended.
+                        raise
+                found.append((container, next(name for name in monitors if monitors[name] & threads)))
+        return found
+
     def _move(self, placement: Placement) -> None:
         listing = partial(self._list, placement.member)
         try:

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
+from itertools import starmap
 
 from pinfold.core.resource import Services
 from pinfold.core.state import NodeState
@@ -121,13 +123,15 @@ class RcGroups:
 
     async def _sweep(self) -> None:
         report = self._state.report
-        placements, notices = [], []
+        placements, notices, claimants = [], [], []
         containers = [tracked.container for tracked in self._store.state.containers.values()]
         pods = dict.fromkeys(container.sandbox for container in containers)
         members: list[Container | Sandbox] = [*containers, *pods]
         for member in members:
             pod = member if isinstance(member, Sandbox) else member.sandbox
             has_cache = isinstance(member, Container) and self._has_cache(member)
+            if has_cache and isinstance(member, Container):
+                claimants.append(member)
             found = self._membership(pod, has_cache)
             insist = has_cache or bool(pod.rc_group) or member.id in self._placed
             placements.append(Placement(member, found.group, insist))
@@ -135,17 +139,20 @@ class RcGroups:
                 notices.append(Notice("RcGroupNotApplied", found.refusal, pod))
         self._placed &= {placement.member.id for placement in placements}
         self._placed |= {placement.member.id for placement in placements if placement.group != ROOT_GROUP}
-        if report.groups:
-            try:
-                problems = await asyncio.get_running_loop().run_in_executor(
-                    self._thread, self._mover.sweep, placements, report.groups, report.managed
+        in_thread = partial(asyncio.get_running_loop().run_in_executor, self._thread)
+        try:
+            if report.groups:
+                problems = await in_thread(self._mover.sweep, placements, report.groups, report.managed)
+                notices += (
+                    Notice("RcGroupNotApplied", f"cannot move the pod's threads: {cause}", pod)
+                    for pod, cause in problems.items()
                 )
-            except ResctrlError:
-                # A group or the mount has gone. The next pass mends or reports that.
-                self._services.reconcile_soon()
-                return
-            for pod, cause in problems.items():
-                notices.append(Notice("RcGroupNotApplied", f"cannot move the pod's threads: {cause}", pod))
+            if claimants and not report.absence:
+                notices += starmap(_unmonitored, await in_thread(self._mover.unmonitor, claimants))
+        except ResctrlError:
+            # A group or the mount has gone. The next pass mends or reports that.
+            self._services.reconcile_soon()
+            return
         self._standing.update(notices)
 
     def _label(self, pod: Sandbox) -> str:
@@ -170,3 +177,12 @@ class RcGroups:
         if label and report.absence:
             return Membership(refusal=f"{POD_LABEL}={label} is not applied: {report.absence}")
         return membership(pod, label, report.groups, self._state.config.namespaces, has_cache=has_cache)
+
+
+def _unmonitored(container: Container, monitor: str) -> Notice:
+    return Notice(
+        "MonitoringGroupLeft",
+        f"container {container.name} is taken out of another program's monitoring group {monitor!a:.80}, "
+        "which would hide it from its cache claim's metrics and ceiling; have that program leave it out",
+        container.sandbox,
+    )

@@ -6,8 +6,10 @@ import pytest
 
 from pinfold.config.rdt import MountOptions, parse_ceiling
 from pinfold.model.cpuset import CpuSet
+from pinfold.model.device import Device
 from pinfold.model.errors import ClaimError
 from pinfold.resources.rdt.rules.observed import Desired
+from pinfold.resources.rdt.rules.offer import cache_devices
 from pinfold.resources.rdt.rules.rc_conf import RcConf
 from pinfold.resources.rdt.rules.resctrl import FeatureState
 from pinfold.resources.rdt.rules.writes import plan_pass
@@ -282,3 +284,52 @@ def test_a_pass_that_ends_before_its_writes_leaves_no_trace(tmp_path):
     assert plan_pass(node.host.observe(Desired(), conf_of(rdt("b"))))
     node.conf = None
     assert node.settle().groups == {"a"}
+
+
+def test_a_machine_that_can_only_monitor_offers_nothing(tmp_path):
+    report = RdtNode("monitoring", tmp_path, 4, 1).settle()
+    assert (report.rdt, report.capacity.l3s) == (FeatureState.DISABLED, ())
+    assert "can only monitor" in report.absence
+
+
+def test_running_out_of_rmids_is_told_once(tmp_path):
+    node = RdtNode(INTEL, tmp_path, 4, 1)
+    for number in range(node.kernel.hardware.rmids - 1):
+        node.kernel.make_monitor(node.kernel.root, f"theirs-{number}")
+    notices = {notice for _ in range(50) for notice in node.settle().notices}
+    [message] = (notice.message for notice in notices if notice.reason == "ResctrlFailed")
+    assert "(the kernel says: Out of RMIDs)" in message
+    assert "mon_groups" in message
+
+
+@pytest.mark.parametrize(("machine", "is_advised"), [(INTEL, True), ("intel-snc", False), (ARM, False)])
+def test_mba_mbps_is_advised_only_where_the_kernel_takes_it(tmp_path, machine, is_advised):
+    node = RdtNode(machine, tmp_path, 4, 1, mounted=False, mount=MountOptions())
+    with pytest.raises(ClaimError, match="write 30% or so") as caught:
+        node.book({node.settle().capacity.l3s[0]: 1}, "2G")
+    assert ("mba_MBps" in str(caught.value)) == is_advised
+
+
+@pytest.mark.parametrize(("machine", "mebibytes"), [(INTEL, 2), ("intel-snc", 1)])
+def test_a_way_is_offered_as_what_one_numa_node_can_fill(tmp_path, machine, mebibytes):
+    node = RdtNode(machine, tmp_path, 4, 1)
+    cpus = [Device("cpus", cpus=node.machine.l3s[0])]
+    [device] = cache_devices(node.machine, cpus, node.settle().capacity)
+    assert device.attributes["dra.cache/bytesPerWay"] == mebibytes << 20
+
+
+def test_claims_keep_off_the_ways_and_the_closid_of_io_alloc(tmp_path):
+    node = RdtNode(AMD, tmp_path, 4, 15)
+    node.kernel.io_masks = dict.fromkeys(node.machine.l3s, 0x8000) | {2: 0xC000}
+    assert len(node.settle().capacity.slots) == 14
+    assert [notice.reason for notice in node.report.notices] == ["CacheNotOffered"]
+    node.book({0: 2})
+    assert list(node.settle().masks.values()) == [0x3]
+
+    node.kernel.io_masks[4] = 0xFFFF
+    assert (node.settle().masks, node.report.capacity.l3s) == ({}, ())
+    for told in (*node.report.unserved.values(), node.report.notices[0].message):
+        assert "io_alloc_cbm" in told
+    node.kernel.io_masks[4] = 0xF
+    [mask] = node.settle().masks.values()
+    assert (mask.bit_count(), mask & 0xC00F, node.value("") & mask) == (2, 0, 0)

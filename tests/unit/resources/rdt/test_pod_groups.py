@@ -3,8 +3,9 @@
 import pytest
 
 from pinfold.config.rdt import may_use, parse_namespaces
-from pinfold.resources.rdt.mover import Threads
+from pinfold.resources.rdt.mover import Mover, Threads
 from pinfold.resources.rdt.rules.precedence import choose
+from testing.resctrl_memory import in_memory
 from testing.sysfs import write_files
 from testing.values import container
 
@@ -37,3 +38,14 @@ def test_a_node_group_that_no_config_map_can_be_named_for_gets_another_remedy():
     assert "create it" in choose("n", "ice-lake.2", (), fallback=True).warning
     for group in ("ICX", "ice_lake"):
         assert "change the label" in choose("n", group, (), fallback=True).warning
+
+
+def test_only_a_claimant_is_taken_out_of_the_roots_monitoring_groups(tmp_path):
+    kernel, client = in_memory("amd-2s", tmp_path)
+    own, other = kernel.threads.spawn(), kernel.threads.spawn()
+    kernel.make_monitor(kernel.root, "theirs")
+    kernel.write_tasks(theirs := kernel.root.monitors["theirs"], f"{own},{other}")
+    files = {"cpuset/kubepods/db/db/tasks": str(own), "cpuset/kubepods/web/web/tasks": str(other)}
+    mover, db = Mover(client, Threads(write_files(tmp_path, files))), container("db")
+    assert mover.unmonitor([db, container("gone")]) == [(db, "theirs")]
+    assert (kernel.members(theirs), mover.unmonitor([db])) == ([other], [])

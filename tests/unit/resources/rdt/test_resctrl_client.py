@@ -133,7 +133,11 @@ def test_a_mount_must_reach_the_host():
 
 
 @pytest.mark.parametrize(
-    "name", ["", ".", "..", "../x", "/x", "a\n", "a\0", "info", "mon_groups", "tasks", "\ud800", "é" * 128]
+    "name",
+    [
+        *("", ".", "..", "../x", "/x", "a\n", "a\0", "\ud800", "é" * 128),
+        *("info", "mon_groups", "tasks", "mba_MBps_event", "mbm_L3_assignments"),
+    ],
 )
 def test_names_stay_inside_the_mount(client, name):
     for call in (client.create_group, client.remove_group, lambda n: client.create_group(ROOT_GROUP, n)):
@@ -165,6 +169,15 @@ def test_a_crash_while_creating(kernel, client, tmp_path, after_mkdir):
     if not after_mkdir:
         kernel.make_group("a")
     assert client.owns("a") == after_mkdir
+
+
+def test_a_namesake_after_a_remount_is_not_ours_though_it_has_the_inode(kernel, client):
+    client.create_group("a")
+    inode = kernel.groups["a"].inode
+    kernel.unmount()
+    kernel.mount(MountOptions())
+    kernel.make_group("a")
+    assert (kernel.groups["a"].inode, client.owns("a")) == (inode, False)
 
 
 def test_a_damaged_record_removes_nothing(kernel, client, tmp_path):

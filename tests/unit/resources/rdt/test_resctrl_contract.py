@@ -1,7 +1,7 @@
 """What resctrl does, asked of the mounted double and, with PINFOLD_REAL_RESCTRL=1, of this machine's own.
 
 On a real one it needs root and two free groups. It writes only to groups that it makes, but for the test of
-exclusive mode, which narrows the root group and widens it again.
+exclusive mode, which narrows the root group and widens it again. The lab's guests run it on their kernel.
 """
 
 import errno
@@ -20,6 +20,7 @@ from pinfold.resources.rdt.resctrl.files import ResctrlDirectory
 from pinfold.resources.rdt.resctrl.record import GroupRecord
 from pinfold.resources.rdt.rules.resctrl import (
     ROOT_GROUP,
+    FeatureState,
     ForeignGroupError,
     GroupMode,
     NoReading,
@@ -27,18 +28,21 @@ from pinfold.resources.rdt.rules.resctrl import (
 )
 from pinfold.resources.rdt.rules.schemata import Schemata
 from testing.resctrl_machines import MACHINES
-from testing.resctrl_mount import mounted_double
 
 PREFIX = f"pinfold-contract-{os.getpid()}-"
 A, B = f"{PREFIX}a", f"{PREFIX}b"
 REAL = ["real"] if os.environ.get("PINFOLD_REAL_RESCTRL") == "1" else []
+MOUNTS = [*MACHINES, "intel-snc", *REAL]
+also_if_it_only_monitors = pytest.mark.parametrize("mount", [*MOUNTS, "monitoring"], indirect=True)
 
 
-@pytest.fixture(scope="module", params=[*MACHINES, *REAL])
+@pytest.fixture(scope="module", params=MOUNTS)
 def mount(request, tmp_path_factory):
     if request.param == "real":
         yield Path("/sys/fs/resctrl")
     else:
+        from testing.resctrl_mount import mounted_double  # It needs the lab, which a guest lacks.
+
         with mounted_double(tmp_path_factory.mktemp("resctrl"), request.param, "--debug") as double:
             yield double.path
 
@@ -49,12 +53,19 @@ def info(mount):
 
 
 @pytest.fixture
-def client(mount, tmp_path):
-    client = Resctrl(ResctrlDirectory(mount), GroupRecord(tmp_path, "boot", Files()))
-    client.create_group(A)
-    yield client
-    for group in mount.glob(f"{PREFIX}*"):
+def bare_client(mount, tmp_path):
+    yield Resctrl(ResctrlDirectory(mount), GroupRecord(tmp_path, "boot", Files()))
+    for group in (*mount.glob(f"{PREFIX}*"), *mount.glob(f"mon_groups/{PREFIX}*")):
         group.rmdir()
+
+
+@pytest.fixture
+def client(bare_client, info):
+    """With the group A."""
+    if not info.resources:
+        pytest.skip("this machine can only monitor")
+    bare_client.create_group(A)
+    return bare_client
 
 
 @pytest.fixture
@@ -77,11 +88,46 @@ def one(resource, value):
     return Schemata.of({resource.name: {resource.domains[-1]: value}})
 
 
+@also_if_it_only_monitors
+def test_a_root_with_schemata_does_not_mean_that_groups_can_be_made(bare_client, info, mount):
+    assert [name for name in ("schemata", "size", "mode") if not (mount / name).is_file()] == []
+    if info.resources:
+        assert (bare_client.state(), bare_client.create_group(A)) == (FeatureState.ENABLED, True)
+    else:
+        error = refusal(bare_client.create_group, A)
+        assert (bare_client.state(), error.errno, error.status) == (FeatureState.DISABLED, errno.EPERM, None)
+        assert ((mount / "schemata").read_text(), bare_client.threads(ROOT_GROUP)) == ("", set())
+
+
+@also_if_it_only_monitors
+def test_a_thread_leaves_the_roots_monitoring_group_by_a_write_to_the_root(bare_client, info, sleeper):
+    if info.monitoring is None:
+        assert bare_client.monitored_threads(ROOT_GROUP) == {}
+        return
+    bare_client.create_group(ROOT_GROUP, A)
+    bare_client.move_threads(ROOT_GROUP, [sleeper], A)
+    assert bare_client.monitored_threads(ROOT_GROUP)[A] == {sleeper}
+    assert (sleeper in bare_client.threads(ROOT_GROUP)) == bool(info.resources)
+    bare_client.move_threads(ROOT_GROUP, [sleeper])
+    assert A not in bare_client.monitored_threads(ROOT_GROUP)
+
+
+def test_a_failure_is_told_by_its_own_status(client, mount):
+    beyond = CpuSet.of([60000])
+    for _ in range(3):
+        error = refusal(client.write_cpus, A, beyond)
+        assert (error.errno, error.status) == (errno.ERANGE, "Bad CPU list/mask")
+    access = ResctrlAccess(ResctrlDirectory(mount), lock_timeout=5)
+    assert refusal(access.write, f"{A}/tasks", f"{1 << 23}\n").status == f"No task {1 << 23}"
+    assert refusal(access.write, f"{A}/cpus", "1" + ",00000000" * 400 + "\n").errno == errno.EOVERFLOW
+
+
 def test_groups_run_out_at_the_limit(client, info):
     for n in range(info.group_limit - len(client.group_names())):
         client.create_group(f"{PREFIX}{n}")
     error = refusal(client.create_group, B)
     assert (error.errno, error.status.lower()) == (errno.ENOSPC, "out of closids")
+    assert str(refusal(client.create_group, B)) == str(error)
     ids = [client.closid(name) for name in client.group_names()]
     assert set(ids) in ({None}, set(range(1, info.group_limit + 1)))
 
@@ -151,7 +197,7 @@ def test_a_cpu_is_in_one_group(client):
     assert (client.cpus(A), client.cpus(B)) == (NO_CPUS, cpu)
     client.write_cpus(B, NO_CPUS)
     assert cpu <= client.cpus(ROOT_GROUP)
-    assert refusal(client.write_cpus, A, CpuSet.of([60000])).errno == errno.EINVAL
+    assert refusal(client.write_cpus, A, CpuSet.of([60000])).errno == errno.ERANGE
 
 
 def test_one_thread_moves_and_returns_when_its_group_ends(client):
@@ -207,6 +253,9 @@ def test_a_namesake_is_not_ours(client, mount):
 def test_only_groups_come_and_go(client, mount):
     assert refusal((mount / "info").rmdir).errno == errno.EPERM
     assert refusal((mount / A / "inner").mkdir).errno == errno.EPERM
+    assert refusal((mount / A / "tasks/inner").mkdir).errno == errno.ENOTDIR
+    if (monitors := mount / A / "mon_groups").is_dir():
+        assert refusal((monitors / "mon_groups").mkdir).errno == errno.EPERM
     assert refusal((mount / A).mkdir).errno == errno.EEXIST
     with (mount / A / "cpus_list").open("wb", buffering=0) as stale:
         client.remove_group(A)

@@ -4,7 +4,7 @@ import errno
 import mmap
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -16,13 +16,16 @@ _LOCK_POLL_SECONDS = 0.01
 # ENODEV: the group was removed while its file was open.
 ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ENODEV})
 # Other failures come before resctrl sees the command, and leave an earlier command's status.
-_WITH_STATUS = frozenset({errno.EINVAL, errno.ENOSPC, errno.EBUSY, errno.ESRCH, errno.EPERM})
+_WITH_STATUS = frozenset({errno.EINVAL, errno.ENOSPC, errno.EBUSY, errno.ESRCH, errno.EPERM, errno.ERANGE})
+# It follows the cause of a failed write to `tasks`, and adds nothing to it.
+_TRAILER = "Error while processing task"
 _PRIVILEGE = "run as root in a privileged container, with resctrl mounted writable"
 _REMEDIES: dict[int | None, str] = {
     **dict.fromkeys(ABSENT, "check that resctrl is mounted, and that no other program removes the group"),
     **dict.fromkeys((errno.EACCES, errno.EPERM, errno.EROFS), _PRIVILEGE),
     errno.EINVAL: "correct the value; the limits are in resctrl's info directory",
-    errno.ENOSPC: "remove a group that is not needed",
+    errno.ERANGE: "name only CPUs that this machine has",
+    errno.ENOSPC: "remove a group that is not needed; those in the mon_groups directories use up RMIDs too",
     errno.EBUSY: "try again in a few seconds",
     errno.ESRCH: "if the thread is alive, run the agent with hostPID",
 }
@@ -86,13 +89,14 @@ class ResctrlAccess:
             )
         self.command(f"write {text.strip()[:120]!r} to {path}", lambda: self.files.write(path, text))
 
-    def command(self, action: str, run: Callable[[], None]) -> None:
+    def command(self, action: str, run: Callable[[], None], told: Collection[int] = _WITH_STATUS) -> None:
+        """`told` are the failures for which the kernel leaves a status of this command's own."""
         # Even a lone write takes the lock, since the next command by anyone replaces the status.
         with self.locked():
             try:
                 run()
             except OSError as error:
-                status = self._status() if error.errno in _WITH_STATUS else None
+                status = self._status() if error.errno in told else None
                 raise self._failure(action, error, status) from error
 
     def _unless_absent(self, action: str, run: Callable[[], _T]) -> _T | None:
@@ -118,11 +122,13 @@ class ResctrlAccess:
             raise self._failure("take the lock", error) from error
 
     def _status(self) -> str | None:
+        """Only the last line: mkdir and a write of CPUs add theirs to those of earlier failures."""
         try:
-            status = "; ".join(self.files.read("info/last_cmd_status").strip().splitlines())
+            lines = self.files.read("info/last_cmd_status").strip().splitlines()
         except OSError:
             return None
-        return None if status in ("", "ok") else status
+        status = next((line for line in reversed(lines) if not line.startswith(_TRAILER)), "ok")
+        return None if status == "ok" else status
 
     def _failure(self, action: str, error: OSError, status: str | None = None) -> ResctrlError:
         cause = f"{error.strerror} (the kernel says: {status})" if status else error.strerror

@@ -7,6 +7,7 @@ A name that cannot be a group's raises InputError; everything else, ResctrlError
 import errno
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,9 +34,10 @@ from pinfold.resources.rdt.rules.schemata import BANDWIDTH_NAMES, Schemata, pars
 
 _T = TypeVar("_T")
 _MAX_PASSES = 10
+_OUT_OF_IDS = (errno.ENOSPC, errno.EBUSY)
 _MOUNT_REMEDIES: dict[int | None, str] = {
     errno.EBUSY: "it is mounted elsewhere, perhaps in another mount namespace; bind that mount here",
-    errno.EINVAL: "leave out the options that this CPU or kernel lacks",
+    errno.EINVAL: "leave out the options that this CPU or kernel lacks, as mba_MBps with Sub-NUMA Clustering",
     errno.EPERM: "run as root in a privileged container",
 }
 
@@ -55,7 +57,10 @@ class Resctrl:
 
     def state(self) -> FeatureState:
         """`disabled` is not mounted, or monitoring only."""
-        if self._access.identity("schemata") is not None:
+        # The root has a `schemata` even where there is nothing to put in it.
+        if any(
+            self._access.identity(f"info/{name}/num_closids") for name in self._access.directories("info")
+        ):
             return FeatureState.ENABLED
         return FeatureState.NO if self._access.identity("") is None else FeatureState.DISABLED
 
@@ -108,7 +113,7 @@ class Resctrl:
         return [name for name in self._access.directories("") if name not in NOT_GROUPS]
 
     def groups(self) -> list[Group]:
-        """The root first. Empty unless the state is `enabled`."""
+        """The root first. Empty unless resctrl is mounted."""
         found = []
         for name in (ROOT_GROUP, *self.group_names()):
             try:
@@ -141,7 +146,8 @@ class Resctrl:
                 return False
             record.note(path, None)
             try:
-                self._access.command(f"create {path}", lambda: self._files.make_marked_directory(path))
+                make = partial(self._files.make_marked_directory, path)
+                self._access.command(f"create {path}", make, told=_OUT_OF_IDS)
             except ResctrlError as error:
                 record.forget(path)
                 if error.errno == errno.ENOSPC:
@@ -163,7 +169,7 @@ class Resctrl:
                         "alone; if nothing needs it, remove it with rmdir",
                         errno.EPERM,
                     )
-                self._access.command(f"remove {path}", lambda: self._files.remove_directory(path))
+                self._access.command(f"remove {path}", lambda: self._files.remove_directory(path), told=())
             record.forget(path)
             return identity is not None
 
@@ -198,9 +204,17 @@ class Resctrl:
         self._access.write(_file(group, monitor, "cpus_list"), f"{cpus}\n")
 
     def threads(self, group: str, monitor: str | None = None) -> frozenset[int]:
-        return self._access.required(
-            _file(group, monitor, "tasks"), lambda text: frozenset(map(int, text.split()))
-        )
+        return self._access.required(_file(group, monitor, "tasks"), _thread_ids)
+
+    def monitored_threads(self, group: str) -> dict[str, frozenset[int]]:
+        """Those of each monitoring group in it."""
+        found = {}
+        directory = _file(group, None, "mon_groups")
+        # Not by `threads`: another program's name need not be one that we would give, and it may end now.
+        for name in self._access.directories(directory):
+            if threads := self._access.optional(f"{directory}/{name}/tasks", _thread_ids):
+                found[name] = threads
+        return found
 
     def move_threads(self, group: str, threads: Iterable[int], monitor: str | None = None) -> frozenset[int]:
         """Gives those that moved. Some may have ended, but if none is found that is an error, ESRCH."""
@@ -331,6 +345,10 @@ def _parse_kernel_schemata(text: str) -> Schemata:
 
 def _highest_bandwidths(schemata: Schemata) -> dict[str, int]:
     return {name: max(line.values()) for name in BANDWIDTH_NAMES if (line := schemata.line(name))}
+
+
+def _thread_ids(text: str) -> frozenset[int]:
+    return frozenset(map(int, text.split()))
 
 
 def _reading(text: str) -> int | NoReading:

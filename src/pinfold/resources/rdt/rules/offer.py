@@ -60,10 +60,11 @@ def shortfalls(observed: Observed, capacity: CacheCapacity) -> Iterator[str]:
         return
     if zone is None or zone.ways < budget.ways:
         cache = observed.info.l3[0]
+        other = f", or narrow resctrl's info/{cache.name}/io_alloc_cbm" if cache.io_alloc else ""
         yield (
             f"{zone.ways if zone else 0} ways of each L3 are offered, not {budget.ways}: it has "
             f"{cache.ways}, devices fill {cache.shareable_bits.bit_count()}, and claims and the shared "
-            f"pool need {least_ways(cache)} each; change --cache-claim-ways"
+            f"pool need {least_ways(cache)} each; change --cache-claim-ways{other}"
         )
     if zone and len(capacity.slots) < budget.groups:
         yield (
@@ -119,10 +120,12 @@ def _attributes(machine: Machine, capacity: CacheCapacity, l3: int) -> dict[str,
         "dra.cpu/cacheL3ID": l3,
         "dra.cache/bandwidthUnit": ceiling_form(limited),
     }
-    if l3 in capacity.way_bytes:
-        attributes["dra.cache/bytesPerWay"] = capacity.way_bytes[l3]
     cpus = [machine.by_id[cpu] for cpu in machine.l3s[l3]]
-    if len(nodes := {cpu.numa for cpu in cpus}) == 1:
+    nodes = {cpu.numa for cpu in cpus}
+    if l3 in capacity.way_bytes:
+        # Under Sub-NUMA Clustering each node fills only its own part of a way, which `size` does not show.
+        attributes["dra.cache/bytesPerWay"] = capacity.way_bytes[l3] // len(nodes)
+    if len(nodes) == 1:
         names = "resource.kubernetes.io/numaNode", "dra.cpu/numaNodeID", "dra.net/numaNode"
         attributes |= dict.fromkeys(names, nodes.pop())
     if len(sockets := {cpu.socket for cpu in cpus}) == 1:

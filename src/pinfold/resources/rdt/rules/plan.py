@@ -98,7 +98,9 @@ class _Planner:
                 f"its group {slot_name(hold.slot)} cannot be made; remove another group"
             )
         elif hold.slot not in self._masks.get(hold.l3, ()):
-            self._plan.unserved[hold] = f"resctrl no longer has those ways of L3 {hold.l3}; recreate the pod"
+            has_io = any(cache.io_alloc and hold.l3 in cache.domains for cache in self._observed.info.l3)
+            remedy = "narrow the devices' io_alloc_cbm" if has_io else "recreate the pod"
+            self._plan.unserved[hold] = f"resctrl no longer has those ways of L3 {hold.l3}; {remedy}"
         else:
             return True
         return False

@@ -12,7 +12,8 @@ from pinfold.resources.rdt.rules.schemata import Schemata
 ROOT_GROUP = ""
 NOT_GROUPS = frozenset({"info", "mon_data", "mon_groups"})
 _GROUP_FILES = frozenset(
-    {"tasks", "cpus", "cpus_list", "schemata", "size", "mode", "closid", "ctrl_hw_id", "mon_hw_id"}
+    {"tasks", "cpus", "cpus_list", "schemata", "size", "mode"}
+    | {"closid", "ctrl_hw_id", "mon_hw_id", "mba_MBps_event", "mbm_L3_assignments"}  # On some kernels.
 )
 _MAX_NAME_BYTES = 255
 
@@ -79,6 +80,7 @@ class CacheResource:
     min_bits: int
     shareable_bits: int  # Ways that devices fill too, so never private.
     sparse: bool
+    io_alloc: bool = False  # Devices have a CLOSID of their own, whose ways are among the shareable ones.
 
     @property
     def level(self) -> int:
@@ -114,6 +116,7 @@ class BandwidthResource:
     maximum: int  # Means no limit.
     step: int
     thread_throttle_mode: str | None = None
+    steerable: bool = False  # It is in percent, and a mount with mba_MBps would make that MiB/s.
 
     def problem(self, value: int) -> str | None:
         if self.minimum <= value <= self.maximum:
@@ -146,7 +149,7 @@ class ResctrlInfo:
     @property
     def group_limit(self) -> int:
         """How many control groups the whole machine can have beside the root, whoever makes them."""
-        return max(self.closids - 1, 0)
+        return max(self.closids - 1 - any(cache.io_alloc for cache in self.caches), 0)
 
     @property
     def resources(self) -> tuple[CacheResource | BandwidthResource, ...]:
@@ -210,9 +213,9 @@ def in_machine_units(ceiling: Ceiling, bandwidth: BandwidthResource | None) -> i
             f"this machine limits bandwidth in bytes per second, not as {ceiling}; write 2G or so"
         )
     if not unit and not ceiling.percent:
+        other = ", or mount resctrl with mba_MBps" if bandwidth.steerable else ""
         raise InputError(
-            f"this machine limits bandwidth in percent, not as {ceiling}; write 30% or so, "
-            "or on Intel mount resctrl with mba_MBps"
+            f"this machine limits bandwidth in percent, not as {ceiling}; write 30% or so{other}"
         )
     step = bandwidth.step
     value = ceiling.amount // (unit or 1) // step * step
