@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lab import images
 from lab.control_plane import GATEWAY, ControlPlane
+from lab.isolation.enclosure import Enclosure
 from lab.node_config import AGENT_PORT
 from lab.options import Options
 from lab.programs.catalog import Programs
@@ -33,14 +34,34 @@ def start_virtual_nodes(
     options: Options,
     logs: Path,
 ) -> Iterator[list[VirtualNode]]:
-    enclosure = control_plane.enclosure
-    payload, archive = folder / "payload.img", folder / "images.tar"
+    archive = folder / "images.tar"
+    images.write_archive(programs["busybox"], archive)
+    with start_guests(folder, control_plane.enclosure, systems, programs, options, logs) as nodes:
+        for number, node in enumerate(nodes):
+            node.wait_booted()
+            say(f"Joining {node.name} to the cluster")
+            node.boot(control_plane.credentials, options, archive, number)
+        yield nodes
+
+
+@contextlib.contextmanager
+def start_guests(
+    folder: Path,
+    enclosure: Enclosure,
+    systems: Sequence[System],
+    programs: Programs,
+    options: Options,
+    logs: Path,
+) -> Iterator[list[VirtualNode]]:
+    """They are still booting, and belong to no cluster."""
+    payload = folder / "payload.img"
     initrds = [folder / f"initrd-{number}" for number in range(len(systems))]
     for system, initrd in zip(systems, initrds, strict=True):
         write_initrd(programs["busybox"], system.modules, initrd)
     write_payload(programs, payload)
-    images.write_archive(programs["busybox"], archive)
-    accelerator = qemu.choose_accelerator(enclosure, systems[0].kernel, initrds[0])
+    # Only emulation ignores the MSRs of an RDT that is not there.
+    has_rdt = any(machine.rdt for machine in options.machines)
+    accelerator = "tcg" if has_rdt else qemu.choose_accelerator(enclosure, systems[0].kernel, initrds[0])
     # On loopback this makes every node's address local, for QEMU to listen on.
     enclosure.run(["busybox", "ip", "address", "add", f"{GATEWAY}/24", "dev", "lo"])
 
@@ -59,7 +80,7 @@ def start_virtual_nodes(
                 f"lab_driver={machine.cgroup_driver} {cgroups}"
             )
             argv = [
-                *qemu.command(accelerator, machine.topology, system.kernel, initrd, words),
+                *qemu.command(accelerator, machine.topology, system.kernel, initrd, words, machine.rdt),
                 *qemu.disks({system.root: "snapshot=on", payload: "readonly=on", parcel: "readonly=on"}),
                 *qemu.network(address, (guest.PORT, _KUBELET_PORT, AGENT_PORT)),
             ]
@@ -70,10 +91,6 @@ def start_virtual_nodes(
             channel = Channel(partial(enclosure.connect, guest.PORT, host=address))
             node = VirtualNode(name, address, machine, process, channel, parcel, partial(_log, logs, prefix))
             nodes.append(stack.enter_context(contextlib.closing(node)))
-        for number, node in enumerate(nodes):
-            node.wait_booted()
-            say(f"Joining {node.name} to the cluster")
-            node.boot(control_plane.credentials, options, archive, number)
         yield nodes
 
 

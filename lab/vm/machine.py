@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from lab.vm.rdt import Rdt
+
 CgroupDriver = Literal["cgroupfs", "systemd"]
 
 
@@ -47,6 +49,7 @@ class Machine:
     # With "systemd", that is also process 1.
     cgroup_driver: CgroupDriver = "systemd"
     cgroup_version: Literal[1, 2] = 2
+    rdt: Rdt | None = None  # such a machine is emulated even where KVM works
 
     def __post_init__(self) -> None:
         if (self.cgroup_version, self.cgroup_driver) == (1, "cgroupfs"):

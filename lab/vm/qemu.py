@@ -12,8 +12,10 @@ from lab.errors import LabError, UnfitHostError
 from lab.isolation.enclosure import Enclosure
 from lab.programs.cache import cached
 from lab.progress import say
+from lab.vm.cpuid_patch import patched_kernel
 from lab.vm.disks import find_mke2fs
 from lab.vm.machine import TWO_SOCKETS, Topology
+from lab.vm.rdt import Rdt
 
 ACCELERATOR_VARIABLE = "PINFOLD_LAB_ACCELERATOR"
 _QEMU = "qemu-system-x86_64"
@@ -46,13 +48,18 @@ def check_tools() -> None:
         )
 
 
-def command(accelerator: str, topology: Topology, kernel: Path, initrd: Path, words: str) -> list[str]:
+def command(
+    accelerator: str, topology: Topology, kernel: Path, initrd: Path, words: str, rdt: Rdt | None = None
+) -> list[str]:
     """A machine with no devices but its console, which is stdout."""
+    cpu = _CPU
+    if rdt:
+        cpu, kernel = f"{cpu},{rdt.cpu_settings}", patched_kernel(kernel, rdt.answers)
     nodes = topology.numa_nodes
     argv = [
         shutil.which(_QEMU) or _QEMU,
         *("-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio"),
-        *("-machine", "pc", "-accel", _ACCELERATORS[accelerator], "-cpu", _CPU),
+        *("-machine", "pc", "-accel", _ACCELERATORS[accelerator], "-cpu", cpu),
         "-smp",
         f"{topology.cpus},sockets={topology.sockets},cores={topology.cores},threads={topology.threads}",
         *("-m", f"{topology.node_mebibytes * len(nodes)}M"),

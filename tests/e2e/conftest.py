@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,8 @@ from lab.cluster import Cluster, start_cluster
 from lab.errors import UnfitHostError
 from lab.host import NODE, chosen_options
 from lab.node import Node
+from lab.vm.qemu import ACCELERATOR_VARIABLE
+from lab.vm.rdt import INTEL
 from tests.e2e.fixtures import agent, online, workloads  # noqa: F401
 from tests.e2e.needs import _needs  # noqa: F401
 
@@ -25,6 +28,9 @@ def cluster(pytestconfig: pytest.Config) -> Iterator[Cluster]:
         if os.environ.get("CI") or os.environ.get(NODE):
             pytest.fail(f"The end-to-end tests must run. {error}", pytrace=False)
         pytest.skip(str(error))
+    if os.environ.get(ACCELERATOR_VARIABLE) != "kvm":
+        # Nothing shows of it until a test mounts resctrl.
+        options = replace(options, machines=tuple(replace(one, rdt=INTEL) for one in options.machines))
     with start_cluster(options) as cluster:
         pytestconfig.stash[RUNNING] = cluster
         yield cluster

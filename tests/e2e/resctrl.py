@@ -1,4 +1,4 @@
-"""The resctrl double on the lab's node, and the ConfigMaps of rc-config."""
+"""resctrl on the lab's node, the kernel's or the double, and the ConfigMaps of rc-config."""
 
 import contextlib
 
@@ -12,27 +12,16 @@ POINT = f"{PARENT}/resctrl"
 CONFIG_MAPS = "/api/v1/namespaces/rc-config/configmaps"
 
 
-class Double:
-    def __init__(self, cluster, node):
-        self._api, self._node = cluster.api, node
+class NodeResctrl:
+    def __init__(self, cluster, node, point=POINT):
+        self._api, self._node, self._point = cluster.api, node, point
         self.node_path = f"/api/v1/nodes/{node.name}"
 
-    @contextlib.contextmanager
-    def mounted(self):
-        """Two L3s, with the ids 0 and 1 and 15 ways, and `MB` in MiB/s."""
-        self._node.run(["mkdir", "-p", POINT])
-        server = self._node.spawn("resctrl", server_command(POINT, "intel-2s-mbps"))
-        try:
-            wait_for("the double", lambda: "info" in self._node.run(["ls", POINT], check=False))
-            yield
-        finally:
-            server.stop()
-
     def read(self, group, file):
-        return self._node.read(f"{POINT}/{group}/{file}").strip()
+        return self._node.read(f"{self._point}/{group}/{file}").strip()
 
     def groups(self):
-        found = self._node.run(["sh", "-c", f"cd {POINT} && ls -d */schemata"], check=False)
+        found = self._node.run(["sh", "-c", f"cd {self._point} && ls -d */schemata"], check=False)
         return {path.removesuffix("/schemata") for path in found.split()}
 
     def wait_for_groups(self, *names):
@@ -67,6 +56,19 @@ class Double:
 
     def node_event(self, text):
         return event_saying(self._api, "/api/v1", self._node.name, text)
+
+
+class Double(NodeResctrl):
+    @contextlib.contextmanager
+    def mounted(self):
+        """Two L3s, with the ids 0 and 1 and 15 ways, and `MB` in MiB/s."""
+        self._node.run(["mkdir", "-p", POINT])
+        server = self._node.spawn("resctrl", server_command(POINT, "intel-2s-mbps"))
+        try:
+            wait_for("the double", lambda: "info" in self._node.run(["ls", POINT], check=False))
+            yield
+        finally:
+            server.stop()
 
 
 def threads_of(node, pod, container="main"):
