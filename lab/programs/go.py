@@ -20,14 +20,21 @@ class Module:
     """A folder whose go.mod lists programs as tools."""
 
     folder: Path
+    package: str = "tool"  # Go's word for all of them.
+    architecture: str = ""  # Empty means the host's.
+
+    @property
+    def name(self) -> str:
+        return Path(self.package).name if self._own_sources else self.folder.name
 
     @property
     def recipe(self) -> tuple[str, ...]:
         """All that decides what a build gives, but for the compiler."""
-        return (self._go_mod, (self.folder / "go.sum").read_text(), *self._flags)
+        own = (source.read_text() for source in self._own_sources)
+        return (self._go_mod, (self.folder / "go.sum").read_text(), *self._flags, *own)
 
     def build(self, into: Path) -> None:
-        name = self.folder.name
+        name = self.name
         go = shutil.which("go")
         if go is None:
             needed = re.findall(r"^go (\S+)", self._go_mod, re.MULTILINE)[0]
@@ -35,12 +42,13 @@ class Module:
                 f"Building {name} needs Go {needed} or later, and there is no `go` on the PATH. "
                 "Install it, or set PINFOLD_LAB_PROGRAMS to a folder of ready binaries."
             )
-        say(f"Building {name} with Go. Kubernetes takes about 7 minutes on two cores, once")
+        target = f" for {self.architecture}" if self.architecture else ""
+        say(f"Building {name}{target} with Go. Kubernetes takes about 7 minutes on two cores, once")
         done = subprocess.run(
-            [go, "build", *self._flags, "-o", f"{into}/", "tool"],
+            [go, "build", *self._flags, "-o", f"{into}/", self.package],
             cwd=self.folder,
             # Static, so that they also run on a virtual node. A user's go.work would replace the pins.
-            env={**os.environ, "CGO_ENABLED": "0", "GOWORK": "off"},
+            env={**os.environ, "CGO_ENABLED": "0", "GOWORK": "off", "GOARCH": self.architecture},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
@@ -48,6 +56,11 @@ class Module:
         if done.returncode != 0:
             complaints = [line for line in done.stderr.splitlines() if not line.startswith("go: downloading")]
             raise LabError("\n".join([f"Go cannot build {name}:", *complaints[-20:]]))
+
+    @property
+    def _own_sources(self) -> list[Path]:
+        """The files of a program of the lab's own, whose package is a subfolder."""
+        return sorted((self.folder / self.package).glob("*.go"))
 
     @property
     def _go_mod(self) -> str:

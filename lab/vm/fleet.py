@@ -15,6 +15,7 @@ from lab.programs.catalog import Programs
 from lab.progress import say
 from lab.vm import guest, qemu
 from lab.vm.channel import Channel
+from lab.vm.crun import install_crun
 from lab.vm.initrd import write_initrd
 from lab.vm.node import VirtualNode
 from lab.vm.payload import write_payload
@@ -35,10 +36,12 @@ def start_virtual_nodes(
     logs: Path,
 ) -> Iterator[list[VirtualNode]]:
     archive = folder / "images.tar"
-    images.write_archive(programs["busybox"], archive)
+    images.write_archive(programs["busybox"], archive, programs.architecture)
     with start_guests(folder, control_plane.enclosure, systems, programs, options, logs) as nodes:
         for number, node in enumerate(nodes):
             node.wait_booted()
+            if options.oci_runtime == "crun":
+                install_crun(node)
             say(f"Joining {node.name} to the cluster")
             node.boot(control_plane.credentials, options, archive, number)
         yield nodes
@@ -54,14 +57,16 @@ def start_guests(
     logs: Path,
 ) -> Iterator[list[VirtualNode]]:
     """They are still booting, and belong to no cluster."""
-    payload = folder / "payload.img"
+    payload, arch = folder / "payload.img", programs.architecture
     initrds = [folder / f"initrd-{number}" for number in range(len(systems))]
     for system, initrd in zip(systems, initrds, strict=True):
         write_initrd(programs["busybox"], system.modules, initrd)
     write_payload(programs, payload)
     # Only emulation ignores the MSRs of an RDT that is not there.
     has_rdt = any(machine.rdt for machine in options.machines)
-    accelerator = "tcg" if has_rdt else qemu.choose_accelerator(enclosure, systems[0].kernel, initrds[0])
+    accelerator = (
+        "tcg" if has_rdt else qemu.choose_accelerator(enclosure, systems[0].kernel, initrds[0], arch)
+    )
     # On loopback this makes every node's address local, for QEMU to listen on.
     enclosure.run(["busybox", "ip", "address", "add", f"{GATEWAY}/24", "dev", "lo"])
 
@@ -80,7 +85,7 @@ def start_guests(
                 f"lab_driver={machine.cgroup_driver} {cgroups}"
             )
             argv = [
-                *qemu.command(accelerator, machine.topology, system.kernel, initrd, words, machine.rdt),
+                *qemu.command(accelerator, machine.topology, system.kernel, initrd, words, arch, machine.rdt),
                 *qemu.disks({system.root: "snapshot=on", payload: "readonly=on", parcel: "readonly=on"}),
                 *qemu.network(address, (guest.PORT, _KUBELET_PORT, AGENT_PORT)),
             ]
@@ -90,6 +95,7 @@ def start_guests(
             process = enclosure.spawn(f"{prefix}console", argv, {"TMPDIR": "/var/lib"})
             channel = Channel(partial(enclosure.connect, guest.PORT, host=address))
             node = VirtualNode(name, address, machine, process, channel, parcel, partial(_log, logs, prefix))
+            node.architecture = arch
             nodes.append(stack.enter_context(contextlib.closing(node)))
         yield nodes
 

@@ -34,6 +34,7 @@ def _summary(facts, samples):
         f"{sum(life.restarts for life in lives)} restarted their container; "
         f"{sum(life.forced for life in lives)} were deleted by force",
         f"{len(borrowers(samples, facts.lives))} pods borrowed from a claim that lends",
+        f"{sum(len(hold.moves) for hold in held.values())} moves of relocatable claims",
         f"{len(kills)} kills: {_tally(kill.victim for kill in kills)}",
         f"{survivors} CPU claims were held through a kill; {len(overlapping(held))} pairs were held at once",
         f"{scans} scans of {len(containers)} containers: {scans / seconds:.0f} a second, "
@@ -67,6 +68,7 @@ def _books(facts):
     lacked = _tally(name for names in facts.kept_waiting.values() for name in names)
     return [
         f"{len(facts.kept_waiting)} pods had to wait for room: {lacked or 'none'}",
+        f"{len(facts.victims)} were preempted, for {len(set(facts.victims.values()))} of higher priority",
         f"{len(slipped)} pods slipped past admission; {len(handed_back & slipped)} of them and "
         f"{len(handed_back - slipped)} others were handed back",
     ]

@@ -112,6 +112,7 @@ class AdmissionConfig:
     cover: Cover = Cover.OFF
     quotas: bool = False
     caller: Caller | None = None  # None: anyone is answered.
+    foreign_drivers: str = ""  # The ConfigMap that lists the other drivers whose slices are patched.
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,3 +123,4 @@ class ControllerConfig:
     bind_port: int = 8081
     verbosity: int = 2
     admission: AdmissionConfig | None = None  # None: serve no webhook.
+    preemption: bool = False

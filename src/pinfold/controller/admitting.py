@@ -9,16 +9,18 @@ from pinfold.admission.inventory import Inventory
 from pinfold.admission.pin_review import review_pinning
 from pinfold.admission.pod_claims import PodClaims
 from pinfold.admission.quota_review import quota_reviews
-from pinfold.admission.quotas import Counting, Enforcing
+from pinfold.admission.quotas import Counting, Enforcing, read_usage
 from pinfold.admission.reviews import ROOM, Review
 from pinfold.admission.templates import Templating
 from pinfold.admission.webhook import Webhook
 from pinfold.config.programs import AdmissionConfig, ControllerConfig
 from pinfold.controller.claim_reviews import claim_reviews
 from pinfold.controller.metrics import ControllerMetrics
+from pinfold.controller.slice_review import review_slice
 from pinfold.daemon.supervisor import Loop
 from pinfold.kube.client import Client
 from pinfold.kube.informer import Informer
+from pinfold.patches.rewriting import Rewriting
 
 
 class Admitting:
@@ -31,12 +33,13 @@ class Admitting:
         self._results = metrics.reconciles
         self._inventory = Inventory(client)
         self._webhook = Webhook(client, config, admission, metrics.admission)
+        self.read_usage = partial(read_usage, client, self._inventory) if admission.quotas else None
 
     @property
     def problem(self) -> str | None:
         return self._webhook.problem or self._inventory.problem
 
-    async def run(self, review_room: Review | None = None) -> None:
+    async def run(self, review_room: Review | None = None, rewriting: Rewriting | None = None) -> None:
         client, admission, inventory = self._client, self._admission, self._inventory
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(inventory.run())
@@ -44,6 +47,8 @@ class Admitting:
             reviews = claim_reviews() | cover_reviews(admission.cover, inventory, claims)
             if review_room:
                 reviews[ROOM] = review_room
+            if rewriting:
+                reviews["slices"] = partial(review_slice, rewriting)
             if admission.pin:
                 reviews["pin"] = partial(review_pinning, claims)
             if admission.quotas:

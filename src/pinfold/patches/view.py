@@ -1,7 +1,7 @@
 """The cluster's patches, slices and taint rules, as the controller's duties need them."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +10,7 @@ from pinfold.kube.informer import Informer
 from pinfold.model.device import OWN_DRIVERS
 from pinfold.patches.rules.eviction import native_order
 from pinfold.patches.rules.foreign import RULE_LABEL
+from pinfold.patches.rules.originals import own_devices
 from pinfold.patches.rules.patch import DEFINITION, NO_EXECUTE, PATCHES
 from pinfold.patches.rules.report import Order, Report, read_report
 from pinfold.slices.pool_accounts import slice_accounts
@@ -29,16 +30,24 @@ class OwnSlice:
 
 
 class View:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, slices: Informer | None = None) -> None:
         informer = partial(Informer, client, page_size=PAGE_SIZE)
         self.patches = informer(PATCHES, optional=True, definition=DEFINITION)
-        self.slices = informer(f"{_GROUP}/v1/resourceslices", keep=_digest)
+        self.slices = slices or informer(f"{_GROUP}/v1/resourceslices", keep=_digest)
         self.classes = informer(f"{_GROUP}/v1/deviceclasses")
         self.nodes = informer("/api/v1/nodes", keep=_node_digest)
         paths = [f"{_GROUP}/{version}/devicetaintrules" for version in _RULE_VERSIONS]
         ours = {"labelSelector": RULE_LABEL}
         self.rules = {path: informer(path, ours, optional=True, keep=_without_status) for path in paths}
         self.informers = [self.patches, self.slices, self.classes, self.nodes, *self.rules.values()]
+        self.labels: dict[str, dict[str, str]] = {}  # By node.
+        self.nodes.listen(self._keep_labels)
+
+    def _keep_labels(self, name: str) -> None:
+        if node := self.nodes.objects.get(name):
+            self.labels[name] = node["metadata"]["labels"]
+        else:
+            self.labels.pop(name, None)
 
     @property
     def problem(self) -> str | None:
@@ -47,6 +56,19 @@ class View:
     @property
     def rules_path(self) -> str | None:
         return next((path for path, one in self.rules.items() if not one.absence), None)
+
+    async def follow_rules_api(self, changed: Callable[[], None]) -> None:
+        """Tells whenever `rules_path` changes. It is for one follower."""
+
+        async def follow(event: asyncio.Event) -> None:
+            path = self.rules_path
+            while True:
+                await event.wait()
+                event.clear()
+                if path != (path := self.rules_path):
+                    changed()
+
+        await asyncio.gather(*(follow(one.changed) for one in self.rules.values()))
 
     def served_rules(self) -> dict[str, Object]:
         path = self.rules_path
@@ -67,7 +89,8 @@ def _digest(item: Object) -> Object:
     """Of our own slices, which are most of a cluster's, only a few bytes are kept."""
     spec = item["spec"]
     if spec["driver"] not in OWN_DRIVERS:
-        return {"spec": spec}
+        # As its driver gave it, so that what a patch writes there is no news.
+        return {"spec": spec | {"devices": own_devices(spec.get("devices") or ())}}
     node_name = spec.get("nodeName", "")
     native = tuple(
         native_order(device["name"], taint)

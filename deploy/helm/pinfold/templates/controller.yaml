@@ -75,6 +75,9 @@ spec:
             - --release={{ .Release.Name }}
             - --bind-address=:{{ $own.port }}
             - --v={{ .Values.logLevel }}
+            {{- if include "pinfold.preempts" . }}
+            - --preemption
+            {{- end }}
             {{- if $admits }}
             - --webhook-name={{ include "pinfold.admissionName" . }}
             - --webhook-port={{ include "pinfold.admissionPort" . }}
@@ -85,6 +88,9 @@ spec:
             {{- end }}
             {{- if .Values.admission.claimQuotas }}
             - --claim-quotas
+            {{- end }}
+            {{- if include "pinfold.foreignDrivers" . }}
+            - --foreign-drivers-from={{ include "pinfold.foreignName" . }}
             {{- end }}
           {{- if $clientCA }}
             - --webhook-client-ca=/etc/pinfold/ca.pem
