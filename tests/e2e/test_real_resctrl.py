@@ -1,6 +1,9 @@
 """Cache claims, `rc.conf` and `rcgroup` on the kernel's own resctrl. Emulation enforces none of it."""
 
+import json
 import os
+import subprocess
+import sys
 
 import pytest
 from ruamel.yaml import YAML
@@ -129,7 +132,8 @@ def test_a_class_holds_from_the_start_and_a_claims_ways_follow_its_move(resctrl,
     assert (assert_alone_on(resctrl, node, db, 2), resctrl.value(SLOT, "MB", l3)) == (mask, 30)
 
     workloads.delete_pods()
-    assert (resctrl.value("", domain=l3), resctrl.read(SLOT, "cpus_list")) == (FULL, "")
+    wait_for("the ways to go back", lambda: resctrl.value("", domain=l3) == FULL)
+    assert resctrl.read(SLOT, "cpus_list") == ""
 
 
 @pytest.mark.lengthy
@@ -166,6 +170,22 @@ def test_a_claim_outlasts_other_programs_groups_and_a_remount(resctrl, node, age
     node.run(["mount", "-t", "resctrl", "resctrl", POINT])
     assert wait_for("the ways to return", lambda: assert_alone_on(resctrl, node, pod, 2)) == mask
     wait_for("the class to return", lambda: resctrl.value("gold") == 0x3C0)
+
+
+@pytest.mark.lengthy
+def test_the_selftest_says_that_nothing_was_counted(resctrl, cluster, node, agent):
+    flags = ["--only=cache", "--only=bandwidth", "--output=json"]
+    command = [sys.executable, "-m", "pinfold", "selftest", node.name, *flags]
+    done = subprocess.run(command, env=cluster.kubectl_env, capture_output=True, text=True)
+    print(done.stdout)
+    assert (done.stderr, done.returncode) == ("", 3)
+    items = json.loads(done.stdout)["items"]
+    assert [(one["check"], one["result"], "never moved" in one["message"]) for one in items] == [
+        ("cache", "not measured", True),
+        ("bandwidth", "not measured", True),
+        ("cleanup", "passed", False),
+    ]
+    assert (agent.booked(), resctrl.read(SLOT, "cpus_list")) == ([], "")
 
 
 @pytest.mark.lengthy
