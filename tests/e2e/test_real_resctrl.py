@@ -185,7 +185,8 @@ def test_the_selftest_says_that_nothing_was_counted(resctrl, cluster, node, agen
         ("bandwidth", "not measured", True),
         ("cleanup", "passed", False),
     ]
-    assert (agent.booked(), resctrl.read(SLOT, "cpus_list")) == ([], "")
+    claims = [file for file in agent.booked() if "/resctrl-" not in file]  # Those record groups and loans.
+    assert (claims, resctrl.read(SLOT, "cpus_list")) == ([], "")
 
 
 @pytest.mark.lengthy
