@@ -197,7 +197,7 @@ async def test_uncordon_finds_the_releases_cordon():
 
 @pytest.mark.parametrize("machine", cache.MACHINES)
 async def test_cache_claims_keep_their_ways_and_give_them_back(machine):
-    left = fixtures.load(machine)
+    left = cache.recorded(machine)
     async with cache.restored(machine) as (rig, resctrl):
         assert cache.groups_in(resctrl) == left["groups"]
         for path, claim in left["claims"].items():

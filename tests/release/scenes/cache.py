@@ -1,6 +1,7 @@
 """Cache claims on the resctrl double, beside another program's group. It needs root and FUSE."""
 
 import asyncio
+import re
 import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -44,6 +45,18 @@ def _claims(machine):
     ]
 
 
+def _unpadded(schemata):
+    """The width of names and values is the file system's, and not what an agent wrote."""
+    return re.sub(r"=0+(?=\w)", "=", schemata.replace(" ", ""))
+
+
+def recorded(machine):
+    left = fixtures.load(machine)
+    for group in (*left["groups"].values(), *left["unclaimed"].values()):
+        group["schemata"] = _unpadded(group["schemata"])
+    return left
+
+
 def groups_in(resctrl):
     """In the order of their making, which gives each its inode again."""
     folders = sorted(
@@ -52,7 +65,7 @@ def groups_in(resctrl):
     return {
         str(folder.relative_to(resctrl)): {
             "mode": folder.stat().st_mode & 0o7777,
-            "schemata": (folder / "schemata").read_text(),
+            "schemata": _unpadded((folder / "schemata").read_text()),
             "cpus": (folder / "cpus_list").read_text(),
         }
         for folder in [resctrl, *folders]
@@ -98,7 +111,7 @@ async def _record(machine):
 
 
 def restored(machine):
-    left = fixtures.load(machine)
+    left = recorded(machine)
 
     def before(root, api, resctrl):
         fixtures.restore_files(machine, root)
