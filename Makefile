@@ -32,7 +32,7 @@ ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
 	@log=$$(mktemp); trap 'rm -f $$log' EXIT; \
-	nice $(BIN)/pytest -q $(addprefix --ignore=,$(LAB_TESTS) tests/fleet tests/quiet) >$$log 2>&1 & others=$$!; \
+	nice $(BIN)/pytest -q $(addprefix --ignore=,$(LAB_TESTS) tests/fleet tests/quiet tests/rdt tests/arm) >$$log 2>&1 & others=$$!; \
 	$(BIN)/pytest -m "not deployment" $(LAB_TESTS); status=$$?; \
 	wait $$others || status=1; cat $$log; exit $$status
 endif
@@ -48,7 +48,7 @@ test-matrix: $(READY)
 # Under emulation a test takes half a minute, so only those that gain by it run. ARGS='-m ""' runs all.
 .PHONY: test-vm
 test-vm: $(READY)
-	PINFOLD_LAB_NODE=vm $(BIN)/pytest --timeout=900 -m emulated tests/fleet tests/quiet tests/e2e $(ARGS)
+	PINFOLD_LAB_NODE=vm $(BIN)/pytest --timeout=900 -m emulated tests/fleet tests/quiet tests/rdt tests/e2e $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
