@@ -12,8 +12,10 @@ from lab.errors import LabError, UnfitHostError
 from lab.isolation.enclosure import Enclosure
 from lab.programs.cache import cached
 from lab.progress import say
+from lab.vm.cpuid_patch import patched_kernel
 from lab.vm.disks import find_mke2fs
 from lab.vm.machine import TWO_SOCKETS, Topology
+from lab.vm.rdt import Rdt
 
 ACCELERATOR_VARIABLE = "PINFOLD_LAB_ACCELERATOR"
 # The program, and its package.
@@ -55,19 +57,24 @@ def check_tools(arch: str) -> None:
 
 
 def command(
-    accelerator: str, topology: Topology, kernel: Path, initrd: Path, words: str, arch: str = "amd64"
+    accelerator: str,
+    topology: Topology,
+    kernel: Path,
+    initrd: Path,
+    words: str,
+    arch: str = "amd64",
+    rdt: Rdt | None = None,
 ) -> list[str]:
     """A machine with no devices but its console, which is stdout."""
     nodes, program = topology.numa_nodes, _QEMU[arch][0]
     words = f"{_BOARD_WORDS[arch]} {_KERNEL_WORDS} {words}"
+    cpu = _CPU
+    if rdt:
+        cpu, kernel = f"{cpu},{rdt.cpu_settings}", patched_kernel(kernel, rdt.answers)
     argv = [
         shutil.which(program) or program,
         *("-nodefaults", "-no-user-config", "-display", "none", "-serial", "stdio"),
-        *(
-            _ARM
-            if arch == "arm64"
-            else ("-machine", "pc", "-accel", _ACCELERATORS[accelerator], "-cpu", _CPU)
-        ),
+        *(_ARM if arch == "arm64" else ("-machine", "pc", "-accel", _ACCELERATORS[accelerator], "-cpu", cpu)),
         "-smp",
         f"{topology.cpus},sockets={topology.sockets},cores={topology.cores},threads={topology.threads}",
         *("-m", f"{topology.node_mebibytes * len(nodes)}M"),
