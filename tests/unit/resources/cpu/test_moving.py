@@ -96,6 +96,14 @@ def test_the_smallest_claim_that_is_enough_leaves_to_free_an_l3():
     assert CPU_RULES.allocate(after(node, moves), asking(6), "s").cpus == cpus("6-8,18-20")
 
 
+def test_a_small_claim_moves_in_so_that_a_larger_one_can_leave():
+    node = holding(grant("small", "9"), grant("large", "6-7,18-19"), free="8,20-22,10")
+    assert l3s(CPU_RULES.allocate(node, asking(5), "s").cpus) == 2
+    moves = reasons.room_for(node, asking(5))
+    assert [*told(moves).items()] == [("small", "8"), ("large", "9-10,21-22")]
+    assert CPU_RULES.allocate(after(node, moves), asking(5), "s").cpus == cpus("6-7,18-20")
+
+
 @pytest.mark.parametrize(
     ("held", "free", "wanted"),
     [

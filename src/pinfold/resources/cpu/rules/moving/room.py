@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 
-from pinfold.model.cpuset import CpuSet
+from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import ClaimError
 from pinfold.resources.cpu.rules.moving.plan import Movable, MovePlan
 from pinfold.resources.cpu.rules.placement.layout import L3, NUMA, SOCKET, largest_first, layout_of, parts
@@ -113,13 +113,20 @@ def _with_room(plan: MovePlan, region: CpuSet, count: int, *, whole_cores: bool)
 
 
 def _after_another(plan: MovePlan, share: Movable, region: CpuSet) -> MovePlan | None:
-    """For a share that would be worse off among the free CPUs: a smaller one clears an L3 for it."""
+    """For a share that would be worse off among the free CPUs: a smaller one clears an L3 for it.
+
+    If need be that one goes into the region, which still gains what the two differ by.
+    """
     l3s, free = layout_of(plan.machine).levels[L3], plan.free - region
+    size = len(plan.cpus_of(share) & region)
     others = [one for one in plan.shares if len(one.cpus) < len(share.cpus) and one not in plan.moves]
-    for other in islice((one for one in others if one.cpus <= share.within - region), _MOST_HELPERS):
+    helpers = [*islice((one for one in others if one.cpus <= share.within - region), _MOST_HELPERS)]
+    most = min(size - 1, len(plan.free & region))
+    ways = [(one, region) for one in helpers] + [(one, NO_CPUS) for one in helpers if len(one.cpus) <= most]
+    for other, barred in ways:
         l3 = CpuSet(l3s[other.cpus.lowest])
-        is_enough = len((free | other.cpus) & l3) >= len(plan.cpus_of(share) & region)
-        first = _within_limit(plan, other, l3 | region) if is_enough else None
+        is_enough = len((free | other.cpus) & l3) >= size
+        first = _within_limit(plan, other, l3 | barred) if is_enough else None
         if first and (both := _within_limit(first, share, region)):
             return both
     return None
