@@ -59,8 +59,8 @@ def core_designs(sysfs: Sysfs, cores: Sequence[CpuSet], with_l3: CpuSet) -> dict
 
 
 def _by_speed(cores: Sequence[CpuSet], measures: Iterable[_Measure]) -> list[Sequence[CpuSet]]:
-    """Fastest first, by the first measure that tells any cores of the machine apart."""
-    measure = next((one for one in measures if len(set(one.values())) > 1), None)
+    """Fastest first, by the first measure that tells any designs of the machine apart."""
+    measure = next((one for one in measures if _widest_step(one.values())[0] >= _RANK_RATIO), None)
     if measure is None or not cores:
         return [cores] if cores else []
     ordered = sorted(cores, key=measure.__getitem__, reverse=True)
@@ -78,10 +78,15 @@ def _slow(measure: _Measure, with_l3: CpuSet, least_ratio: float) -> CpuSet:
     Low-power cores outside the L3 lie further below the efficiency cores than those below the others.
     """
     for values in ({value for core, value in measure.items() if core & with_l3}, set(measure.values())):
-        ratio, limit = max(((high / low, low) for low, high in pairwise(sorted(values))), default=(1.0, 0))
+        ratio, limit = _widest_step(values)
         if ratio >= least_ratio:
             return _up_to(measure, limit)
     return NO_CPUS
+
+
+def _widest_step(values: Iterable[int]) -> tuple[float, int]:
+    """Its ratio, and the value below it."""
+    return max(((high / low, low) for low, high in pairwise(sorted(values))), default=(1.0, 0))
 
 
 def _slow_and_clustered(sysfs: Sysfs, cores: Sequence[CpuSet]) -> CpuSet:

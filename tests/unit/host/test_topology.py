@@ -162,6 +162,12 @@ def ranks(machine: Machine) -> str:
         ),
         pytest.param({"cpu_capacity": (380, 870, 870, 1024)}, "eppp", "2110", id="three designs"),
         pytest.param({"cpu_capacity": (718, 731, 997, 1024)}, "eepp", "1100", id="two, in bins"),
+        pytest.param(
+            {"cpu_capacity": (1024, 1024, 1000, 1000), FREQUENCY: (50, 40, 22, 26)},
+            "ppee",
+            "0132",
+            id="capacities that hardly differ",
+        ),
         pytest.param({FREQUENCY: (51, 51, "<unknown>", 33)}, "ssss", "0000", id="no answer"),
     ],
 )
