@@ -130,6 +130,32 @@ def test_in_a_restricted_namespace_only_memory_is_tested(cluster, agent, workloa
 
 
 @pytest.mark.lengthy
+def test_the_documented_rights_are_needed_and_enough(cluster, agent, workloads, selftest, tmp_path):
+    agent.ensure()
+    name, kubeconfig = workloads.namespace, tmp_path / "kubeconfig"
+    server = re.search(r"https://127\.0\.0\.1:\d+", cluster.kubeconfig.read_text())[0]
+    kubeconfig.write_text(cluster.control_plane.credentials.certificate_kubeconfig(server, name, "staff"))
+    flags = ("--only=memory", "-n", name, f"--kubeconfig={kubeconfig}")
+
+    def allow(kind, verbs, resources):
+        role = f"{name}-{verbs.replace(',', '-')}"
+        cluster.kubectl("create", kind, role, "-n", name, f"--verb={verbs}", f"--resource={resources}")
+        cluster.kubectl("create", f"{kind}binding", role, "-n", name, f"--{kind}={role}", f"--user={name}")
+
+    cluster.kubectl("create", "rolebinding", name, "-nkube-system", "--role=pinfold-viewer", f"--user={name}")
+    allow("clusterrole", "get", "nodes,priorityclasses")
+    allow("clusterrole", "list", "pods,resourceslices,resourceclaims")
+    allow("role", "create", "jobs,resourceclaims")
+    allow("role", "list", "events")
+    refusal = f"you may not delete jobs, delete resourceclaims in the namespace {name}"
+    wait_for("the refusal", lambda: refusal in selftest.start(*flags).communicate()[1])
+    assert selftest.objects() == []
+    allow("role", "delete", "jobs,resourceclaims")
+    out, err = selftest.start(*flags, "-o", "json").communicate()
+    assert json.loads(out or "{}").get("passed"), out + err
+
+
+@pytest.mark.lengthy
 def test_a_timeout_cleans_up(agent, selftest):
     agent.ensure()
     result, message = selftest.run("--only=cpus", "--timeout=2", status=3)["cpus"]
@@ -143,8 +169,10 @@ def test_an_interruption_cleans_up(agent, selftest, number):
     process = selftest.start()
     selftest.wait_for_grant()
     process.send_signal(number)
-    assert "nothing of the selftest is left" in process.communicate(timeout=120)[1]
-    assert (process.returncode, selftest.objects(), agent.booked()) == (1, [], [])
+    assert "cleaning up" in process.stderr.readline()
+    process.send_signal(signal.SIGTERM)
+    assert "nothing of the selftest is left" in process.stderr.read()
+    assert (process.wait(), selftest.objects(), agent.booked()) == (1, [], [])
 
 
 @pytest.mark.lengthy

@@ -18,6 +18,14 @@ from pinfold.selftest.rules.trials import Trial
 POLL_SECONDS = 0.25
 ROOM_SECONDS = 10.0  # The scheduler's longest back-off. It may not have heard yet that the last trial ended.
 CLEANUP_SECONDS = 90.0
+OWN_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_RIGHTS = (
+    ("create", "batch", "jobs"),
+    ("delete", "batch", "jobs"),
+    ("create", "resource.k8s.io", "resourceclaims"),
+    ("delete", "resource.k8s.io", "resourceclaims"),
+    ("list", "", "events"),
+)
 
 
 class LeftoverError(PinfoldError):
@@ -34,6 +42,20 @@ class Bench:
         self._name = ""  # Of the trial that may exist. It is set first: a request can work and get no answer.
         self._claim_uid = ""
         self.cleared = 0
+
+    async def check_rights(self) -> None:
+        """Whoever could not take a trial away must not start one."""
+        lacking = []
+        for verb, group, resource in _RIGHTS:
+            asked = {"namespace": self._namespace, "verb": verb, "group": group, "resource": resource}
+            review = await self._client.create(OWN_REVIEWS, {"spec": {"resourceAttributes": asked}})
+            if not review["status"]["allowed"]:
+                lacking.append(f"{verb} {resource}")
+        if lacking:
+            raise PinfoldError(
+                f"you may not {', '.join(lacking)} in the namespace {self._namespace}; "
+                "ask the cluster's admin for these rights, or choose another --namespace"
+            )
 
     async def run(self, trial: Trial) -> Reading | Verdict:
         """Call `clear` afterwards, however it ends."""
@@ -108,8 +130,8 @@ class Bench:
 
     async def _warnings(self, subject: Object) -> list[Object]:
         selector = f"involvedObject.uid={subject['metadata']['uid']},type=Warning"
-        events = await unless([403], listed(self._client, f"{self._core}/events", fieldSelector=selector))
-        return sorted(events or (), key=lambda one: one.get("lastTimestamp") or one.get("eventTime") or "")
+        events = await listed(self._client, f"{self._core}/events", fieldSelector=selector)
+        return sorted(events, key=lambda one: one.get("lastTimestamp") or one.get("eventTime") or "")
 
 
 def _is_passing(error: ApiError) -> bool:

@@ -30,6 +30,7 @@ from pinfold.selftest.rules.site import Site
 from pinfold.selftest.rules.trials import Trial, plan, with_ceiling
 
 _PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
+_ENDINGS = (signal.SIGTERM, signal.SIGHUP)  # They end it as Ctrl-C does.
 
 Tell = Callable[[str, Verdict], None]  # Gets each check's verdict as it comes.
 
@@ -46,27 +47,30 @@ async def selftest(
     agent = await _agent_on(client, node)
     bench = Bench(client, agent, namespace or agent["metadata"]["namespace"], timeout)
     session = _Session(client, agent, bench, warn)
-    _end_as_by_ctrl_c()
+    await bench.check_rights()
+    endings = [one for one in _ENDINGS if signal.getsignal(one) is signal.SIG_DFL]  # Not under nohup.
+    if task := asyncio.current_task():
+        _handle(endings, task.cancel)
     try:
-        await session.run(checks, tell)
+        try:
+            await session.run(checks, tell)
+        except Exception:
+            try:
+                await bench.clear()
+            except LeftoverError as leftover:
+                warn(str(leftover))
+            raise
     except asyncio.CancelledError:
+        _handle(endings, lambda: None)  # `timeout` and a closing terminal both send theirs twice.
         with contextlib.suppress(OSError):  # After a hang-up there is no terminal.
-            warn("cleaning up; if you interrupt that too, the cluster does it by itself")
+            warn("cleaning up; if you press Ctrl-C now, the cluster does it by itself")
         await bench.clear()
         raise PinfoldError("interrupted; nothing of the selftest is left") from None
-    except Exception:
-        try:
-            await bench.clear()
-        except LeftoverError as leftover:
-            warn(str(leftover))
-        raise
 
 
-def _end_as_by_ctrl_c() -> None:
-    task = asyncio.current_task()
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if task and signal.getsignal(number) is signal.SIG_DFL:  # Not under nohup.
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+def _handle(numbers: Sequence[int], handler: Callable[[], object]) -> None:
+    for number in numbers:
+        asyncio.get_running_loop().add_signal_handler(number, handler)
 
 
 async def _agent_on(client: Client, node: str) -> Object:

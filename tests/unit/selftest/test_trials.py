@@ -11,6 +11,7 @@ from pinfold.diagnose.cluster import answer
 from pinfold.diagnose.rules.cluster_devices import ClusterDevices
 from pinfold.model.report import NodeReport
 from pinfold.resources.cpu.rules.offer import offer
+from pinfold.selftest.bench import OWN_REVIEWS
 from pinfold.selftest.rules.site import Site
 from pinfold.selftest.rules.trials import plan
 from testing.paper_cluster import WITH_CACHE, PaperCluster
@@ -156,11 +157,20 @@ async def test_cache_is_claimed_under_an_l3_with_a_group_to_spare():
     assert (node.plan("bandwidth").offered, node.plan("cache").ways) == (False, 1)
 
 
+def test_what_an_ailing_agent_does_not_offer_stays_to_be_proved():
+    node = Node()
+    assert not node.plan("cache").offered
+    assert "has no resctrl" in node.plan("cache", wants_resctrl=True).message
+    verdict = node.plan("cache", problems={"slices": "the API server refuses them"})
+    assert (verdict.result, verdict.offered, "refuses them" in verdict.message) == ("skipped", True, True)
+
+
 def test_a_full_node_is_not_written_to_and_proves_nothing(paper, pinfold):
     node = Node("realtime", paper=paper)
     paper.agent("a", msgspec.to_builtins(replace(node.report, grants={"db": "1-7"})))
     assert "no PriorityClass pinfold-selftest" in pinfold("selftest a", status=1)
     paper.pages["/apis/scheduling.k8s.io/v1/priorityclasses/pinfold-selftest"] = {}
+    paper.pages[OWN_REVIEWS] = {"status": {"allowed": True}}
     paper.hold("db", "a", {"memory-numa000": None})
     report = pinfold("selftest node/a -o json", status=3)
     assert {one["result"] for one in report["items"]} == {"skipped"}
@@ -173,6 +183,11 @@ def test_a_full_node_is_not_written_to_and_proves_nothing(paper, pinfold):
     ("words", "cause"),
     [
         ("b", "there is no node b"),
+        ("'b\x1b[2J?x=#'", r"there is no node b\x1b[2J?x=#; see"),
+        ("a,spec.nodeName=a", "there is no node a,spec"),
+        ("..", "is not a name"),
+        ("''", "is not a name"),
+        ("../pods/a", "does not name one node"),
         ("a", "no agent runs on a"),
         ("a --timeout 0", "give 1 to 3600"),
         ("a --only numa", "hugepages-2Mi"),

@@ -1,5 +1,6 @@
 """`pinfold selftest`."""
 
+import sys
 from collections import Counter
 from typing import Annotated, get_args
 
@@ -40,6 +41,7 @@ def selftest(
         verdicts.append((check, verdict))
         if output == "text":
             print_wrapped(f"{verdict.result:<12} {check:<13} {verdict.message}", hang=27)
+            sys.stdout.flush()
 
     cluster.run(lambda client: session.selftest(client, name, checks, namespace, timeout, tell, warn))
     status = exit_status(verdicts)

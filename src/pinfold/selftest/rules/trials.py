@@ -57,6 +57,12 @@ def plan(check: Check, site: Site) -> Trial | Verdict:
         planned = _hugepages(site, check.removeprefix("hugepages-"))
     if isinstance(planned, Trial) and (trouble := site.trouble()):
         return Verdict(SKIPPED, trouble)
+    # A driver that is down offers nothing, and that must not pass for a node with nothing to prove.
+    if isinstance(planned, Verdict) and not planned.offered and site.report.problems:
+        cause = next(iter(site.report.problems.values()))
+        return Verdict(
+            SKIPPED, f"none is offered, but the agent is not ready ({cause}); see `pinfold doctor`"
+        )
     return planned
 
 
@@ -162,6 +168,8 @@ def _on_memory(part: Part, device_class: str, size: int, task: Task, amounts: di
 
 def _cache(site: Site, *, limited: bool) -> Trial | Verdict:
     if not (parts := site.of(CACHE_DRIVER)):
+        if site.report.wants_resctrl and not site.report.has_resctrl:
+            return not_offered("the node offers no cache, since it has no resctrl; see `pinfold doctor`")
         return not_offered("the node offers no cache; see the setting cacheClaimWays")
     if limited:
         if not (parts := [one for one in parts if one.scalar("dra.cache/bandwidthUnit") != "none"]):
