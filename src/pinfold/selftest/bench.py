@@ -12,7 +12,7 @@ from pinfold.model.errors import PinfoldError
 from pinfold.selftest.rules.endings import ending, overdue, without_pod, without_room
 from pinfold.selftest.rules.objects import LABEL, claim_for, job_for
 from pinfold.selftest.rules.reading import Reading
-from pinfold.selftest.rules.results import NOT_MEASURED, Verdict
+from pinfold.selftest.rules.results import NOT_MEASURED, SKIPPED, Verdict
 from pinfold.selftest.rules.trials import Trial
 
 POLL_SECONDS = 0.25
@@ -58,8 +58,17 @@ class Bench:
             )
 
     async def run(self, trial: Trial) -> Reading | Verdict:
-        """Call `clear` afterwards, however it ends."""
+        """Call `check_rights` first, and `clear` afterwards, however it ends."""
         await self.clear()
+        try:
+            job = await self._start(trial)
+        except ApiError as error:
+            if error.status != 403:  # The user has the rights, so that is a quota or a policy.
+                raise
+            return Verdict(SKIPPED, f"the namespace refuses the trial: {error}")
+        return await self._follow(job)
+
+    async def _start(self, trial: Trial) -> Object:
         name = f"pinfold-selftest-{secrets.token_hex(4)}"
         wanted, self._name = job_for(trial, name, self._agent, self._timeout), name
         try:
@@ -70,7 +79,7 @@ class Bench:
             raise
         claim = await self._client.create(self._claims, claim_for(trial, job))
         self._claim_uid = claim["metadata"]["uid"]
-        return await self._follow(job)
+        return job
 
     async def _follow(self, job: Object) -> Reading | Verdict:
         began, pod = time.monotonic(), None

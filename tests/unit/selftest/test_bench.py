@@ -36,12 +36,19 @@ def deleted(paper, monkeypatch):
 
 @pytest.mark.parametrize(
     ("path", "status", "tidied"),
-    [(JOBS, 403, []), (JOBS, 504, [JOBS, CLAIMS]), (CLAIMS, 403, [JOBS, CLAIMS])],
+    [(JOBS, 404, []), (JOBS, 504, [JOBS, CLAIMS]), (CLAIMS, 422, [JOBS, CLAIMS])],
 )
 def test_whatever_may_have_been_made_is_deleted(paper, pinfold, deleted, path, status, tidied):
     paper.pages[path] = status
     assert f"HTTP {status}" in pinfold("selftest a --only memory", status=1)
     assert deleted == tidied
+
+
+def test_a_quota_skips_its_check_and_the_rest_go_on(paper, pinfold, deleted):
+    paper.pages[CLAIMS] = 403
+    items = pinfold("selftest a --only memory --only cache -o json", status=3)["items"]
+    assert [one["result"] for one in items] == ["skipped", "skipped", "passed"]
+    assert ("the namespace refuses" in items[0]["message"], deleted) == (True, [JOBS, CLAIMS])
 
 
 def test_a_pod_that_stays_fails_the_cleanup_and_ends_the_run(paper, pinfold, deleted, monkeypatch):
@@ -63,7 +70,7 @@ def test_who_could_not_clean_up_makes_nothing(paper, pinfold, deleted):
     assert not [target for target in paper.requests if "/jobs" in target]
 
 
-@pytest.mark.parametrize("refusal", [None, 403], ids=["while it runs", "after an error"])
+@pytest.mark.parametrize("refusal", [None, 422], ids=["while it runs", "after an error"])
 def test_further_signals_do_not_end_the_cleanup(paper, deleted, monkeypatch, capsys, refusal):
     delete, signals = bench.Client.delete, [signal.SIGTERM] * 2
 

@@ -1,10 +1,12 @@
 """The probe on this machine's kernel, where nothing confines it, and on the resctrl double."""
 
+import json
 import os
 
 import pytest
 
 from pinfold.model.cpuset import CpuSet
+from pinfold.selftest.probe.__main__ import grants
 from pinfold.selftest.probe.cache import read_cache
 from pinfold.selftest.probe.cpus import read_cpus
 from pinfold.selftest.probe.memory import read_memory
@@ -22,6 +24,15 @@ def allowed():
     before = os.sched_getaffinity(0)
     yield CpuSet.of(before)
     os.sched_setaffinity(0, before)
+
+
+def test_a_grant_that_is_being_rewritten_is_read_again(tmp_path, monkeypatch):
+    device = {"driver": "dra.cpu", "attributes": {"dra.cpu/cpuset": {"string": "2-3"}}}
+    text = json.dumps({"requests": [{"devices": [device]}]})
+    (path := tmp_path / "resourceclaims/trial/cpu/dra.cpu-metadata.json").parent.mkdir(parents=True)
+    path.write_text(text[:20])
+    monkeypatch.setattr("time.sleep", lambda _: path.write_text(text))
+    assert grants(tmp_path) == {"dra.cpu": {"cpuset": "2-3"}}
 
 
 def test_an_affinity_alone_is_found_out(allowed):

@@ -1,9 +1,12 @@
 """Takes its task as JSON, and leaves its reading as the container's termination message."""
 
+import contextlib
 import json
 import sys
+import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.granted import METADATA_ROOT
@@ -13,20 +16,29 @@ from pinfold.selftest.probe.memory import read_memory
 from pinfold.selftest.rules.reading import RESCTRL_MOUNT, Reading, Task
 
 _FACTS = ("cpuset", "disturbedBy", "numaNodes", "l3Caches")
+_ATTEMPTS = 20
 
 
 def grants(root: Path) -> dict[str, dict[str, str]]:
     """By driver. A request for several devices has one CPU in each."""
     found: dict[str, dict[str, str]] = {}
     for path in sorted(root.glob("*/*/*/*-metadata.json")):
-        document, _ = json.JSONDecoder().raw_decode(path.read_text())
-        for device in (one for request in document["requests"] for one in request["devices"]):
+        for device in (one for request in _document(path)["requests"] for one in request["devices"]):
             facts = found.setdefault(device["driver"], {})
             for name in _FACTS:
                 for value in device["attributes"].get(f"{device['driver']}/{name}", {}).values():
                     is_more = name == "cpuset" and name in facts
                     facts[name] = f"{facts[name]},{value}" if is_more else str(value)
     return found
+
+
+def _document(path: Path) -> Any:
+    """The agent rewrites the file in place, so a read can catch half of an update."""
+    for _ in range(_ATTEMPTS):
+        with contextlib.suppress(ValueError):
+            return json.JSONDecoder().raw_decode(path.read_text())[0]
+        time.sleep(0.05)
+    sys.exit(f"{path} holds no device metadata")
 
 
 def measure(task: Task, granted: dict[str, dict[str, str]]) -> Reading:
