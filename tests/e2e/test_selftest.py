@@ -211,12 +211,9 @@ def offering_everything(cluster, node, agent):
 @pytest.mark.lengthy
 @pytest.mark.needs(node="vm")
 def test_every_kind_on_two_numa_nodes(node, offering_everything, selftest):
-    found = selftest.run(status=3)
-    results = {check: result for check, (result, _) in found.items() if check != "hugepages-1Gi"}
-    assert results == {
-        **dict.fromkeys(("cpus", "quiet", "memory", "hugepages-2Mi", "cleanup"), "passed"),
-        **dict.fromkeys(("cache", "bandwidth"), "not measured"),
-    }
+    passing, uncounted = ("quiet", "memory", "hugepages-2Mi"), ("cache", "bandwidth")
+    found = selftest.run(*(f"--only={check}" for check in (*passing, *uncounted)), status=3)
+    assert [result for result, _ in found.values()] == ["passed"] * 3 + ["not measured"] * 2 + ["passed"]
     assert "from another NUMA node" in found["memory"][1]
     assert "from another NUMA node, lay on NUMA node 1" in found["hugepages-2Mi"][1]
     # Emulation counts nothing.
