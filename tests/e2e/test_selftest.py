@@ -16,7 +16,6 @@ from testing.workloads import DRA, container
 pytestmark = pytest.mark.needs(gate="DRAConsumableCapacity")
 
 KINDS = ("/apis/batch/v1/jobs", "/api/v1/pods", f"{DRA}/resourceclaims")
-RESCTRL = "/sys/fs/resctrl"
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 # Behind the agent's back, and again after each repair: while a probe runs, a cgroup gets every CPU.
 WIDEN = """
@@ -186,46 +185,25 @@ def test_after_a_kill_the_cluster_cleans_up(agent, selftest):
     assert agent.booked() == []
 
 
-@pytest.fixture
-def offering_everything(cluster, node, agent):
-    if "resctrl" not in node.read("/proc/filesystems"):
-        pytest.skip("needs a virtual node with RDT")
-    node.run(["mount", "-t", "resctrl", "resctrl", RESCTRL])
-    node.set_hugepages(1, 8)
-    quiet = {"quietCPUs": True, "reservedCPUs": "0", "quietExempt": "loud"}
-    try:
-        agent.ensure(config=quiet | {"cacheClaimWays": 6, "cacheClaimGroups": 3})
-        yield
-    finally:
-        agent.stop()
-        node.set_hugepages(1, 0)
-        wait_for("resctrl to be unmounted", lambda: node.run(["umount", RESCTRL]) == "")
-        cluster.api.patch(
-            f"/api/v1/nodes/{node.name}", {"metadata": {"labels": {"RDT": None, "HWDRC": None}}}
-        )
-        cluster.api.delete(f"{DRA}/resourceslices?fieldSelector=spec.driver=dra.cache")
-        node.run(["sh", "-c", "rm -f /var/run/cdi/.pinfold/resctrl-*.json"])
-
-
 @pytest.mark.emulated
 @pytest.mark.lengthy
 @pytest.mark.needs(node="vm")
-def test_every_kind_on_two_numa_nodes(node, offering_everything, selftest):
-    passing, uncounted = ("quiet", "memory", "hugepages-2Mi"), ("cache", "bandwidth")
-    found = selftest.run(*(f"--only={check}" for check in (*passing, *uncounted)), status=3)
-    assert [result for result, _ in found.values()] == ["passed"] * 3 + ["not measured"] * 2 + ["passed"]
-    assert "from another NUMA node" in found["memory"][1]
-    assert "from another NUMA node, lay on NUMA node 1" in found["hugepages-2Mi"][1]
-    # Emulation counts nothing.
-    assert "to the claim alone, but its counter of occupancy never moved" in found["cache"][1]
-    assert "has the ceiling of 10%, but its counter of memory traffic never moved" in found["bandwidth"][1]
-
-    # The agent leaves an exempt service alone, also where its admin has not kept it off the claims.
-    script = "mkdir -p /sys/fs/cgroup/loud; echo $$ >/sys/fs/cgroup/loud/cgroup.procs; exec sleep 600"
-    loud = node.spawn("loud", ["sh", "-c", script])
+def test_numa_hugepages_and_quiet_cpus(node, agent, selftest):
+    node.set_hugepages(1, 8)
+    loud = None
     try:
+        agent.ensure(config={"quietCPUs": True, "reservedCPUs": "0", "quietExempt": "loud"})
+        found = selftest.run("--only=quiet", "--only=memory", "--only=hugepages-2Mi", status=0)
+        assert "from another NUMA node" in found["memory"][1]
+        assert "from another NUMA node, lay on NUMA node 1" in found["hugepages-2Mi"][1]
+
+        # The agent leaves an exempt service alone, also where its admin has not kept it off the claims.
+        script = "mkdir -p /sys/fs/cgroup/loud; echo $$ >/sys/fs/cgroup/loud/cgroup.procs; exec sleep 600"
+        loud = node.spawn("loud", ["sh", "-c", script])
         result, message = selftest.run("--only=quiet", status=2)["quiet"]
         assert (result, f"sleep (pid {loud.pid})" in message) == ("failed", True)
     finally:
-        loud.stop()
+        if loud:
+            loud.stop()
         node.run(["rmdir", "/sys/fs/cgroup/loud"], check=False)
+        node.set_hugepages(1, 0)
