@@ -12,12 +12,20 @@ from pinfold.model.errors import PinfoldError
 from pinfold.selftest.rules.endings import ending, overdue, without_pod, without_room
 from pinfold.selftest.rules.objects import LABEL, claim_for, job_for
 from pinfold.selftest.rules.reading import Reading
-from pinfold.selftest.rules.results import NOT_MEASURED, Verdict
+from pinfold.selftest.rules.results import NOT_MEASURED, SKIPPED, Verdict
 from pinfold.selftest.rules.trials import Trial
 
 POLL_SECONDS = 0.25
 ROOM_SECONDS = 10.0  # The scheduler's longest back-off. It may not have heard yet that the last trial ended.
 CLEANUP_SECONDS = 90.0
+OWN_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_RIGHTS = (
+    ("create", "batch", "jobs"),
+    ("delete", "batch", "jobs"),
+    ("create", "resource.k8s.io", "resourceclaims"),
+    ("delete", "resource.k8s.io", "resourceclaims"),
+    ("list", "", "events"),
+)
 
 
 class LeftoverError(PinfoldError):
@@ -35,9 +43,32 @@ class Bench:
         self._claim_uid = ""
         self.cleared = 0
 
+    async def check_rights(self) -> None:
+        """Whoever could not take a trial away must not start one."""
+        lacking = []
+        for verb, group, resource in _RIGHTS:
+            asked = {"namespace": self._namespace, "verb": verb, "group": group, "resource": resource}
+            review = await self._client.create(OWN_REVIEWS, {"spec": {"resourceAttributes": asked}})
+            if not review["status"]["allowed"]:
+                lacking.append(f"{verb} {resource}")
+        if lacking:
+            raise PinfoldError(
+                f"you may not {', '.join(lacking)} in the namespace {self._namespace}; "
+                "ask the cluster's admin for these rights, or choose another --namespace"
+            )
+
     async def run(self, trial: Trial) -> Reading | Verdict:
-        """Call `clear` afterwards, however it ends."""
+        """Call `check_rights` first, and `clear` afterwards, however it ends."""
         await self.clear()
+        try:
+            job = await self._start(trial)
+        except ApiError as error:
+            if error.status != 403:  # The user has the rights, so that is a quota or a policy.
+                raise
+            return Verdict(SKIPPED, f"the namespace refuses the trial: {error}")
+        return await self._follow(job)
+
+    async def _start(self, trial: Trial) -> Object:
         name = f"pinfold-selftest-{secrets.token_hex(4)}"
         wanted, self._name = job_for(trial, name, self._agent, self._timeout), name
         try:
@@ -48,7 +79,7 @@ class Bench:
             raise
         claim = await self._client.create(self._claims, claim_for(trial, job))
         self._claim_uid = claim["metadata"]["uid"]
-        return await self._follow(job)
+        return job
 
     async def _follow(self, job: Object) -> Reading | Verdict:
         began, pod = time.monotonic(), None
@@ -108,8 +139,8 @@ class Bench:
 
     async def _warnings(self, subject: Object) -> list[Object]:
         selector = f"involvedObject.uid={subject['metadata']['uid']},type=Warning"
-        events = await unless([403], listed(self._client, f"{self._core}/events", fieldSelector=selector))
-        return sorted(events or (), key=lambda one: one.get("lastTimestamp") or one.get("eventTime") or "")
+        events = await listed(self._client, f"{self._core}/events", fieldSelector=selector)
+        return sorted(events, key=lambda one: one.get("lastTimestamp") or one.get("eventTime") or "")
 
 
 def _is_passing(error: ApiError) -> bool:
