@@ -1,5 +1,6 @@
 """The steps of setup-runtime once there is something to do."""
 
+import time
 from dataclasses import replace
 
 from pinfold.model.errors import PinfoldError
@@ -34,6 +35,8 @@ def resume(job: Job) -> None:
 def carry_out(job: Job, work: Work) -> None:
     journal = Journal(job.host)
     edits = edit_files(work.config, work.plan.changes)
+    if not edits:
+        _await_socket(job, work)
     restart = _check(job, work, edits) if _needs_restart(job, work, edits) else None
     with journal.locked():
         earlier = journal.attempt()
@@ -58,6 +61,13 @@ def carry_out(job: Job, work: Work) -> None:
 
 def _quiet(job: Job) -> Job:
     return replace(job, say=lambda _: None)
+
+
+def _await_socket(job: Job, work: Work) -> None:
+    """A containerd that is still starting opens NRI's socket last, once it has reloaded its containers."""
+    deadline = time.monotonic() + job.timeout / 4
+    while not is_listening(job.host, work.process, work.plan.socket) and time.monotonic() < deadline:
+        time.sleep(0.1)
 
 
 def _needs_restart(job: Job, work: Work, edits: tuple[FileEdit, ...]) -> bool:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -143,6 +144,15 @@ def test_a_good_file_that_is_not_in_force_gets_one_restart(host: RuntimeHost) ->
     host.script("deaf")
     assert [run(host.arguments()) for _ in range(2)] == [1, 1]
     assert host.restarts == 1
+
+
+def test_a_containerd_that_is_still_starting_is_not_restarted(host: RuntimeHost) -> None:
+    host.write(CONFIG, ON)
+    opening = threading.Timer(1, (host.root / "listening").replace, [host.root / "proc/100/net/unix"])
+    opening.start()
+    status = run(["setup-runtime", f"--host-root={host.root}", f"--restart-command={host.restart_command}"])
+    opening.join()
+    assert (status, host.restarts) == (0, 0)
 
 
 def test_what_containerd_rejects_is_never_put_in_place(host: RuntimeHost, capsys: Capture) -> None:
