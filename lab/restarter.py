@@ -1,4 +1,4 @@
-"""Stands in for `systemctl restart containerd`: the lab, not an init system, runs a node's containerd."""
+"""A `--restart-command` for any node, also one whose containerd no init system runs."""
 
 import contextlib
 import threading

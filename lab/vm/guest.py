@@ -65,6 +65,12 @@ def _signal(pid: int, number: int) -> Message:
     return {}
 
 
+def _kill(pid: int, number: int) -> Message:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)
+    return {}
+
+
 def _spawn(host: socket.socket, argv: list[str], env: dict[str, str]) -> None:
     """Send the pid, then the output as it comes, and the exit code after all that the program wrote."""
     process = subprocess.Popen(
@@ -127,7 +133,13 @@ def _copy(source: socket.socket, sink: socket.socket) -> None:
         sink.shutdown(socket.SHUT_WR)
 
 
-_CALLS: dict[str, Callable[..., Message]] = {"run": _run, "read": _read, "write": _write, "signal": _signal}
+_CALLS: dict[str, Callable[..., Message]] = {
+    "run": _run,
+    "read": _read,
+    "write": _write,
+    "signal": _signal,
+    "kill": _kill,
+}
 _STREAMS: dict[str, Callable[..., None]] = {"spawn": _spawn, "connect": _connect}
 
 

@@ -44,7 +44,7 @@ class VirtualNode(Node):
         self._parcel = parcel
         self._parcel_lock = threading.Lock()
         self._log_file = log_file
-        self._units = Units(self) if machine.cgroup_driver == "systemd" else None
+        self._units = Units(self, channel) if machine.cgroup_driver == "systemd" else None
 
     def run(
         self, argv: Sequence[str], check: bool = True, stdin: str | None = None, timeout: float = 120

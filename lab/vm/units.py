@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from lab.errors import CommandError
 from lab.node import Node
 from lab.service import Service
+from lab.vm.channel import Channel
 from lab.vm.guest import ENV
 from lab.vm.payload import BIN
 from lab.waiting import wait_for
@@ -18,8 +19,9 @@ _START_SECONDS = 120
 
 
 class Units:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, channel: Channel) -> None:
         self._node = node
+        self._channel = channel
         self._readers: dict[str, Service] = {}
 
     def start(self, name: str, argv: Sequence[str]) -> Service:
@@ -33,21 +35,26 @@ class Units:
         log_start = reader.log_file.stat().st_size
         # A daemon that fails to start gives a run that has ended, with its status and its log.
         self._node.spawn(name, ["systemctl", "start", name]).wait(_START_SECONDS + 30)
-        return _Run(self._node, name, int(_show(self._node, name)["ExecMainPID"]), reader, log_start)
+        pid = int(_show(self._node, name)["ExecMainPID"])
+        return _Run(self._node, self._channel, name, pid, reader, log_start)
 
 
 class _Run(Service):
     """One main process of a unit."""
 
-    def __init__(self, node: Node, name: str, pid: int, reader: Service, log_start: int) -> None:
+    def __init__(
+        self, node: Node, channel: Channel, name: str, pid: int, reader: Service, log_start: int
+    ) -> None:
         super().__init__(name, pid, reader.log_file, log_start)
         self._node = node
+        self._channel = channel
         self._reader = reader
         self._code: int | None = None
 
     def signal(self, sig: int) -> None:
         if self.running:
-            self._node.run(["kill", f"-{int(sig)}", str(self.pid)], check=False)
+            # To start `kill` can take a busy guest seconds, and the chaos run notes the time of each blow.
+            self._channel.call("kill", pid=self.pid, number=int(sig))
 
     def poll(self) -> int | None:
         if self._code is None:
@@ -63,7 +70,7 @@ class _Run(Service):
             return self
         pid = int(_show(self._node, self.name)["MainPID"])
         # Nobody saw it begin, so its log has ours before it.
-        return _Run(self._node, self.name, pid, self._reader, self._log_start) if pid else self
+        return _Run(self._node, self._channel, self.name, pid, self._reader, self._log_start) if pid else self
 
     def _exists(self) -> bool:
         try:
