@@ -1,5 +1,6 @@
 """The chart's defaults on an emulated arm64 node."""
 
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -49,7 +50,12 @@ def lab():
     with start_cluster(options) as cluster:
         chart.install(cluster)
         yield cluster
-        print(chart.diagnosis(cluster))  # pytest shows it only after a failure.
+
+
+@pytest.fixture(autouse=True)
+def _diagnosis(lab):
+    yield
+    print(chart.diagnosis(lab))  # pytest shows it only after a failure.
 
 
 def test_a_pinned_pod_has_its_cpu_and_its_memory_on_one_numa_node(lab):
@@ -82,6 +88,6 @@ def test_the_image_evaluates_selectors(lab):
 
 
 def test_the_node_has_a_pinfold_of_its_own_that_reads_the_topology(lab):
-    print(lab.node.run([*lab.node.pinfold, "topology"]))
-    print(lab.node.run([*lab.node.pinfold, "topology", "-o", "json"]))
-    print(chart.agent_pod(lab).log())
+    shown = json.loads(lab.node.run([*lab.node.pinfold, "topology", "-o", "json"]))
+    places = [(cpu["core"], cpu["numa"], cpu["socket"]) for cpu in shown["cpus"]]
+    assert (places, shown["smtEnabled"]) == ([(0, 0, 0), (1, 0, 0), (2, 1, 1), (3, 1, 1)], False)
