@@ -80,6 +80,20 @@ def test_a_damaged_record_is_dropped(text):
     assert own_devices([changed(gpu(0), {f"{RECORD_DOMAIN}/part0": {"string": text}})]) == [gpu(0)]
 
 
+@pytest.mark.parametrize("key", ["was", "cut", "cap"])
+def test_a_record_nests_no_deeper_than_a_device(key):
+    """Any kubelet can publish one, and its values would join every other device's in one evaluation."""
+    text = f'{{"at":0,"{key}":{{"x":{{"value":{"[" * 400}{"]" * 400}}}}}}}'
+    parts = {f"{RECORD_DOMAIN}/part{n}": {"string": text[n * 64 : n * 64 + 64]} for n in range(14)}
+    assert own_devices([gpu(0), changed(gpu(1), parts)]) == [gpu(0), gpu(1)]
+
+
+def test_a_list_that_is_replaced_or_removed_comes_back():
+    own = [changed(gpu(0), {"links": {"ints": [1, 2]}, "modes": {"bools": [True, False]}})]
+    patch = make_patch(attributes={f"{GPU}/links": {"int": 1}, f"{GPU}/modes": {"null": {}}})
+    assert own_devices(result := merged(own, patch)) == own != result
+
+
 def _random_patch(chance, name):
     values = [
         {"null": {}},

@@ -19,6 +19,10 @@ from pinfold.model.quantity import parse_quantity
 from pinfold.slices.limits import MAX_TEXT
 
 Json = dict[str, Any]
+# The server checks nothing inside a record, and one that nests without end would exhaust its readers' stacks.
+_Scalar = bool | int | str
+_Attribute = dict[str, _Scalar | list[_Scalar]]
+_Capacity = dict[str, str | dict[str, _Scalar | list[_Scalar] | dict[str, _Scalar]]]
 
 RECORD_DOMAIN = "original.pinfold.dev"
 _PART = f"{RECORD_DOMAIN}/part"  # With a number from 0. The chart's webhook and policy look for the first.
@@ -29,9 +33,9 @@ class _Record(Struct, frozen=True, omit_defaults=True):
     that somebody has since changed in place counts as the driver's."""
 
     add: tuple[str, ...] = ()  # The attributes that we added.
-    was: dict[str, Json] = {}  # Those that we replaced, with the driver's values.
-    cut: dict[str, Json] = {}  # Those that we removed, by name.
-    cap: dict[str, Json] = {}  # The capacities that we lowered, with the fields that the driver had.
+    was: dict[str, _Attribute] = {}  # Those that we replaced, with the driver's values.
+    cut: dict[str, _Attribute] = {}  # Those that we removed, by name.
+    cap: dict[str, _Capacity] = {}  # The capacities that we lowered, with the fields that the driver had.
     at: Annotated[int, Meta(ge=0)] | None = None  # Its place in the driver's list, if it is ranked.
 
 
