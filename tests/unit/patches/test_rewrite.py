@@ -180,6 +180,24 @@ def test_a_patch_that_one_device_cannot_take_changes_none(fields, cause):
     assert cause in refusal([gpu(0), gpu(1, memory="20Gi")], **fields)
 
 
+@pytest.mark.parametrize(
+    ("device", "value", "is_refused"),
+    [
+        ("gpu-1", {"null": {}}, True),
+        ("gpu-1", {"int": 1}, True),
+        ("gpu-1", {"version": "1.0.0"}, True),
+        ("gpu-1", {"string": "half"}, False),
+        ("gpu-0", {"null": {}}, False),
+    ],
+)
+def test_a_partition_keeps_a_string_as_its_type(device, value, is_refused):
+    own = [gpu(0), gpu(1, consumesCounters=[{"counterSet": "a", "counters": {"b": {"value": "1"}}}])]
+    spec = gpu_spec(*own) | {"partitionTypeAttribute": f"{GPU}/model"}
+    outcome = plan([spec], make_patch(filter={"device": device}, attributes={f"{GPU}/model": value}))
+    assert ("partitionTypeAttribute" in outcome.refusals["uid-p", 1]) == is_refused
+    assert (outcome.devices["a"] == own) == is_refused
+
+
 def test_the_items_of_lists_count_towards_the_limit():
     assert "49 attribute values" in refusal([changed(gpu(0), {"l": {"ints": [*range(44)]}})], attributes=GOLD)
 

@@ -147,17 +147,19 @@ def _admitted(
         )
     changed = {}
     for key in sorted(group.live):
-        driver, pool = group.specs[key]["driver"], group.specs[key]["pool"]["name"]
+        spec = group.specs[key]
+        driver, pool = spec["driver"], spec["pool"]["name"]
         changed[key] = [
-            _patched(one, patch, driver) if (driver, pool, one.own["name"]) in selected else one
+            _patched(one, patch, spec) if (driver, pool, one.own["name"]) in selected else one
             for one in slices[key]
         ]
     return changed
 
 
-def _patched(device: _Device, patch: Patch, driver: str) -> _Device:
+def _patched(device: _Device, patch: Patch, spec: Json) -> _Device:
     """What is set stays, so patches must come in order of precedence. Raises InputError."""
-    own, capacity = device.own, dict[str, Json]()
+    own, driver, capacity = device.own, spec["driver"], dict[str, Json]()
+    _check_partition_type(own, patch, spec.get("partitionTypeAttribute", ""))
     for name, amount in patch.capacity.items():
         if not (spellings := _spellings(name, driver, own.get("capacity") or {})):
             raise InputError(f"{own['name']} has no capacity {name}; correct the name, or narrow the filter")
@@ -178,6 +180,15 @@ def _patched(device: _Device, patch: Patch, driver: str) -> _Device:
 def _spellings(name: str, driver: str, named: Mapping[str, object]) -> list[str]:
     """A driver may leave out its own domain."""
     return [one for one in dict.fromkeys([name, name.removeprefix(f"{driver}/")]) if one in named]
+
+
+def _check_partition_type(device: Json, patch: Patch, name: str) -> None:
+    """Or the server would refuse the driver's own write."""
+    if device.get("consumesCounters") and not isinstance(patch.attributes.get(name, ""), str):
+        raise InputError(
+            f"{name} is the partitionTypeAttribute of the slice with {device['name']}, and must stay a "
+            "string; give it one, or leave it alone"
+        )
 
 
 def _check_size(device: Json) -> None:
