@@ -75,6 +75,11 @@ spec:
   matchConditions:
     - name: from-the-controller
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $controller }}"
+  variables:
+    - name: after
+      expression: dyn(object)
+    - name: before
+      expression: dyn(oldObject)
   validations:
     # After a write it gives up its ownership of the fields, also of a slice that it has just restored.
     - expression: >-
@@ -83,10 +88,17 @@ spec:
       reason: Forbidden
       message: the controller may change only the slices of the drivers in patches.foreignDrivers
     - expression: >-
-        object.spec.pool == oldObject.spec.pool &&
         sets.equivalent(object.spec.?devices.orValue([]).map(one, one.name), oldObject.spec.?devices.orValue([]).map(one, one.name))
       reason: Forbidden
-      message: the controller may neither add nor remove a device, nor change its pool
+      message: the controller may neither add nor remove a device
+    # An owner that does not exist, for one, would have the slice collected.
+    - expression: >-
+        [variables.after, variables.before].all(one,
+          one.metadata.all(field, field in ["managedFields", "generation"] ||
+            variables.after.metadata[?field] == variables.before.metadata[?field]) &&
+          one.spec.all(field, field == "devices" || variables.after.spec[?field] == variables.before.spec[?field]))
+      reason: Forbidden
+      message: the controller may change nothing of a slice but its devices
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
