@@ -47,8 +47,15 @@ class SliceDriver:
     def devices(self) -> list[Object]:
         return [device for one in self.slices() for device in one["spec"].get("devices", ())]
 
+    def adoptions(self) -> int:
+        """How often since its start the helper has taken the server's answer for what the driver wants."""
+        return self.log_file.read_text().count("some fields were dropped")
+
     def wipe(self) -> None:
-        """Delete its slices, as a kubelet does when it starts."""
+        """Delete its slices, as a kubelet does when it starts.
+
+        The helper of 1.36 never makes them again if it updated them less than its delay ago.
+        """
         self._api.delete(self._own)
 
     @property

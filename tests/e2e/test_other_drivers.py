@@ -8,7 +8,9 @@ import pytest
 
 from lab import chart
 from lab.api import ApiError
+from lab.errors import UnfitHostError
 from lab.helm import NAMESPACE, RELEASE, helm
+from lab.programs.catalog import slice_driver
 from lab.slice_driver import SLICES, SliceDriver
 from lab.waiting import wait_for
 from pinfold.patches.rules.patch import OFFLINE, PATCHES, PRIORITY
@@ -17,7 +19,7 @@ from testing.patches import patch_object, selector
 from tests.e2e.identities import client, may
 
 # The driver is built from the Go module of 1.36, which a run on 1.34 has no other reason to download.
-pytestmark = [pytest.mark.deployment, pytest.mark.needs(kubernetes=(1, 36))]
+pytestmark = pytest.mark.needs(kubernetes=(1, 36))
 
 NIC = "nic.example.com"
 DRA = "/apis/resource.k8s.io/v1"
@@ -25,6 +27,7 @@ PODS, CLAIMS = "/api/v1/namespaces/default/pods", f"{DRA}/namespaces/default/res
 RULES = "/apis/resource.k8s.io/v1beta2/devicetaintrules"
 OWN = [gpu(0), gpu(1, "h100"), gpu(2)]
 SYNC_DELAY = 1
+PATIENCE = 40  # A new controller may have to wait for the old one's lease.
 
 
 class Scene:
@@ -46,7 +49,7 @@ class Scene:
             assert status.get("state") == state, status
             return status
 
-        return wait_for(f"{name} to be {state}", reached, 15)
+        return wait_for(f"{name} to be {state}", reached, PATIENCE)
 
     def submit(self, name, *expressions):
         ask = {"deviceClassName": GPU, "selectors": list(map(selector, expressions))}
@@ -62,7 +65,25 @@ class Scene:
         def device():
             return self.api.get(f"{CLAIMS}/{name}")["status"]["allocation"]["devices"]["results"][0]["device"]
 
-        return wait_for(f"a device for {name}", device, 15)
+        return wait_for(f"a device for {name}", device, PATIENCE)
+
+    def submit_in_vain(self, name, expression):
+        self.submit(name, expression)
+        [condition] = wait_for(
+            "the scheduler", lambda: self.api.get(f"{PODS}/{name}")["status"]["conditions"]
+        )
+        assert condition["reason"] == "Unschedulable"
+
+    def seconds_to_steer(self, name, index):
+        """From a patch on that GPU until a pod that has been waiting for its attribute is given it."""
+        self.submit_in_vain(name, f'has(device.attributes["admin.example.com"].{name})')
+        chosen = {"selectors": [selector(f'device.attributes["{GPU}"].index == {index}')]}
+        began = time.monotonic()
+        self.patch(name, filter=chosen, attributes={f"admin.example.com/{name}": {"bool": True}})
+        assert self.allocated(name) == f"gpu-{index}"
+        seconds = time.monotonic() - began
+        self.api.delete(f"{PATCHES}/{name}")
+        return seconds
 
     def writes(self, resources="resourceslices|resourceslicepatches|devicetaintrules"):
         """Anybody's requests, also those that changed nothing or were refused."""
@@ -80,20 +101,35 @@ class Scene:
         pytest.fail("the slices go on being written")
 
 
-def shows(driver, devices, timeout=15):
+def shows(driver, devices):
     def check():
         assert visible(driver.devices()) == devices
         return True
 
-    wait_for(f"the devices of {driver.name}", check, timeout)
+    wait_for(f"the devices of {driver.name}", check, PATIENCE)
 
 
-def is_restored(driver, devices, timeout=15):
-    wait_for(f"{driver.name} to have its own devices", lambda: driver.devices() == devices, timeout)
+def is_restored(driver, devices):
+    wait_for(f"{driver.name} to have its own devices", lambda: driver.devices() == devices, PATIENCE)
+
+
+def has_adopted(driver, times):
+    wait_for(f"{driver.name} to take an answer for its own", lambda: driver.adoptions() >= times, PATIENCE)
+
+
+@pytest.fixture(scope="module")
+def _no_hook_afterwards(cluster):
+    """No driver is left, so the next upgrade need not wait for one to forget a patch."""
+    yield
+    cluster.api.delete(f"/api/v1/namespaces/{NAMESPACE}/configmaps/{RELEASE}-foreign-drivers")
 
 
 @pytest.fixture
-def scene(cluster, agent):
+def scene(cluster, agent, _no_hook_afterwards):
+    try:
+        slice_driver()
+    except UnfitHostError:
+        pytest.skip("needs Go, to build the driver")
     agent.ensure(patches={"foreignDrivers": [GPU, NIC]})
     spec = {"selectors": [selector(f'device.driver == "{GPU}"')]}
     cluster.api.create(f"{DRA}/deviceclasses", {"metadata": {"name": GPU}, "spec": spec})
@@ -103,6 +139,7 @@ def scene(cluster, agent):
         driver.wipe()
     for path in (f"{PODS}?gracePeriodSeconds=0", CLAIMS, PATCHES, f"{DRA}/deviceclasses/{GPU}"):
         cluster.api.delete(path)
+    wait_for("the claims to go", lambda: not cluster.api.get(CLAIMS)["items"])
 
 
 def patch_everything(scene):
@@ -118,42 +155,45 @@ def patch_everything(scene):
 
 def test_a_patch_steers_the_scheduler_and_the_drivers_changes_survive_it(scene):
     driver = scene.driver(OWN)
-    scene.submit("gold", 'has(device.attributes["admin.example.com"].tier)')
-    wait_for("the pod to wait", lambda: scene.api.get(f"{PODS}/gold")["status"]["conditions"])
-    began = time.monotonic()
+    scene.submit_in_vain("gold", 'has(device.attributes["admin.example.com"].tier)')
     patched = patch_everything(scene)
     assert scene.allocated("gold") == "gpu-1"
-    print(f"from the patch to the allocation: {(seconds := time.monotonic() - began):.2f} s")
-    assert seconds < 5
     shows(driver, patched)
     status = scene.status("all", "Applied")
     assert (status["matchedDevices"], status["matchedNodes"]) == (1, 1)
-
-    scene.patch("last", filter={"device": "gpu-0"}, attributes={PRIORITY: {"int": -1}})
-    scene.status("last", "Applied")
-    scene.submit("any")
-    assert scene.allocated("any") == "gpu-2"
-    scene.api.delete(f"{PATCHES}/last")
-    shows(driver, patched)
-    scene.settle()
+    has_adopted(driver, 1)
 
     # Its memory is now the very value that we have written. No version of the slice lacks the patch.
     generation = driver.slices()[0]["metadata"]["generation"]
     later = [gpu(0, "a200"), changed(gpu(1, "h100", "40Gi"), {"firmware": {"version": "2.0.0"}}), gpu(3)]
     driver.publish(later)
     shows(driver, [patched[0], later[0], later[2]])
-    scene.settle()
+    has_adopted(driver, 2)
     assert driver.slices()[0]["metadata"]["generation"] == generation + 1
 
     scene.api.delete(f"{PATCHES}/all")
     is_restored(driver, later)
-    scene.settle()
+    has_adopted(driver, 3)
     assert driver.devices() == later
 
 
+@pytest.mark.deployment
+def test_a_rank_decides_which_device_is_taken(scene):
+    scene.driver(OWN)
+    scene.patch("last", filter={"device": "gpu-0"}, attributes={PRIORITY: {"int": -1}})
+    scene.patch("first", filter={"device": "gpu-2"}, attributes={PRIORITY: {"int": 1}})
+    for name in ("last", "first"):
+        scene.status(name, "Applied")
+    for name, device in (("one", "gpu-2"), ("two", "gpu-1")):
+        scene.submit(name)
+        assert scene.allocated(name) == device
+
+
+@pytest.mark.deployment
 def test_all_of_it_holds_through_restarts_of_either_side(cluster, scene):
     driver = scene.driver(OWN)
     shows(driver, patched := patch_everything(scene))
+    seconds = [scene.seconds_to_steer("before", 2)]
     driver.kill()
     driver.publish([*OWN, gpu(3)])
     shows(driver, [*patched, gpu(3)])
@@ -162,7 +202,9 @@ def test_all_of_it_holds_through_restarts_of_either_side(cluster, scene):
     with chart.controller_stopped(cluster):
         driver.publish([*OWN, gpu(4)])
         is_restored(driver, [*OWN, gpu(4)])
-    shows(driver, [*patched, gpu(4)], 30)
+    shows(driver, [*patched, gpu(4)])
+    seconds.append(scene.seconds_to_steer("after", 4))
+    shows(driver, [*patched, gpu(4)])
     scene.settle()
 
     # The driver makes a new slice out of what it was last answered, and nobody is there to see it.
@@ -170,11 +212,14 @@ def test_all_of_it_holds_through_restarts_of_either_side(cluster, scene):
         driver.wipe()
         shows(driver, [*patched, gpu(4)])
         scene.api.delete(f"{PATCHES}/all")
-    is_restored(driver, [*OWN, gpu(4)], 30)
+    is_restored(driver, [*OWN, gpu(4)])
     scene.settle()
     assert driver.devices() == [*OWN, gpu(4)]
+    print(f"seconds from a patch to the allocation, before and after the restarts: {seconds}")
+    assert max(seconds) < 5
 
 
+@pytest.mark.deployment
 def test_in_several_slices_a_patch_applies_wholly_or_not_at_all(scene):
     own = [[gpu(0)], [gpu(1)], [gpu(2, memory="20Gi")]]
     driver = scene.driver(*own)
@@ -190,6 +235,7 @@ def test_in_several_slices_a_patch_applies_wholly_or_not_at_all(scene):
     assert visible(driver.devices()) == [changed(one, GOLD) for [one] in own]
 
 
+@pytest.mark.deployment
 @pytest.mark.needs(gate="DRADeviceTaintRules")
 def test_a_patch_with_values_also_takes_a_listed_drivers_device_offline(scene):
     driver = scene.driver(OWN)
@@ -204,6 +250,7 @@ def test_a_patch_with_values_also_takes_a_listed_drivers_device_offline(scene):
     assert (rule["spec"]["deviceSelector"]["driver"], rule["spec"]["taint"]["value"]) == (GPU, "hot")
 
 
+@pytest.mark.deployment
 @pytest.mark.needs(gate="DRAConsumableCapacity")
 def test_the_server_accepts_every_lowered_policy_and_a_device_that_is_full(scene):
     def shared(index, value, **policy):
@@ -235,6 +282,7 @@ def test_the_server_accepts_every_lowered_policy_and_a_device_that_is_full(scene
     is_restored(driver, own)
 
 
+@pytest.mark.deployment
 def test_a_driver_that_publishes_by_server_side_apply_meets_no_conflict(cluster, scene):
     scene.drivers.append(driver := SliceDriver(cluster, GPU))
 
@@ -250,13 +298,15 @@ def test_a_driver_that_publishes_by_server_side_apply_meets_no_conflict(cluster,
     assert visible(driver.devices()) == [changed(gpu(0, "h100"), GOLD)]
 
 
+@pytest.mark.deployment
 def test_the_controller_can_change_only_the_listed_drivers_devices(cluster, scene, agent):
     listed, unlisted = scene.driver(OWN), scene.driver(OWN, name="unlisted.example.com")
     token = cluster.kubectl("create", "token", f"{RELEASE}-controller", "-n", NAMESPACE).strip()
     with client(cluster, token) as api:
 
-        def write(item, devices):
-            api.patch(f"{SLICES}/{item['metadata']['name']}?dryRun=All", {"spec": {"devices": devices}})
+        def write(item, devices, metadata=None, **spec):
+            body = {"metadata": metadata or {}, "spec": {"devices": devices, **spec}}
+            api.patch(f"{SLICES}/{item['metadata']['name']}?dryRun=All", body)
 
         write(listed.slices()[0], OWN[::-1])
         with pytest.raises(ApiError, match="neither add nor remove"):
@@ -265,9 +315,15 @@ def test_the_controller_can_change_only_the_listed_drivers_devices(cluster, scen
             write(unlisted.slices()[0], OWN[::-1])
         with pytest.raises(ApiError, match="only the slices of the drivers in"):
             write(ours := agent.slices()[0], ours["spec"]["devices"])
+        for driver in (listed, unlisted):
+            with pytest.raises(ApiError, match="nothing of a slice but its devices"):
+                write(driver.slices()[0], OWN, {"ownerReferences": None})
+        with pytest.raises(ApiError, match="nothing of a slice but its devices"):
+            write(listed.slices()[0], OWN, pool={"generation": 7})
         assert not any(may(api, verb, "resourceslices.resource.k8s.io") for verb in ("create", "delete"))
 
 
+@pytest.mark.deployment
 def test_a_driver_that_leaves_the_list_gets_its_values_back(cluster, scene, agent):
     gpus, nics = scene.driver(OWN), scene.driver(OWN, name=NIC)
     for driver in (gpus, nics):
@@ -288,6 +344,7 @@ def test_a_driver_that_leaves_the_list_gets_its_values_back(cluster, scene, agen
     )
 
 
+@pytest.mark.deployment
 @pytest.mark.timeout(420)
 def test_with_the_helpers_own_delay_a_minute_is_quiet_and_an_uninstall_restores(cluster, scene, agent):
     driver = scene.driver(OWN, sync_delay=None)
@@ -295,11 +352,11 @@ def test_with_the_helpers_own_delay_a_minute_is_quiet_and_an_uninstall_restores(
     shows(driver, patched := patch_everything(scene))
     scene.patch("gold", NIC, attributes=GOLD)
     scene.status("gold", "Applied")
-    eager.kill()
-    eager.publish([gpu(0)], [gpu(1)])
     with chart.controller_stopped(cluster):
-        pass
-    wait_for("the driver to take the patch for its own", lambda: "dropped" in driver.log_file.read_text(), 75)
+        driver.kill()
+    driver.publish(OWN)
+    has_adopted(driver, 1)
+    has_adopted(eager, 2)
     scene.settle()
 
     before = scene.writes()
@@ -307,10 +364,13 @@ def test_with_the_helpers_own_delay_a_minute_is_quiet_and_an_uninstall_restores(
     assert 0 < before == scene.writes()
     assert visible(driver.devices()) == patched
 
+    adoptions = driver.adoptions()
     try:
         helm("uninstall", RELEASE, "--timeout=4m", kubeconfig=cluster.kubeconfig)
     finally:
         agent.stop()
     assert (driver.devices(), eager.devices()) == (OWN, [gpu(0), gpu(1)])
-    driver.wipe()  # The new slice shows what the driver now believes.
-    is_restored(driver, OWN, 45)
+    assert driver.adoptions() > adoptions
+    eager.wipe()  # The new slices show what the driver now believes.
+    wait_for("its slices", lambda: len(eager.slices()) == 2)
+    assert eager.devices() == [gpu(0), gpu(1)]

@@ -32,6 +32,9 @@ func main() {
 	client, err := kubernetes.NewForConfig(config)
 	check(err)
 
+	// As by default. For so long after a write, the controller takes a slice that has been deleted for present.
+	remembered := 2 * *delay
+
 	var controller *resourceslice.Controller
 	for input := json.NewDecoder(os.Stdin); ; {
 		var pool resourceslice.Pool
@@ -48,11 +51,12 @@ func main() {
 		}
 		// Not before the first pool is known: a controller without one deletes the slices that it finds.
 		controller, err = resourceslice.StartController(context.Background(), resourceslice.Options{
-			DriverName: *name,
-			KubeClient: client,
-			Owner:      &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: *node},
-			Resources:  resources,
-			SyncDelay:  delay,
+			DriverName:       *name,
+			KubeClient:       client,
+			Owner:            &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: *node},
+			Resources:        resources,
+			SyncDelay:        delay,
+			MutationCacheTTL: &remembered,
 		})
 		check(err)
 	}
