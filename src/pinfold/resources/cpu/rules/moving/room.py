@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 
-from pinfold.model.cpuset import CpuSet
+from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.errors import ClaimError
 from pinfold.resources.cpu.rules.moving.plan import Movable, MovePlan
 from pinfold.resources.cpu.rules.placement.layout import L3, NUMA, SOCKET, largest_first, layout_of, parts
@@ -65,21 +65,22 @@ def with_fewer_l3s(plan: MovePlan, within: CpuSet, count: int, *, whole_cores: b
     """The narrowest place that moves can make for a packed request, by the least of them."""
     layout = layout_of(plan.machine)
 
-    def spans(of: MovePlan) -> tuple[int, ...]:
+    def placed(of: MovePlan) -> int:
         free = of.free & within
-        cpus = place_within(of.machine, within, free, count, Placement.PACKED, whole_cores=whole_cores)
-        return layout.spans(cpus.mask)[: L3 + 1]
+        return place_within(of.machine, within, free, count, Placement.PACKED, whole_cores=whole_cores).mask
 
     try:
-        now = spans(plan)
+        cpus = placed(plan)
     except ClaimError:
         return plan
+    now = layout.rating(cpus, down_to_l3=True)
     open_ = (plan.free | CpuSet.union(map(plan.cpus_of, plan.shares))) & within
-    for number in range(fewest(largest_first(layout.levels[L3], open_.mask), count), now[L3]):
+    for number in range(fewest(largest_first(layout.levels[L3], open_.mask), count), layout.spans(cpus)[L3]):
         regions = islice(_regions(plan, open_, number, count), _MOST_REGIONS)
         plans = (_with_room(plan, region, count, whole_cores=whole_cores) for region in regions)
-        if better := [one for one in plans if one and spans(one) < now]:
-            return min(better, key=lambda one: (spans(one), one.effort))
+        rated = [(layout.rating(placed(one), down_to_l3=True), one) for one in plans if one]
+        if better := [pair for pair in rated if pair[0] < now]:
+            return min(better, key=lambda pair: (pair[0], pair[1].effort))[1]
     return plan
 
 
@@ -112,13 +113,20 @@ def _with_room(plan: MovePlan, region: CpuSet, count: int, *, whole_cores: bool)
 
 
 def _after_another(plan: MovePlan, share: Movable, region: CpuSet) -> MovePlan | None:
-    """For a share that would be worse off among the free CPUs: a smaller one clears an L3 for it."""
+    """For a share that would be worse off among the free CPUs: a smaller one clears an L3 for it.
+
+    If need be that one goes into the region, which still gains what the two differ by.
+    """
     l3s, free = layout_of(plan.machine).levels[L3], plan.free - region
+    size = len(plan.cpus_of(share) & region)
     others = [one for one in plan.shares if len(one.cpus) < len(share.cpus) and one not in plan.moves]
-    for other in islice((one for one in others if one.cpus <= share.within - region), _MOST_HELPERS):
+    helpers = [*islice((one for one in others if one.cpus <= share.within - region), _MOST_HELPERS)]
+    most = min(size - 1, len(plan.free & region))
+    ways = [(one, region) for one in helpers] + [(one, NO_CPUS) for one in helpers if len(one.cpus) <= most]
+    for other, barred in ways:
         l3 = CpuSet(l3s[other.cpus.lowest])
-        is_enough = len((free | other.cpus) & l3) >= len(plan.cpus_of(share) & region)
-        first = _within_limit(plan, other, l3 | region) if is_enough else None
+        is_enough = len((free | other.cpus) & l3) >= size
+        first = _within_limit(plan, other, l3 | barred) if is_enough else None
         if first and (both := _within_limit(first, share, region)):
             return both
     return None
