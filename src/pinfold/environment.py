@@ -18,13 +18,16 @@ from pinfold.host.mounts import hugetlb_is_memory
 from pinfold.host.records import read_boot_id
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import SERVICE_ACCOUNT, Credentials, load_credentials
+from pinfold.kubelet import pod_resources
 from pinfold.kubelet import server as grpc
 from pinfold.kubelet.configz import read_configz
+from pinfold.model.alignment import ListedContainer
 from pinfold.model.errors import InputError
 from pinfold.model.selection import Subject, Verdict
 from pinfold.nri.connection import Connect, connect
 
 Evaluate = Callable[[Sequence[str], Sequence[Subject]], Awaitable[list[Verdict]]]
+ListContainers = Callable[[Path, tuple[str, str] | None], Awaitable[list[ListedContainer]]]
 
 _USUAL_NAMESPACE = "kube-system"
 
@@ -49,6 +52,7 @@ async def evaluate_cel(expressions: Sequence[str], subjects: Sequence[Subject]) 
 class Sockets:
     grpc_server: Callable[[Path, grpc.Methods], grpc.SocketServer] = grpc.SocketServer  # For the kubelet.
     is_served: Callable[[Path], bool] = grpc.is_served
+    list_containers: ListContainers = pod_resources.list_containers
     connect_nri: Connect = connect
     serve_http: Callable[[HealthServer, str, int], Coroutine[None, None, None]] = HealthServer.run
 

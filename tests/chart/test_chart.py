@@ -93,14 +93,12 @@ def test_rights_follow_the_features():
     assert rights(startupTaint="new") == {**least, "nodes": {"get", "list", "watch", "patch"}}
 
 
-def test_only_a_takeover_mounts_the_kubelets_pod_resources():
+def test_only_a_takeover_mounts_the_kubelets_dra_checkpoint():
     def paths(**values):
         return {volume["hostPath"]["path"] for volume in pod(**values)["volumes"]}
 
-    assert paths() - paths(takeover=False) == {
-        "/var/lib/kubelet/pod-resources",
-        "/var/lib/kubelet/dra_manager_state",
-    }
+    assert paths() - paths(takeover=False) == {"/var/lib/kubelet/dra_manager_state"}
+    assert "/var/lib/kubelet/pod-resources" in paths(takeover=False)
 
 
 def test_only_the_init_container_is_privileged_or_sees_the_host():

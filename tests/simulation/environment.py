@@ -51,13 +51,21 @@ async def simulated_environment(process):
             clock=clock,
             files=GatedFiles(process),
             sockets=Sockets(
-                grpc_server=Socket, is_served=lambda _: False, connect_nri=connect, serve_http=_serve_health
+                grpc_server=Socket,
+                is_served=lambda _: False,
+                connect_nri=connect,
+                serve_http=_serve_health,
+                list_containers=_no_plugin_devices,
             ),
             token=lambda: chance.randbytes(32).hex(),
             random=chance.random,
             evaluate=admin.evaluate,
             resctrl=GatedResctrl,
         )
+
+
+async def _no_plugin_devices(*_):
+    return []
 
 
 async def _serve_health(server, *_):

@@ -10,7 +10,7 @@ imagePullSecrets: []
 
 # The agent's configuration file: cpuDeviceMode, groupBy, reservedCPUs, sharedCPUs, allocator,
 # fullPhysicalCPUsOnly, separateCoreTypes, separateIsolatedCPUs, publishNodeAllocatableResourceMapping,
-# quietCPUs, quietExempt, allowedGovernors, allowedFrequencies, minWakeLatency,
+# singleNUMANode, quietCPUs, quietExempt, allowedGovernors, allowedFrequencies, minWakeLatency,
 # offerMemory, reservedMemory, hugepagesOnDemand, healthPolicy, cacheClaimWays, cacheClaimGroups,
 # sharedBandwidth, manageRDT, rdtOnly, mountResctrl, resctrlMountOptions, hwdrc, rdtGroupFallback,
 # rdtGroupNamespaces, sysfsOverlay, kubeconfig.
@@ -41,7 +41,7 @@ setupRuntime:
 
 # The key of a taint that new nodes carry, and that the agent removes once it is ready.
 startupTaint: ""
-# Mounts the kubelet's PodResources socket and DRA checkpoint, which name dra-driver-cpu's claims.
+# Mounts the kubelet's DRA checkpoint, which names dra-driver-cpu's claims.
 takeover: true
 # The first step of uninstalling: the agent lets go of the node's containers.
 retire: false

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import structlog
 
 from pinfold.agent.metrics import Metrics
+from pinfold.alignment.aligner import Aligner
 from pinfold.core import claims
 from pinfold.core.resource import Resource
 from pinfold.core.state import GrantT, NodeState
@@ -57,6 +58,7 @@ class ClaimService(Generic[GrantT]):
         metadata: MetadataFiles,
         metrics: Metrics,
         refusals: Refusals,
+        aligner: Aligner,
     ) -> None:
         assert resource.driver
         self.driver = resource.driver
@@ -64,6 +66,7 @@ class ClaimService(Generic[GrantT]):
         self.described: dict[str, Granted] = {}  # By claim UID: what its metadata says.
         self.described_anew = Signal()
         self.is_health_watched = False
+        self.aligner = aligner
         self._resource = resource
         self._env = env
         self._store = store
@@ -196,8 +199,10 @@ class ClaimService(Generic[GrantT]):
         is_new = grant is None
         if grant is None:
             with _undeliverable(claims.is_allocated_here(store.state, claim)):
-                claim = await resource.complete(claim)
+                aim = await self.aligner.aim(claim)
+                claim = await resource.complete(aim.claim)
                 grant = resource.allocate(store.state, claim, self._env.token())
+                aim.require_met(store.state, grant)
         store.commit(*claims.book(store.state, resource, grant), quietly=True)
         return await self._fulfil(grant, is_new=is_new)
 

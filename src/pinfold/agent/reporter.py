@@ -7,6 +7,7 @@ from typing import Any
 import structlog
 
 from pinfold.agent.claims import ClaimService
+from pinfold.alignment.rules.verdict import ALIGNED, NOT_ALIGNED, Verdict
 from pinfold.core.state import NodeState
 from pinfold.daemon.backoff import Backoff
 from pinfold.daemon.signal import wait_or_timeout
@@ -22,7 +23,8 @@ log = structlog.get_logger()
 
 # Lets a claim's other drivers finish, so that one write serves all, and its containers start first.
 _GATHER_SECONDS = 0.5
-_Report = list[tuple[Granted, str]]  # For each driver: the grant, and where the kernel disagrees with it.
+# For each driver: the grant, where the kernel disagrees with it, and how it lies to plugin devices.
+_Report = list[tuple[Granted, str, Verdict | None]]
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 300.0
 
 
@@ -59,7 +61,8 @@ class Reporter:
             for claims in self._services:
                 for uid, granted in claims.described.items():
                     if (shortfall := claims.shortfall(uid)) is not None:
-                        wanted.setdefault(granted.claim, []).append((granted, shortfall))
+                        report = granted, shortfall, claims.aligner.verdict(uid)
+                        wanted.setdefault(granted.claim, []).append(report)
             reported = {
                 claim: grants
                 for claim, grants in wanted.items()
@@ -72,7 +75,7 @@ class Reporter:
     def _listen(self) -> asyncio.Event:
         changed = asyncio.Event()
         for claims in self._services:
-            for signal in (claims.changed, claims.described_anew):
+            for signal in (claims.changed, claims.described_anew, claims.aligner.judged):
                 signal.connect(changed)
         return changed
 
@@ -99,7 +102,7 @@ class Reporter:
             log.warning(f"claims do not show what they were granted: {why}")
 
 
-def _statuses(claim: Object, granted: Granted, shortfall: str) -> list[DeviceStatus]:
+def _statuses(claim: Object, granted: Granted, shortfall: str, verdict: Verdict | None) -> list[DeviceStatus]:
     """Nothing for a claim that was replaced, or allocated anew elsewhere."""
     current = read_claim(claim, granted.driver)
     if current.ref.uid != granted.claim.uid or [_place(result) for result in current.results] != [
@@ -112,6 +115,10 @@ def _statuses(claim: Object, granted: Granted, shortfall: str) -> list[DeviceSta
     for result, device in pairs:
         condition = _condition(device.fault, "" if result.admin_access else shortfall)
         statuses.append(DeviceStatus(granted.driver, result, condition, device.facts))
+        if verdict and result.request in verdict.requests:
+            reason = ALIGNED if verdict.is_aligned else NOT_ALIGNED
+            aligned = Condition(ALIGNED, verdict.is_aligned, reason, verdict.message)
+            statuses.append(DeviceStatus(granted.driver, result, aligned))
     return statuses
 
 

@@ -1,12 +1,14 @@
 """All that the agent runs for one resource: its reconciler and, if it has a driver, its claims and slices."""
 
 from collections.abc import Callable, Coroutine, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 from pinfold.agent.claims import ClaimService
 from pinfold.agent.metrics import Metrics
 from pinfold.agent.publisher import Publisher
 from pinfold.agent.reconciler import Reconciler
+from pinfold.alignment.aligner import Aligner
 from pinfold.config.programs import AgentConfig
 from pinfold.core.resource import Check
 from pinfold.core.state import NodeState
@@ -70,7 +72,8 @@ class ResourceRunner:
             cdi, root = config.host_path(CDI_DIRECTORY), config.kubelet_root
             metadata = MetadataFiles(resource.driver, cdi, root, config.host_path(root), env.files)
             refusals = Refusals(resource, env.client, store, lambda: self.is_published)
-            claims = ClaimService(resource, env, store, changed, metadata, metrics, refusals)
+            aligner = Aligner(resource, config, env, store)
+            claims = ClaimService(resource, env, store, changed, metadata, metrics, refusals, aligner)
             patched = Patched(resource, store, changed, refusals)
             self.driver = ServedDriver(claims, patched, config, env, store)
 
@@ -81,6 +84,7 @@ class ResourceRunner:
             supervisor.start(f"{name}/kubelet", driver.plugin.run, is_vital=self.resource.is_vital)
             loops |= {"patches": driver.patched.run, "slices": driver.publish}
             loops["abandoned"] = driver.claims.keep_tidy
+            loops["alignment"] = partial(driver.claims.aligner.run, driver.claims.changed)
         for own, loop in loops.items():
             supervisor.start(f"{name}/{own}", loop)
 

@@ -17,6 +17,7 @@ class _Record(Header, rename="camel"):
     allocatable: dict[str, Large]
     reserved_cpus: str
     reserved_memory: list[tuple[Small, Large, Large]]  # NUMA node, page size and bytes.
+    has_extended_resources: bool = False
 
 
 class KubeletRecord:
@@ -34,11 +35,12 @@ class KubeletRecord:
         except (OSError, InputError):
             return None
         memory = {Pool(node, page_size): size for node, page_size, size in record.reserved_memory}
-        return KubeletBooks(record.capacity, record.allocatable, cpus, memory)
+        return KubeletBooks(record.capacity, record.allocatable, cpus, memory, record.has_extended_resources)
 
     def write(self, books: KubeletBooks) -> None:
         """Raises OSError."""
         amounts = dict(books.capacity), dict(books.allocatable)
         memory = [(pool.node, pool.page_size, size) for pool, size in books.reserved_memory.items()]
-        record = _Record(VERSION, self._boot_id, *amounts, str(books.reserved_cpus), memory)
+        cpus = str(books.reserved_cpus)
+        record = _Record(VERSION, self._boot_id, *amounts, cpus, memory, books.has_extended_resources)
         self._files.replace(self._path, msgspec.json.encode(record))

@@ -75,6 +75,9 @@ class CpuFlags:
     separate_isolated_cpus: Annotated[
         bool | None, Parameter(help="Keep the CPUs of isolcpus for claims that ask for them.")
     ] = None
+    single_numa_node: Annotated[
+        bool | None, Parameter(help="Keep each claim on one NUMA node, that of its pod's plugin devices.")
+    ] = None
     quiet_cpus: Annotated[
         bool | None, Parameter(help="Offer CPUs that the host leaves too. It needs a reserved CPU.")
     ] = None

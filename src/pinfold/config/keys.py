@@ -119,6 +119,7 @@ KEYS = {
     "fullPhysicalCPUsOnly": Key("full-physical-cpus-only", boolean),
     "separateCoreTypes": Key("separate-core-types", boolean),
     "separateIsolatedCPUs": Key("separate-isolated-cpus", boolean),
+    "singleNUMANode": Key("single-numa-node", boolean),
     "quietCPUs": Key("quiet-cpus", boolean),
     "quietExempt": Key("quiet-exempt", _checked_by(parse_exempt), ","),
     "allowedGovernors": Key("allowed-governors", _checked_by(parse_governors), ","),
@@ -177,6 +178,15 @@ def text_of(settings: Settings, name: str) -> str:
 
 def cpu_config(settings: Settings, expose_pcie_roots: bool = False) -> CpuConfig:
     default = CpuConfig()
+    if single_numa_node := bool(settings.get("singleNUMANode")):
+        default = CpuConfig(group_by=GroupBy.MACHINE)
+        for key, needed in (("cpuDeviceMode", default.mode), ("groupBy", default.group_by)):
+            if settings.get(key, needed) != needed:
+                raise ConflictError(
+                    "singleNUMANode",
+                    f"has the agent choose the NUMA node, which {key}: {settings[key]} leaves to the "
+                    "scheduler; drop one of them",
+                )
     return CpuConfig(
         mode=DeviceMode(text_of(settings, "cpuDeviceMode") or default.mode),
         group_by=GroupBy(text_of(settings, "groupBy") or default.group_by),
@@ -189,6 +199,7 @@ def cpu_config(settings: Settings, expose_pcie_roots: bool = False) -> CpuConfig
         separate_core_types=bool(settings.get("separateCoreTypes")),
         separate_isolated=bool(settings.get("separateIsolatedCPUs")),
         quiet=bool(settings.get("quietCPUs")),
+        single_numa_node=single_numa_node,
     )
 
 
@@ -198,6 +209,7 @@ def memory_config(settings: Settings, *, offered_by_default: bool = True) -> Mem
         reserved=parse_amounts(text_of(settings, "reservedMemory")),
         on_demand=parse_growth(text_of(settings, "hugepagesOnDemand")),
         node_allocatable=bool(settings.get("publishNodeAllocatableResourceMapping")),
+        single_numa_node=bool(settings.get("singleNUMANode")),
     )
 
 

@@ -27,6 +27,7 @@ class MemoryConfig:
     reserved: tuple[Amount, ...] = ()
     on_demand: tuple[Amount, ...] = ()  # How far each pool may grow.
     node_allocatable: bool = False
+    single_numa_node: bool = False
 
 
 def parse_amounts(text: str) -> tuple[Amount, ...]:

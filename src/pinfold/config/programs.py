@@ -45,6 +45,7 @@ class CpuConfig:
     separate_core_types: bool = False
     separate_isolated: bool = False
     quiet: bool = False
+    single_numa_node: bool = False
 
 
 @dataclass(frozen=True, slots=True)

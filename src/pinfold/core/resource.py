@@ -92,7 +92,6 @@ class Resource(Rules[GrantT, ObservedT, WriteT]):
     """It puts its state, with the grants that it recovers, into the store when it is made."""
 
     records: Records[GrantT]
-    driver: str | None = None  # None: nothing is published, and no claim is prepared.
     carver: Carver | None = None
 
     is_vital: ClassVar[bool] = False  # The agent ends if it cannot serve this driver to the kubelet.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
 from pinfold.core.state import GrantT, Hold, NodeState, Outcome, Tracked
+from pinfold.model.alignment import NumaRequest
 from pinfold.model.books import Account
 from pinfold.model.claim import Claim, PreparedDevice
 from pinfold.model.container import Adjustment, Container, CpuResources, Sandbox, Update
@@ -61,6 +62,7 @@ class Rules(ABC, Generic[GrantT, ObservedT, WriteT]):
 
     name: ClassVar[str]  # The `NAME` of its state.
     noun: ClassVar[str]  # As in "the claim's memory".
+    driver: str | None = None  # None: nothing is published, and no claim is prepared.
     # Of the variables by which containers prove its grants.
     env_prefixes: ClassVar[tuple[str, ...]] = ()
     # For one that gives `outdated`: after its rounds the runtime is sent what is due, outside any hook.
@@ -136,6 +138,20 @@ class Rules(ABC, Generic[GrantT, ObservedT, WriteT]):
     def presented_as(self, grant: GrantT) -> Collection[str]:
         """The claims whose tokens a container presents to use this grant."""
         return (grant.claim.uid,)
+
+    # Alignment with plugin devices. A resource that takes part heeds `Claim.near` in `allocate`.
+
+    def numa_requests(self, node: NodeState, claim: Claim) -> Mapping[str, NumaRequest]:
+        """By name. Raises ClaimError."""
+        return {}
+
+    def numa_nodes(self, node: NodeState, grant: GrantT) -> Mapping[str, CpuSet]:
+        """By request, where the grant lies."""
+        return {}
+
+    def numa_room(self, node: NodeState, claim: Claim, number: int) -> float:
+        """The part of a NUMA node that a claim aimed there leaves free. Negative: it does not fit."""
+        return 1.0
 
     # Containers
 

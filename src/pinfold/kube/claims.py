@@ -6,6 +6,7 @@ from urllib.parse import quote
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.kube.paths import DRA
 from pinfold.model.claim import SHARING_ANNOTATION, AllocationResult, Claim, ClaimRef, OpaqueConfig
+from pinfold.model.device import OWN_DRIVERS
 
 _POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
 
@@ -39,11 +40,17 @@ def read_claim(claim: Object, driver: str) -> Claim:
     return _read_claim(claim, ClaimRef(metadata["namespace"], metadata["name"], metadata["uid"]), driver)
 
 
-def _read_claim(claim: Object, ref: ClaimRef, driver: str) -> Claim:
+def _read_claim(claim: Object, ref: ClaimRef, driver: str, *, with_others: bool = True) -> Claim:
     status = claim.get("status") or {}
     allocation = status.get("allocation")
     devices = (allocation or {}).get("devices") or {}
     annotations = claim["metadata"].get("annotations") or {}
+    pods = [
+        one
+        for one in status.get("reservedFor") or ()
+        if one["resource"] == "pods" and not one.get("apiGroup")
+    ]
+    others = {each["driver"] for each in devices.get("results") or ()} - {driver} if with_others else ()
     return Claim(
         ref=ref,
         results=tuple(
@@ -55,11 +62,13 @@ def _read_claim(claim: Object, ref: ClaimRef, driver: str) -> Claim:
             if (each.get("opaque") or {}).get("driver") == driver
         ),
         allocated=allocation is not None,
-        pod_uids=tuple(
-            consumer["uid"]
-            for consumer in status.get("reservedFor") or ()
-            if consumer["resource"] == "pods" and not consumer.get("apiGroup")
-        ),
+        pod_uids=tuple(pod["uid"] for pod in pods),
+        pod_names=tuple(pod.get("name", "") for pod in pods),
+        of_other_drivers={
+            other: _read_claim(claim, ref, other, with_others=False)
+            for other in OWN_DRIVERS
+            if other in others
+        },
         pod_claim_name=annotations.get(_POD_CLAIM_NAME),
         shared=annotations.get(SHARING_ANNOTATION) == "true"
         or any(consumer["resource"] == "podgroups" for consumer in status.get("reservedFor") or ()),

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19pinfold/kubelet/api.proto\x12\x13pinfold.kubelet.api\"\x07\n\x05\x45mpty\"V\n\nPluginInfo\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x03 \x01(\t\x12\x1a\n\x12supported_versions\x18\x04 \x03(\t\">\n\x12RegistrationStatus\x12\x19\n\x11plugin_registered\x18\x01 \x01(\x08\x12\r\n\x05\x65rror\x18\x02 \x01(\t\";\n\rClaimsRequest\x12*\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x1a.pinfold.kubelet.api.Claim\"5\n\x05\x43laim\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\xa6\x01\n\x0fPrepareResponse\x12@\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x30.pinfold.kubelet.api.PrepareResponse.ClaimsEntry\x1aQ\n\x0b\x43laimsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x31\n\x05value\x18\x02 \x01(\x0b\x32\".pinfold.kubelet.api.PrepareResult:\x02\x38\x01\"L\n\rPrepareResult\x12,\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x1b.pinfold.kubelet.api.Device\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"\x83\x01\n\x06\x44\x65vice\x12\x15\n\rrequest_names\x18\x01 \x03(\t\x12\x11\n\tpool_name\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65vice_name\x18\x03 \x01(\t\x12\x16\n\x0e\x63\x64i_device_ids\x18\x04 \x03(\t\x12\x15\n\x08share_id\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\x0b\n\t_share_id\"\xac\x01\n\x11UnprepareResponse\x12\x42\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x32.pinfold.kubelet.api.UnprepareResponse.ClaimsEntry\x1aS\n\x0b\x43laimsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x33\n\x05value\x18\x02 \x01(\x0b\x32$.pinfold.kubelet.api.UnprepareResult:\x02\x38\x01\" \n\x0fUnprepareResult\x12\r\n\x05\x65rror\x18\x01 \x01(\t\"B\n\x0cHealthReport\x12\x32\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32!.pinfold.kubelet.api.DeviceHealth\"\xc4\x01\n\x0c\x44\x65viceHealth\x12\x35\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32%.pinfold.kubelet.api.DeviceIdentifier\x12+\n\x06health\x18\x02 \x01(\x0e\x32\x1b.pinfold.kubelet.api.Health\x12\x19\n\x11last_updated_time\x18\x03 \x01(\x03\x12$\n\x1chealth_check_timeout_seconds\x18\x04 \x01(\x03\x12\x0f\n\x07message\x18\x05 \x01(\t\":\n\x10\x44\x65viceIdentifier\x12\x11\n\tpool_name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65vice_name\x18\x02 \x01(\t\"7\n\x07PodList\x12,\n\x04pods\x18\x01 \x03(\x0b\x32\x1e.pinfold.kubelet.api.ListedPod\"X\n\tListedPod\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x38\n\ncontainers\x18\x03 \x03(\x0b\x32$.pinfold.kubelet.api.ListedContainer\"C\n\x0fListedContainer\x12\x30\n\x06\x63laims\x18\x05 \x03(\x0b\x32 .pinfold.kubelet.api.ListedClaim\"\x1b\n\x0bListedClaim\x12\x0c\n\x04name\x18\x02 \x01(\t*1\n\x06Health\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x0b\n\x07HEALTHY\x10\x01\x12\r\n\tUNHEALTHY\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19pinfold/kubelet/api.proto\x12\x13pinfold.kubelet.api\"\x07\n\x05\x45mpty\"V\n\nPluginInfo\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x65ndpoint\x18\x03 \x01(\t\x12\x1a\n\x12supported_versions\x18\x04 \x03(\t\">\n\x12RegistrationStatus\x12\x19\n\x11plugin_registered\x18\x01 \x01(\x08\x12\r\n\x05\x65rror\x18\x02 \x01(\t\";\n\rClaimsRequest\x12*\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x1a.pinfold.kubelet.api.Claim\"5\n\x05\x43laim\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\xa6\x01\n\x0fPrepareResponse\x12@\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x30.pinfold.kubelet.api.PrepareResponse.ClaimsEntry\x1aQ\n\x0b\x43laimsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x31\n\x05value\x18\x02 \x01(\x0b\x32\".pinfold.kubelet.api.PrepareResult:\x02\x38\x01\"L\n\rPrepareResult\x12,\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x1b.pinfold.kubelet.api.Device\x12\r\n\x05\x65rror\x18\x02 \x01(\t\"\x83\x01\n\x06\x44\x65vice\x12\x15\n\rrequest_names\x18\x01 \x03(\t\x12\x11\n\tpool_name\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65vice_name\x18\x03 \x01(\t\x12\x16\n\x0e\x63\x64i_device_ids\x18\x04 \x03(\t\x12\x15\n\x08share_id\x18\x05 \x01(\tH\x00\x88\x01\x01\x42\x0b\n\t_share_id\"\xac\x01\n\x11UnprepareResponse\x12\x42\n\x06\x63laims\x18\x01 \x03(\x0b\x32\x32.pinfold.kubelet.api.UnprepareResponse.ClaimsEntry\x1aS\n\x0b\x43laimsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x33\n\x05value\x18\x02 \x01(\x0b\x32$.pinfold.kubelet.api.UnprepareResult:\x02\x38\x01\" \n\x0fUnprepareResult\x12\r\n\x05\x65rror\x18\x01 \x01(\t\"B\n\x0cHealthReport\x12\x32\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32!.pinfold.kubelet.api.DeviceHealth\"\xc4\x01\n\x0c\x44\x65viceHealth\x12\x35\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32%.pinfold.kubelet.api.DeviceIdentifier\x12+\n\x06health\x18\x02 \x01(\x0e\x32\x1b.pinfold.kubelet.api.Health\x12\x19\n\x11last_updated_time\x18\x03 \x01(\x03\x12$\n\x1chealth_check_timeout_seconds\x18\x04 \x01(\x03\x12\x0f\n\x07message\x18\x05 \x01(\t\":\n\x10\x44\x65viceIdentifier\x12\x11\n\tpool_name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65vice_name\x18\x02 \x01(\t\"*\n\x07PodName\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\"7\n\x07PodList\x12,\n\x04pods\x18\x01 \x03(\x0b\x32\x1e.pinfold.kubelet.api.ListedPod\"X\n\tListedPod\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x38\n\ncontainers\x18\x03 \x03(\x0b\x32$.pinfold.kubelet.api.ListedContainer\"x\n\x0fListedContainer\x12\x33\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\".pinfold.kubelet.api.ListedDevices\x12\x30\n\x06\x63laims\x18\x05 \x03(\x0b\x32 .pinfold.kubelet.api.ListedClaim\"_\n\rListedDevices\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\x12/\n\x08topology\x18\x03 \x01(\x0b\x32\x1d.pinfold.kubelet.api.Topology\"8\n\x08Topology\x12,\n\x05nodes\x18\x01 \x03(\x0b\x32\x1d.pinfold.kubelet.api.NumaNode\"\x16\n\x08NumaNode\x12\n\n\x02id\x18\x01 \x01(\x03\"\x1b\n\x0bListedClaim\x12\x0c\n\x04name\x18\x02 \x01(\t*1\n\x06Health\x12\x0b\n\x07UNKNOWN\x10\x00\x12\x0b\n\x07HEALTHY\x10\x01\x12\r\n\tUNHEALTHY\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PREPARERESPONSE_CLAIMSENTRY']._serialized_options = b'8\001'
   _globals['_UNPREPARERESPONSE_CLAIMSENTRY']._loaded_options = None
   _globals['_UNPREPARERESPONSE_CLAIMSENTRY']._serialized_options = b'8\001'
-  _globals['_HEALTH']._serialized_start=1489
-  _globals['_HEALTH']._serialized_end=1538
+  _globals['_HEALTH']._serialized_start=1765
+  _globals['_HEALTH']._serialized_end=1814
   _globals['_EMPTY']._serialized_start=50
   _globals['_EMPTY']._serialized_end=57
   _globals['_PLUGININFO']._serialized_start=59
@@ -67,12 +67,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DEVICEHEALTH']._serialized_end=1182
   _globals['_DEVICEIDENTIFIER']._serialized_start=1184
   _globals['_DEVICEIDENTIFIER']._serialized_end=1242
-  _globals['_PODLIST']._serialized_start=1244
-  _globals['_PODLIST']._serialized_end=1299
-  _globals['_LISTEDPOD']._serialized_start=1301
-  _globals['_LISTEDPOD']._serialized_end=1389
-  _globals['_LISTEDCONTAINER']._serialized_start=1391
-  _globals['_LISTEDCONTAINER']._serialized_end=1458
-  _globals['_LISTEDCLAIM']._serialized_start=1460
-  _globals['_LISTEDCLAIM']._serialized_end=1487
+  _globals['_PODNAME']._serialized_start=1244
+  _globals['_PODNAME']._serialized_end=1286
+  _globals['_PODLIST']._serialized_start=1288
+  _globals['_PODLIST']._serialized_end=1343
+  _globals['_LISTEDPOD']._serialized_start=1345
+  _globals['_LISTEDPOD']._serialized_end=1433
+  _globals['_LISTEDCONTAINER']._serialized_start=1435
+  _globals['_LISTEDCONTAINER']._serialized_end=1555
+  _globals['_LISTEDDEVICES']._serialized_start=1557
+  _globals['_LISTEDDEVICES']._serialized_end=1652
+  _globals['_TOPOLOGY']._serialized_start=1654
+  _globals['_TOPOLOGY']._serialized_end=1710
+  _globals['_NUMANODE']._serialized_start=1712
+  _globals['_NUMANODE']._serialized_end=1734
+  _globals['_LISTEDCLAIM']._serialized_start=1736
+  _globals['_LISTEDCLAIM']._serialized_end=1763
 # @@protoc_insertion_point(module_scope)

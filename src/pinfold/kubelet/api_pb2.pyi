@@ -138,6 +138,14 @@ class DeviceIdentifier(_message.Message):
     device_name: str
     def __init__(self, pool_name: _Optional[str] = ..., device_name: _Optional[str] = ...) -> None: ...
 
+class PodName(_message.Message):
+    __slots__ = ("name", "namespace")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    namespace: str
+    def __init__(self, name: _Optional[str] = ..., namespace: _Optional[str] = ...) -> None: ...
+
 class PodList(_message.Message):
     __slots__ = ("pods",)
     PODS_FIELD_NUMBER: _ClassVar[int]
@@ -153,10 +161,34 @@ class ListedPod(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., containers: _Optional[_Iterable[_Union[ListedContainer, _Mapping]]] = ...) -> None: ...
 
 class ListedContainer(_message.Message):
-    __slots__ = ("claims",)
+    __slots__ = ("devices", "claims")
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
     CLAIMS_FIELD_NUMBER: _ClassVar[int]
+    devices: _containers.RepeatedCompositeFieldContainer[ListedDevices]
     claims: _containers.RepeatedCompositeFieldContainer[ListedClaim]
-    def __init__(self, claims: _Optional[_Iterable[_Union[ListedClaim, _Mapping]]] = ...) -> None: ...
+    def __init__(self, devices: _Optional[_Iterable[_Union[ListedDevices, _Mapping]]] = ..., claims: _Optional[_Iterable[_Union[ListedClaim, _Mapping]]] = ...) -> None: ...
+
+class ListedDevices(_message.Message):
+    __slots__ = ("resource", "ids", "topology")
+    RESOURCE_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    TOPOLOGY_FIELD_NUMBER: _ClassVar[int]
+    resource: str
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    topology: Topology
+    def __init__(self, resource: _Optional[str] = ..., ids: _Optional[_Iterable[str]] = ..., topology: _Optional[_Union[Topology, _Mapping]] = ...) -> None: ...
+
+class Topology(_message.Message):
+    __slots__ = ("nodes",)
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedCompositeFieldContainer[NumaNode]
+    def __init__(self, nodes: _Optional[_Iterable[_Union[NumaNode, _Mapping]]] = ...) -> None: ...
+
+class NumaNode(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    def __init__(self, id: _Optional[int] = ...) -> None: ...
 
 class ListedClaim(_message.Message):
     __slots__ = ("name",)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import TypeVar
 
+from pinfold.model.alignment import Alignment
 from pinfold.model.claim import AllocationResult, OpaqueConfig
 from pinfold.model.errors import ClaimError, InputError, InvalidClaimError
 from pinfold.model.quantity import parse_quantity
@@ -76,6 +77,14 @@ def section(config: OpaqueConfig, name: str, keys: tuple[str, ...], example: str
         known = {key: key for key in keys}
         raise InvalidClaimError(f"{whose} {name} has the unknown key {key!r:.80}; {hint(key, known)}")
     return {key: value for key, value in values.items() if value is not None}
+
+
+def read_alignment(key: str, value: object) -> Alignment:
+    """`key` is the parameter's whole name. Raises InvalidClaimError."""
+    names = {alignment.value: alignment.value for alignment in Alignment}
+    if not isinstance(value, str) or value not in names:
+        raise InvalidClaimError(f"{key} cannot be {value!r:.80}; {hint(value, names)}")
+    return Alignment(value)
 
 
 def _is_too_deep(value: object, room: int = MAX_NESTING) -> bool:

@@ -26,6 +26,7 @@ class KubeletBooks:
     allocatable: Mapping[str, int] = field(default_factory=dict)
     reserved_cpus: CpuSet = NO_CPUS  # Its reservedSystemCPUs.
     reserved_memory: Mapping[Pool, int] = field(default_factory=dict)  # Its reservedMemory.
+    has_extended_resources: bool = False  # As each device plugin adds.
 
     def reserved(self, resource: str) -> int:
         """What the scheduler does not sell of it. Of memory, that includes the hugepages."""

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from pinfold.model.alignment import Near
+
 ADMISSION_PREFIX = "pinfold-"  # Of a pod's name for a claim that admission gave it.
 SHARING_ANNOTATION = "pinfold.dev/share-between-pods"
 SHARING_ADVICE = (
@@ -54,6 +56,10 @@ class Claim:
     pod_claim_name: str | None = None  # Set when the claim was made from a template.
     shared: bool = False  # Several pods may use it at once.
     pci_addresses: tuple[str, ...] = ()  # Of its devices of other drivers, where they have been looked up.
+    pod_names: tuple[str, ...] = field(default=(), compare=False)  # Of `pod_uids`.
+    # The same claim as those of Pinfold's other drivers see it that have a part in it.
+    of_other_drivers: Mapping[str, "Claim"] = field(default_factory=dict, compare=False)
+    near: Mapping[str, Near] = field(default_factory=dict)  # By request, once it has been aimed.
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from pinfold.model.errors import ClaimError
 from pinfold.model.tuning import QUIET_CLASS
 from pinfold.resources.cpu.rules.asks import amount_of, contradiction, selectors_for
 from pinfold.resources.cpu.rules.parameters import parameters_for
-from pinfold.resources.memory.rules.allocate import mount_path
+from pinfold.resources.memory.rules.allocate import alignment_of, mount_path
 from pinfold.resources.rdt.rules.allocate import max_bandwidth
 
 Object = dict[str, Any]
@@ -113,6 +113,7 @@ def _read(driver: str, claim: Claim, name: str, ask: Object) -> None:
         parameters_for(claim, name)
     elif driver == MEMORY_DRIVER:
         mount_path(claim, name, huge=ask.get("deviceClassName") != "dra.memory")
+        alignment_of(claim, name)
     else:
         max_bandwidth(claim, name)
 

@@ -37,7 +37,9 @@ class SlowToErase(CpuRules):
 async def test_a_release_ends_however_often_its_call_is_cancelled(cancellations):
     resource, claim = SlowToErase(), ClaimRef("default", "a", "claim-a")
     env, metadata = Environment(client=None, boot_id="boot"), SimpleNamespace(remove=lambda claim: None)
-    service = ClaimService(resource, env, Store(node_state(), print), Signal(), metadata, Metrics(), None)
+    service = ClaimService(
+        resource, env, Store(node_state(), print), Signal(), metadata, Metrics(), None, None
+    )
     call = asyncio.create_task(service.unprepare(claim))
     await until(resource.began.is_set)
     for _ in range(cancellations):

@@ -187,8 +187,8 @@ spec:
             {{- if $memory }}
             - {name: memory-manager-state, mountPath: {{ printf "%s/memory_manager_state" $kubelet | quote }}, readOnly: true}
             {{- end }}
-            {{- if $values.takeover }}
             - {name: pod-resources, mountPath: {{ printf "%s/pod-resources" $kubelet | quote }}, readOnly: true}
+            {{- if $values.takeover }}
             - {name: dra-manager-state, mountPath: {{ printf "%s/dra_manager_state" $kubelet | quote }}, readOnly: true}
             {{- end }}
             {{- end }}
@@ -228,10 +228,10 @@ spec:
         - name: memory-manager-state
           hostPath: {path: {{ printf "%s/memory_manager_state" $kubelet | quote }}, type: File}
         {{- end }}
-        {{- if $values.takeover }}
         # The folder, since the kubelet makes its socket anew at each start.
         - name: pod-resources
           hostPath: {path: {{ printf "%s/pod-resources" $kubelet | quote }}, type: Directory}
+        {{- if $values.takeover }}
         # The kubelet writes it when it starts, even with no claim.
         - name: dra-manager-state
           hostPath: {path: {{ printf "%s/dra_manager_state" $kubelet | quote }}, type: File}

@@ -36,7 +36,8 @@ def kubelet_status(node: Mapping[str, Any]) -> dict[str, Any]:
     status = node.get("status") or {}
     endpoint = (status.get("daemonEndpoints") or {}).get("kubeletEndpoint") or {}
     amounts = {key: _amounts(status.get(key) or {}) for key in ("capacity", "allocatable")}
-    return {**amounts, "port": endpoint.get("Port", 0)}
+    is_extended = any("/" in name for name in status.get("capacity") or ())
+    return {**amounts, "port": endpoint.get("Port", 0), "is_extended": is_extended}
 
 
 def _amounts(quantities: Mapping[str, str]) -> dict[str, int]:
@@ -60,7 +61,9 @@ def reservations(books: KubeletBooks) -> dict[str, int]:
 
 def with_amounts(known: KubeletBooks | None, status: Mapping[str, Any]) -> KubeletBooks:
     """The lists that are known stand as long as the amounts that go with them do."""
-    books = KubeletBooks(status["capacity"], status["allocatable"])
+    books = KubeletBooks(
+        status["capacity"], status["allocatable"], has_extended_resources=status["is_extended"]
+    )
     if known is None:
         return books
     if not (books.capacity and books.allocatable):  # A Node that is being registered anew.

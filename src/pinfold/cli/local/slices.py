@@ -23,7 +23,8 @@ from pinfold.config.keys import is_label_key, is_label_value, memory_config, tex
 from pinfold.model.device import CPU_DRIVER, MEMORY_DRIVER, CpuOffer, Device
 from pinfold.model.errors import InputError
 from pinfold.resources.cpu.rules.offer import offer
-from pinfold.resources.memory.rules.offer import check_config, memory_devices, supplies
+from pinfold.resources.memory.rules.offer import check_config, supplies
+from pinfold.resources.memory.rules.wide import published_memory
 from pinfold.slices.features import (
     API_VERSION,
     KIND,
@@ -100,7 +101,7 @@ def slices(
         nodes := source.read_memory(machine, chosen.overlay)
     ):
         check_config(nodes, wanted)
-        devices[MEMORY_DRIVER] = memory_devices(machine, supplies(nodes, wanted), wanted)
+        devices[MEMORY_DRIVER] = published_memory(machine, supplies(nodes, wanted), wanted)
     devices |= cache_preview(source, machine, offered.devices, chosen.settings)
     labels, unpatched = _labels(node, node_label), devices
     if patch:

@@ -38,7 +38,7 @@ class NodeUsage:
 def resource_of(driver: str, device: str) -> str:
     if driver != MEMORY_DRIVER:
         return "cpu" if driver == CPU_DRIVER else "ways"
-    kind = device.partition("-numa")[0]
+    kind = device.partition("-numa")[0].removesuffix("-machine")
     return f"hugepages-{kind[10:].upper()}i" if kind.startswith("hugepages-") else "memory"
 
 
@@ -123,7 +123,7 @@ def _of_node(parts: list[Part]) -> NodeUsage:
     node = NodeUsage({}, {})
     units: dict[int | None, list[int]] = {}  # Free whole CPUs or cores, which one request takes by count.
     for part, tally, counts in _tallies(parts):
-        numa = value if isinstance(value := part.scalar(NUMA), int) else None
+        numa = value if isinstance(value := part.scalar(NUMA), int) and value >= 0 else None
         resource = resource_of(part.pool.driver, part.name)
         _add(node.whole, resource, tally)
         if counts:

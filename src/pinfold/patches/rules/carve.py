@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from pinfold.model.alignment import ANY_NUMA_NODE, NUMA_ATTRIBUTE
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_CAPACITY, L3_LIST, NUMA_LIST, AttributeValue, Carving, CpuOffer, Device
 from pinfold.model.machine import Machine
@@ -48,7 +49,10 @@ def units(device: Device) -> tuple[CpuSet, ...]:
 
 def piece(machine: Machine, device: Device, name: str, cpus: CpuSet) -> Device:
     kept = {name: value for name, value in device.attributes.items() if name not in (NUMA_LIST, L3_LIST)}
-    return replace(_narrowed(device, cpus, kept | attributes_of(machine, cpus)), name=name)
+    own = attributes_of(machine, cpus)
+    if kept.get(NUMA_ATTRIBUTE) == ANY_NUMA_NODE:  # Or it would no longer match the node's memory.
+        own[NUMA_ATTRIBUTE] = ANY_NUMA_NODE
+    return replace(_narrowed(device, cpus, kept | own), name=name)
 
 
 def _narrowed(device: Device, cpus: CpuSet, described: Mapping[str, AttributeValue]) -> Device:

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from pinfold.model.alignment import ANY_NUMA_NODE, NUMA_ATTRIBUTE
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CACHE_DRIVER, CPU_DRIVER, MEMORY_DRIVER, OFFLINE, Device, Taint
 from pinfold.model.health import Fault, FaultKind, HealthPolicy
 from pinfold.patches.rules.match import Match
 from pinfold.patches.rules.patch import NO_EXECUTE, Filter, Patch
-
-_NUMA_NODE = "resource.kubernetes.io/numaNode"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +45,11 @@ def local_matches(rules: Sequence[LocalRule], driver: str, devices: Sequence[Dev
     for rule in rules:
         if rule.driver != driver:
             continue
-        names = [one.name for one in devices if rule.numa_node in (None, one.attributes.get(_NUMA_NODE))]
+        names = [
+            one.name
+            for one in devices
+            if rule.numa_node is None or one.attributes.get(NUMA_ATTRIBUTE) in (rule.numa_node, ANY_NUMA_NODE)
+        ]
         patch = Patch(
             rule.reason,
             Filter(driver=driver, cpus=rule.cpus if driver == CPU_DRIVER else None),

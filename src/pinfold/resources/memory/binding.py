@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import structlog
 
@@ -22,7 +23,7 @@ from pinfold.model.notice import Notice
 from pinfold.resources.memory.growth import Growth, Pages
 from pinfold.resources.memory.rules.allocate import pages_to_grow, read_shares
 from pinfold.resources.memory.rules.free_pages import Promise
-from pinfold.resources.memory.rules.offer import GROWTH, is_on_demand
+from pinfold.resources.memory.rules.offer import GROWTH, is_on_demand, is_wide
 from pinfold.resources.memory.rules.state import MemoryState, promises
 from pinfold.resources.memory.rules.waiting import NODE_LABEL, node_label
 from pinfold.resources.memory.supply import MemorySupply
@@ -116,12 +117,12 @@ class Binder:
     async def _decide(self, claim: Claim) -> Condition:
         supplies = self._supply.state.supplies
         cause = self._refusal(claim)
-        here = {r.device for r in claim.results if r.pool == self._store.state.name}
+        here = {r.device for r in claim.results if r.pool == self._store.state.name and not is_wide(r.device)}
         if not cause and (gone := here - supplies.keys()):
             cause = f"this node no longer offers {', '.join(sorted(gone))}"
         if not cause:
             try:
-                needs = pages_to_grow(read_shares(supplies, self._store.state.name, claim))
+                needs = self._to_grow(claim)
             except ClaimError as error:
                 # Every node would say the same, so a failure would send the pod round in a loop.
                 self._store.notify(Notice("HugepagesFailed", str(error), claim.ref))
@@ -169,14 +170,17 @@ class Binder:
     def _holds(self, claim: Claim, raw: Object, condition: str) -> bool:
         return all(condition_holds(raw, MEMORY_DRIVER, result, condition) for result in self._waiting(claim))
 
+    def _to_grow(self, claim: Claim) -> Pages:
+        """Raises ClaimError. A device that spans the machine has no pages on demand."""
+        placed = replace(claim, results=tuple(r for r in claim.results if not is_wide(r.device)))
+        return pages_to_grow(read_shares(self._supply.state.supplies, self._store.state.name, placed))
+
     def _needs(self) -> dict[str, Pages]:
-        node = self._store.state
         needs = {uid: pages_to_grow(grant.shares) for uid, grant in self._supply.state.grants.items()}
         for claim, _ in self._claims():
             with contextlib.suppress(ClaimError):
                 if not self._refusal(claim):
-                    allocated = pages_to_grow(read_shares(self._supply.state.supplies, node.name, claim))
-                    needs[claim.ref.uid] = needs.get(claim.ref.uid, Pages()) | allocated
+                    needs[claim.ref.uid] = needs.get(claim.ref.uid, Pages()) | self._to_grow(claim)
         return {uid: pages for uid, pages in needs.items() if pages}
 
 

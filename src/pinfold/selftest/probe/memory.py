@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from pinfold.model.cpuset import CpuSet
-from pinfold.selftest.rules.reading import MemoryReading, Task
+from pinfold.selftest.rules.reading import MemoryReading, Task, claimed_node
 
 _MAP_HUGETLB, _MAP_HUGE_SHIFT = 0x40000, 26
 _LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -16,11 +16,11 @@ _NO_LIMIT = 1 << 62  # cgroup v1 shows the largest number that it can.
 
 
 def read_memory(task: Task, numa: int) -> MemoryReading:
-    # From nearby the pages would land there with no claim at all.
-    if afar := CpuSet.of(os.sched_getaffinity(0)) - _cpus_of(numa):
-        os.sched_setaffinity(0, afar)
     match = re.search(r"Mems_allowed_list:\s*(\S+)", Path("/proc/self/status").read_text())
     allowed = match[1] if match else ""
+    # From nearby the pages would land there with no claim at all.
+    if afar := CpuSet.of(os.sched_getaffinity(0)) - _cpus_of(claimed_node(numa, allowed)):
+        os.sched_setaffinity(0, afar)
     try:
         area = _touched(task.size, task.page_size)
     except OSError as error:

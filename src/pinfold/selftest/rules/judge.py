@@ -1,11 +1,12 @@
 """Whether a reading shows that CPUs and memory are as claimed."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from pinfold.diagnose.rules.amounts import exact, rough
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_DRIVER
-from pinfold.selftest.rules.reading import CpuReading, Intruders, MemoryReading, Reading
+from pinfold.selftest.rules.reading import CpuReading, Intruders, MemoryReading, Reading, claimed_node
 from pinfold.selftest.rules.results import FAILED, NOT_MEASURED, PASSED, Verdict
 from pinfold.selftest.rules.trials import Trial
 
@@ -82,6 +83,7 @@ def _named(intruders: Intruders, pods: PodNames) -> str:
 def judge_memory(trial: Trial, reading: Reading) -> Verdict:
     if (seen := reading.memory) is None:
         return NO_GRANT
+    trial = replace(trial, numa=claimed_node(trial.numa, seen.allowed))
     if broken := _misplaced(trial, seen) or _unbounded(trial, seen):
         return Verdict(FAILED, broken)
     there = (seen.placed or {}).get(trial.numa, 0)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pinfold.model.alignment import ANY_NUMA_NODE
+from pinfold.model.cpuset import CpuSet
+
 RESCTRL_MOUNT = "/resctrl"  # In the pod.
 # The kubelet keeps 4 KiB of a termination message, so a reading names only so many of anything.
 MOST_NAMED = 5
@@ -54,6 +57,11 @@ class MemoryReading:
     limit: int | None = None  # None: not readable. 0: there is none.
     refusal: str = ""  # Why the claimed hugepages could not be had.
     got_more: bool = False  # A hugepage beyond the claim.
+
+
+def claimed_node(numa: int, allowed: str) -> int:
+    """Where the agent chooses it, any one will do. `allowed` are those that the container may use."""
+    return CpuSet.parse(allowed or "0").lowest if numa == ANY_NUMA_NODE else numa
 
 
 @dataclass(frozen=True, slots=True)

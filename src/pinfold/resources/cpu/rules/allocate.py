@@ -1,5 +1,6 @@
 """From what the scheduler allocated to concrete CPUs."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -19,8 +20,8 @@ from pinfold.resources.cpu.rules.placement.place import TooFewCoresError
 from pinfold.resources.cpu.rules.requests import (
     CpuRequest,
     common_ground,
+    concessions,
     cpu_requests,
-    in_order,
     place_request,
 )
 
@@ -38,7 +39,13 @@ def grant_claim(
     kept = stand_in(offer, taken)
     requests = claim_requests(machine, offer, node_name, claim, taken | kept)
     counts = [count for _, count in _charges(offer, node_name, claim)]
-    chosen = _choose(machine, offer, in_order(requests), others, kept)
+    *hopeful, least = concessions(requests)
+    for attempt in hopeful:
+        with contextlib.suppress(ClaimError):
+            chosen = _choose(machine, offer, attempt, others, kept)
+            break
+    else:
+        chosen = _choose(machine, offer, least, others, kept)
     # Core by core, so that each share of a request has whole cores where it can.
     queues = {
         (request.name, request.device): iter(sorted(cpus, key=lambda cpu: machine.by_id[cpu].core))
@@ -98,17 +105,17 @@ def _choose(
     grounds: dict[CpuSet, CpuSet] = {}
     chosen = {}
     for index, request in enumerate(requests):
-        free = request.within - taken
+        free = request.near - taken
         if len(free) < request.count:
             displaced = offer.shared if kept & request.within else NO_CPUS
             raise _shortage(request, free, others, displaced, offer.carving.cpus - request.within)
-        if request.within not in grounds:
-            grounds[request.within] = common_ground(machine, free, request, requests[index:])
+        if request.near not in grounds:
+            grounds[request.near] = common_ground(machine, free, request, requests[index:])
         try:
-            chosen[request] = place_request(machine, free, request, grounds[request.within])
+            chosen[request] = place_request(machine, free, request, grounds[request.near])
         except ClaimError as error:
             problem = f"request {request.name!r} on {request.device}: {error}{request.advice}"
-            holders = [grant for grant in others if grant.held & request.within]
+            holders = [grant for grant in others if grant.held & request.near]
             if holders and isinstance(error, TooFewCoresError):
                 raise CpusTakenError(problem, holders) from None
             raise ClaimError(problem) from None
@@ -150,16 +157,18 @@ def _shortage(
     request: CpuRequest, free: CpuSet, others: Collection[CpuGrant], displaced: CpuSet, carved: CpuSet
 ) -> ClaimError:
     problem = (
-        f"request {request.name!r} needs {request.count} of CPUs {request.within} on "
+        f"request {request.name!r} needs {request.count} of CPUs {request.near} on "
         f"{request.device}, and {len(free)} are free"
     )
+    if request.far:
+        problem += " (its alignment rules out the other NUMA nodes)"
     if displaced:
         problem += (
             f" (one is kept for containers without a claim, since claims hold the shared CPUs {displaced})"
         )
     if carved:
         problem += f" (CPUs {carved} are offline or set apart by a patch)"
-    holders = [grant for grant in others if grant.held & (request.within | displaced)]
+    holders = [grant for grant in others if grant.held & (request.near | displaced)]
     if holders:
         return CpusTakenError(problem, holders)
     if carved:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pinfold.core.rules import Plan, Review, Rights, Rules
 from pinfold.core.state import NodeState, Outcome, Tracked
+from pinfold.model.alignment import NumaRequest
 from pinfold.model.books import Account
 from pinfold.model.claim import Claim, PreparedDevice
 from pinfold.model.container import Adjustment, Container, CpuResources, Sandbox, Update
@@ -13,7 +14,7 @@ from pinfold.model.device import Device, DeviceHealth
 from pinfold.model.granted import Granted
 from pinfold.model.health import Fault, FaultKind
 from pinfold.model.notice import Notice
-from pinfold.resources.cpu.rules import booking
+from pinfold.resources.cpu.rules import booking, near
 from pinfold.resources.cpu.rules.account import cpu_accounts
 from pinfold.resources.cpu.rules.delivery import CPUSET_PREFIX, ENV_PREFIXES, prepared_devices
 from pinfold.resources.cpu.rules.entitlement import cpu_rights, pinned_claims
@@ -80,6 +81,15 @@ class CpuRules(Rules[CpuGrant, Observed, CgroupWrite]):
 
     def summary(self, node: NodeState, grant: CpuGrant) -> Mapping[str, object]:
         return {"cpus": str(grant.cpus)}
+
+    def numa_requests(self, node: NodeState, claim: Claim) -> Mapping[str, NumaRequest]:
+        return near.numa_requests(node, claim)
+
+    def numa_nodes(self, node: NodeState, grant: CpuGrant) -> Mapping[str, CpuSet]:
+        return near.numa_nodes(node, grant)
+
+    def numa_room(self, node: NodeState, claim: Claim, number: int) -> float:
+        return near.numa_room(node, claim, number)
 
     def resume(self, node: NodeState, running: Sequence[Container]) -> tuple[NodeState, dict[str, Sandbox]]:
         state = follow_containers(CpuState.of(node), running)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pinfold.model import guards
+from pinfold.model.alignment import Alignment
 from pinfold.model.device import CPU_CAPACITY
 from pinfold.model.errors import InputError
 from pinfold.model.quantity import parse_quantity
@@ -53,7 +54,7 @@ def selectors_for(ask: Ask, parameters: Parameters, tag: str) -> list[str]:
     """They keep the scheduler from a device that could not deliver. Any other device passes them."""
     amount, selectors = amount_of(ask), [] if parameters.tuning == NO_TUNING else [guards.is_quiet()]
     is_placed = parameters.whole_cores or parameters.placement in _SPREADS or parameters.cpuset is not None
-    if not (is_placed or selectors):
+    if not (is_placed or selectors or parameters.alignment is Alignment.REQUIRED):
         return []
     if parameters.whole_cores:
         whole = guards.WHOLE_CORES

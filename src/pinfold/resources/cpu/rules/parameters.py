@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import TypeVar
 
-from pinfold.model.allocation import hint, narrowness, section
+from pinfold.model.alignment import Alignment
+from pinfold.model.allocation import hint, narrowness, read_alignment, section
 from pinfold.model.claim import Claim, OpaqueConfig
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import InputError, InvalidClaimError
@@ -14,7 +15,7 @@ from pinfold.resources.cpu.rules.placement.place import Placement
 
 _TUNING_KEYS = ("quiet", "keepInterrupts", "maxWakeLatency", "governor", "minFrequency", "maxFrequency")
 # Those that dra-driver-cpu lacks.
-_OWN_KEYS = ("placement", "wholeCores", "sharedPool", "relocatable", "lendIdle", *_TUNING_KEYS)
+_OWN_KEYS = ("placement", "wholeCores", "sharedPool", "relocatable", "lendIdle", "alignment", *_TUNING_KEYS)
 _KEYS = ("cpuset", *_OWN_KEYS)
 MAX_KEYS = 32
 
@@ -30,6 +31,7 @@ class Parameters:
     tuning: Tuning = NO_TUNING
     relocatable: bool = False
     lends_idle: bool = False
+    alignment: Alignment | None = None  # None: the node's default.
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,9 +72,9 @@ def parameters_for(claim: Claim, request: str) -> Parameters:
         raise InvalidClaimError(
             "cpuConfig.lendIdle lets other pods onto the CPUs, which contradicts quiet; drop one of them"
         )
-    return Parameters(
-        placement or Placement.PACKED, whole_cores, bool(shared_pool), cpuset, tuning, relocatable, lends_idle
-    )
+    alignment = _setting(configs, "alignment", lambda key, value: read_alignment(f"cpuConfig.{key}", value))
+    rest = tuning, relocatable, lends_idle, alignment
+    return Parameters(placement or Placement.PACKED, whole_cores, bool(shared_pool), cpuset, *rest)
 
 
 def _tuning(configs: Sequence[_Config]) -> Tuning:

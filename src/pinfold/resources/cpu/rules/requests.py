@@ -1,8 +1,9 @@
 """What each request of a claim wants of its devices, and placing them with knowledge of each other."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from pinfold.model.alignment import Near
 from pinfold.model.claim import Claim
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CpuOffer, Device
@@ -29,6 +30,12 @@ class CpuRequest:
     within: CpuSet
     count: int
     parameters: Parameters
+    far: CpuSet = NO_CPUS  # What of `within` it keeps off, to lie beside its pod's plugin devices.
+    insists: bool = False  # On that.
+
+    @property
+    def near(self) -> CpuSet:
+        return self.within - self.far
 
     @property
     def leaves_no_choice(self) -> bool:
@@ -73,7 +80,29 @@ def cpu_requests(
             f"it must have whole cores, but CPUs {fixed} leave out their siblings "
             f"{CpuSet.union(split) - fixed}; ask for CPUs that make up whole cores{requests[0].advice}"
         )
+    if near := claim.near.get(name):
+        return [_aimed(machine, request, near) for request in requests]
     return requests
+
+
+def _aimed(machine: Machine, request: CpuRequest, near: Near) -> CpuRequest:
+    """One whose device could never hold it there stays as it is, and is judged by where it lands."""
+    cpus = request.within & CpuSet.union(machine.numa_nodes.get(one, NO_CPUS) for one in near.numa_nodes)
+    if not near.is_required and request.within - machine.isolated:  # They remain the last resort.
+        cpus -= machine.isolated
+    if len(cpus) < request.count:
+        return request
+    return replace(request, far=request.within - cpus, insists=near.is_required)
+
+
+def concessions(requests: Sequence[CpuRequest]) -> Iterator[list[CpuRequest]]:
+    """The requests in order, and again each time that one gives up its preference, smallest first."""
+    left = list(requests)
+    yield in_order(left)
+    for index in sorted(range(len(left)), key=lambda index: left[index].count):
+        if left[index].far and not left[index].insists:
+            left[index] = replace(left[index], far=NO_CPUS)
+            yield in_order(left)
 
 
 def _check_named(cpus: CpuSet, within: CpuSet, count: int) -> None:
@@ -115,7 +144,7 @@ def in_order(requests: Iterable[CpuRequest]) -> list[CpuRequest]:
         spreads = parameters.placement is not Placement.PACKED
         return (
             not request.leaves_no_choice,
-            len(request.within),
+            len(request.near),
             not parameters.whole_cores,
             spreads,
             -request.count,
@@ -131,7 +160,7 @@ def common_ground(
     counts = [
         other.count
         for other in waiting
-        if other.within == request.within and other.parameters.placement is Placement.PACKED
+        if other.near == request.near and other.parameters.placement is Placement.PACKED
     ]
     free = (free - machine.isolated) or free
     if len(counts) < 2 or sum(counts) > len(free):

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from pinfold.model.allocation import allocated_device, consumed, narrowness, section
+from pinfold.model.alignment import Alignment
+from pinfold.model.allocation import allocated_device, consumed, narrowness, read_alignment, section
 from pinfold.model.claim import Claim
 from pinfold.model.errors import ClaimError, HeldError, InvalidClaimError
 from pinfold.model.memory import Pool
@@ -14,6 +15,7 @@ from pinfold.resources.memory.rules.grant import MemoryGrant, MemoryShare
 from pinfold.resources.memory.rules.offer import SIZE, WOBBLE, Supply
 
 _EXAMPLE = "mountPath: /dev/hugepages"
+_KEYS = ("mountPath", "alignment")
 _MAX_PATH = 1024
 # The runtime needs these as they are.
 _KEPT = ("/proc", "/sys", "/dev/pts")
@@ -25,7 +27,7 @@ def mount_path(claim: Claim, request: str, *, huge: bool) -> str:
     for config in claim.configs:
         if (rank := narrowness(config, request)) is None:
             continue
-        values = section(config, "memoryConfig", ("mountPath",), _EXAMPLE)
+        values = section(config, "memoryConfig", _KEYS, _EXAMPLE)
         if "mountPath" in values:
             by_rank.setdefault((not config.from_class, rank), set()).add(_path(values["mountPath"]))
             if not huge and not config.from_class and request in config.requests:
@@ -38,6 +40,25 @@ def mount_path(claim: Claim, request: str, *, huge: bool) -> str:
     if others:
         raise InvalidClaimError(
             f"two configs of equal rank mount request {request!r}, at {first} and {others[0]}"
+        )
+    return first
+
+
+def alignment_of(claim: Claim, request: str) -> Alignment | None:
+    """None: the node's default. Configs rank as for `mount_path`."""
+    by_rank: dict[tuple[bool, int], set[Alignment]] = {}
+    for config in claim.configs:
+        if (rank := narrowness(config, request)) is None:
+            continue
+        if (value := section(config, "memoryConfig", _KEYS, _EXAMPLE).get("alignment")) is not None:
+            alignment = read_alignment("memoryConfig.alignment", value)
+            by_rank.setdefault((not config.from_class, rank), set()).add(alignment)
+    if not by_rank:
+        return None
+    first, *others = sorted(by_rank[max(by_rank)])
+    if others:
+        raise InvalidClaimError(
+            f"two configs of equal rank set memoryConfig.alignment, to {first} and {others[0]}; keep one"
         )
     return first
 
@@ -73,6 +94,7 @@ def read_shares(
         size = 0 if result.admin_access else consumed(result, SIZE, whole, advice=advice, step=supply.step)
         if not size and not result.admin_access:
             raise ClaimError(f"request {result.request!r} has {supply.pool}, of which none is left")
+        alignment_of(claim, result.request)  # Only to refuse a bad one.
         path = mount_path(claim, result.request, huge=bool(supply.pool.page_size))
         shares.append(
             MemoryShare(
@@ -142,7 +164,7 @@ def grant_memory(
 def _by_device(shares: Iterable[MemoryShare]) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for share in shares:
-        sizes[share.device] += share.size
+        sizes[share.supply] += share.size
     return +sizes
 
 

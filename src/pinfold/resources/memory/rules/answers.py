@@ -6,22 +6,24 @@ from typing import NamedTuple
 
 from pinfold.core.rules import Plan, Review, Rights, Rules
 from pinfold.core.state import NodeState, Tracked
+from pinfold.model.alignment import NumaRequest
 from pinfold.model.books import Account
 from pinfold.model.claim import Claim, PreparedDevice
 from pinfold.model.container import Adjustment, Container, CpuResources, MemoryResources, Sandbox, Update
-from pinfold.model.cpuset import NO_CPUS
+from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import Device, DeviceHealth
 from pinfold.model.granted import Granted
 from pinfold.model.health import device_health
 from pinfold.model.notice import Notice
 from pinfold.model.quantity import format_bytes
+from pinfold.resources.memory.rules import near
 from pinfold.resources.memory.rules.account import (
     memory_accounts,
     oversold_pages,
     require_room,
     with_uncovered,
 )
-from pinfold.resources.memory.rules.allocate import grant_memory, is_current
+from pinfold.resources.memory.rules.allocate import is_current
 from pinfold.resources.memory.rules.confine import adjusted
 from pinfold.resources.memory.rules.deliverable import deliverable_supplies
 from pinfold.resources.memory.rules.delivery import PROOF_PREFIX, granted_memory, prepared_memory
@@ -35,9 +37,9 @@ from pinfold.resources.memory.rules.limits import (
     limit_problems,
     plan_limits,
 )
-from pinfold.resources.memory.rules.offer import memory_devices
 from pinfold.resources.memory.rules.state import MemoryState, memory_hold
 from pinfold.resources.memory.rules.steering import first_mems
+from pinfold.resources.memory.rules.wide import published_memory, wide_devices
 from pinfold.slices.features import ServerFeatures
 
 
@@ -58,11 +60,13 @@ class MemoryRules(Rules[MemoryGrant, Reading | None, LimitWrite]):
 
     def devices(self, node: NodeState) -> Sequence[Device]:
         state = MemoryState.of(node)
-        return memory_devices(node.machine, state.supplies, state.config) if state.config.offered else ()
+        return published_memory(node.machine, state.supplies, state.config) if state.config.offered else ()
 
     def deliverable(self, node: NodeState, features: ServerFeatures) -> Sequence[Device]:
-        config = MemoryState.of(node).config
-        return memory_devices(node.machine, deliverable_supplies(node), config) if config.offered else ()
+        state = MemoryState.of(node)
+        if not state.config.offered:
+            return ()
+        return published_memory(node.machine, deliverable_supplies(node), state.config, state.grants.values())
 
     def is_ready(self, node: NodeState) -> bool:
         state = MemoryState.of(node)
@@ -72,16 +76,17 @@ class MemoryRules(Rules[MemoryGrant, Reading | None, LimitWrite]):
         return list(memory_accounts(node)) if self.grants(node) or MemoryState.of(node).config.offered else ()
 
     def health(self, node: NodeState) -> Sequence[DeviceHealth]:
+        state = MemoryState.of(node)
+        places = {name: {supply.pool.node} for name, supply in state.supplies.items()}
+        for name, members in wide_devices(node.machine, state.supplies, state.config).items():
+            places[name] = {supply.pool.node for supply in members}
         return [
-            device_health(node.name, name, [f for f in node.faults if f.concerns_memory(supply.pool.node)])
-            for name, supply in MemoryState.of(node).supplies.items()
+            device_health(node.name, name, [f for f in node.faults if any(map(f.concerns_memory, numbers))])
+            for name, numbers in places.items()
         ]
 
     def allocate(self, node: NodeState, claim: Claim, secret: str) -> MemoryGrant:
-        state = MemoryState.of(node)
-        others = state.grants.values()
-        wholes = {name: supply.size for name, supply in deliverable_supplies(node).items()}
-        grant = grant_memory(state.supplies, node.name, others, claim, secret, state.is_additive, wholes)
+        grant = near.placed_grant(node, claim, secret)
         require_room(node, grant)
         return grant
 
@@ -96,6 +101,15 @@ class MemoryRules(Rules[MemoryGrant, Reading | None, LimitWrite]):
 
     def summary(self, node: NodeState, grant: MemoryGrant) -> Mapping[str, object]:
         return {"shares": [f"{format_bytes(share.size)} of {share.pool}" for share in grant.shares]}
+
+    def numa_requests(self, node: NodeState, claim: Claim) -> Mapping[str, NumaRequest]:
+        return near.numa_requests(claim)
+
+    def numa_nodes(self, node: NodeState, grant: MemoryGrant) -> Mapping[str, CpuSet]:
+        return near.numa_nodes(node, grant)
+
+    def numa_room(self, node: NodeState, claim: Claim, number: int) -> float:
+        return near.numa_room(node, claim, number)
 
     def admit(
         self, node: NodeState, container: Container, users: Mapping[str, Sandbox], *, is_new: bool

@@ -16,7 +16,7 @@ def deliverable_supplies(node: NodeState) -> dict[str, Supply]:
     state = MemoryState.of(node)
     held: Counter[str] = Counter()
     for share in (share for grant in state.grants.values() for share in grant.shares):
-        held[share.device] += share.size
+        held[share.supply] += share.size
     reserved, pools, unsold = kubelet_reservation(node), page_books(state).pools, unsold_pages(node)
     found = {}
     for name, supply in state.supplies.items():

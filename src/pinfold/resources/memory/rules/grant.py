@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pinfold.model.claim import ClaimRef
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.memory import Pool
+from pinfold.resources.memory.rules.offer import supply_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,11 @@ class MemoryShare:
     on_demand: bool = False
     mount_path: str = ""
     movable_only: bool = False
+
+    @property
+    def supply(self) -> str:
+        """What it is booked on: its device, unless that spans the machine."""
+        return supply_name(self.pool, on_demand=self.on_demand)
 
     @property
     def parent_request(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from pinfold.config.memory import MemoryConfig, amount_for, check_amounts
 from pinfold.model.device import AttributeValue, Binding, Device, Mapped, Policy
@@ -10,7 +11,7 @@ from pinfold.model.memory import ORDINARY, MemoryNode, Pool, resource_name
 from pinfold.model.quantity import format_bytes
 
 SIZE = "size"
-_ON_DEMAND = "-ondemand"
+_ON_DEMAND, _WIDE = "-ondemand", "-machine"
 MEMORY_STEP = 1 << 20
 GROWTH = Binding(ready="dra.memory/HugepagesReady", failed="dra.memory/HugepagesFailed")
 
@@ -27,13 +28,28 @@ class Supply:
 
     @property
     def name(self) -> str:
-        page_size = self.pool.page_size
-        kind = resource_name(page_size).lower().removesuffix("i")
-        return f"{kind}-numa{self.pool.node:03d}{_ON_DEMAND if self.on_demand else ''}"
+        return supply_name(self.pool, on_demand=self.on_demand)
 
     @property
     def step(self) -> int:
         return self.pool.page_size or MEMORY_STEP
+
+
+@cache
+def supply_name(pool: Pool, *, on_demand: bool) -> str:
+    return f"{_kind(pool.page_size)}-numa{pool.node:03d}{_ON_DEMAND if on_demand else ''}"
+
+
+def wide_name(page_size: int) -> str:
+    return _kind(page_size) + _WIDE
+
+
+def _kind(page_size: int) -> str:
+    return resource_name(page_size).lower().removesuffix("i")
+
+
+def is_wide(device_name: str) -> bool:
+    return device_name.endswith(_WIDE)
 
 
 def is_on_demand(device_name: str) -> bool:

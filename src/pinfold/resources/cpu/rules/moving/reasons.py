@@ -1,7 +1,7 @@
 """The three reasons for which a claim moves: to make room, to mend its spread, and to leave a drained CPU."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import islice
@@ -16,7 +16,7 @@ from pinfold.resources.cpu.rules.grant import Relocation
 from pinfold.resources.cpu.rules.moving.plan import Movable, MovePlan
 from pinfold.resources.cpu.rules.moving.room import with_fewer_l3s, with_whole_cores
 from pinfold.resources.cpu.rules.placement.place import Placement
-from pinfold.resources.cpu.rules.requests import in_order, place_request
+from pinfold.resources.cpu.rules.requests import CpuRequest, concessions, place_request
 from pinfold.resources.cpu.rules.state import CpuState
 
 
@@ -67,17 +67,25 @@ def room_for(node: NodeState, claim: Claim) -> list[Move]:
     """None for a claim that would be refused all the same."""
     plan = empty_plan(node)
     with contextlib.suppress(ClaimError):
-        for request in in_order(claim_requests(node.machine, CpuState.of(node).offer, node.name, claim)):
-            within, count, whole_cores = request.within, request.count, request.parameters.whole_cores
-            if len(plan.free & within) < count:
-                return []
-            if whole_cores:
-                plan = with_whole_cores(plan, within, count)
-            if request.parameters.placement is Placement.PACKED:
-                plan = with_fewer_l3s(plan, within, count, whole_cores=whole_cores)
-            plan = plan.promising(place_request(node.machine, plan.free & within, request, NO_CPUS))
-        return _moves(node, plan, Reason.ROOM)
+        for requests in concessions(claim_requests(node.machine, CpuState.of(node).offer, node.name, claim)):
+            with contextlib.suppress(ClaimError):
+                if roomy := _with_room_for(plan, requests):
+                    return _moves(node, roomy, Reason.ROOM)
     return []
+
+
+def _with_room_for(plan: MovePlan, requests: Sequence[CpuRequest]) -> MovePlan | None:
+    """Raises ClaimError."""
+    for request in requests:
+        within, count, whole_cores = request.near, request.count, request.parameters.whole_cores
+        if len(plan.free & within) < count:
+            return None
+        if whole_cores:
+            plan = with_whole_cores(plan, within, count)
+        if request.parameters.placement is Placement.PACKED:
+            plan = with_fewer_l3s(plan, within, count, whole_cores=whole_cores)
+        plan = plan.promising(place_request(plan.machine, plan.free & within, request, NO_CPUS))
+    return plan
 
 
 def mending(node: NodeState) -> list[Move]:

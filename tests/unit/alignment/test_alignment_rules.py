@@ -1,0 +1,247 @@
+"""Where claims land for their plugin devices, on plain values."""
+
+from dataclasses import replace
+
+import pytest
+
+from pinfold.alignment.aligner import Aim
+from pinfold.alignment.rules.aim import aimed, part_of
+from pinfold.alignment.rules.devices import devices_for
+from pinfold.alignment.rules.verdict import judge
+from pinfold.config.keys import ConflictError, cpu_config
+from pinfold.config.programs import GroupBy
+from pinfold.core.claims import book
+from pinfold.diagnose.rules.usage import resource_of
+from pinfold.kubelet.pod_resources import list_containers
+from pinfold.model.alignment import NUMA_ATTRIBUTE, ListedContainer, PluginDevice
+from pinfold.model.claim import ClaimRef, OpaqueConfig
+from pinfold.model.device import Carving
+from pinfold.model.errors import ClaimError, HeldError
+from pinfold.patches.rules.carve import carve
+from pinfold.patches.rules.local import LocalRule, local_matches
+from pinfold.resources.cpu.rules.moving import reasons
+from pinfold.resources.cpu.rules.state import CpuState
+from pinfold.resources.memory.rules.state import MemoryState
+from pinfold.resources.parameters import claim_problems, guarded
+from testing.fake_pod_resources import FakePodResources
+from testing.machines import regular_machine
+from testing.memory import GIB, config, memory_node, offer_of, pages, result
+from testing.values import CPU_RULES, EIGHT_CPUS, MEMORY_RULES, claim, cpus, node_state, share
+
+WIDE = "cpudevmachine"
+# NUMA node 0 has CPUs 0-3 and 8-11, in two L3s. Siblings are 8 apart, and 0 and 8 stay shared.
+SIXTEEN = regular_machine(sockets=2, l3s=2, cores=2)
+ON_0, ON_1 = SIXTEEN.numa_nodes.values()
+
+
+def nics(*places):
+    return [PluginDevice("example.com/nic", str(n), cpus(place)) for n, place in enumerate(places)]
+
+
+def settings(section="cpuConfig", requests=(), **values):
+    return OpaqueConfig({"apiVersion": "v1alpha1", section: values}, requests)
+
+
+def cpu_claim(name, amount, **values):
+    return claim(name, share(amount, WIDE), configs=(settings(**values),))
+
+
+def wide_node(machine=SIXTEEN):
+    return node_state(machine=machine, group_by=GroupBy.MACHINE)
+
+
+def prepare(node, wanted, devices=(), rules=CPU_RULES, *, is_single=False):
+    """The node, the grant and the verdict."""
+    part = part_of(node, rules, wanted, is_single=is_single)
+    aim = Aim(aimed(node, part, devices, is_single=is_single), part, devices)
+    grant = rules.allocate(node, aim.claim, "secret")
+    aim.require_met(node, grant)
+    return book(node, rules, grant).node, grant, judge(node, part, grant, devices)
+
+
+def holding(node, named):
+    return prepare(node, cpu_claim(f"on-{named}", len(cpus(named)), cpuset=named))[0]
+
+
+@pytest.mark.parametrize("placement", ["packed", "spread-cores", "spread-l3"])
+@pytest.mark.parametrize(("number", "there"), [("0", ON_0), ("1", ON_1)])
+def test_each_placement_lands_beside_the_device(placement, number, there):
+    _, grant, verdict = prepare(wide_node(), cpu_claim("a", 3, placement=placement), nics(number))
+    assert (grant.cpus <= there, verdict.is_aligned) == (True, True)
+
+
+def test_a_claim_that_opts_out_is_placed_as_ever_and_not_judged():
+    _, usual, _ = prepare(wide_node(), cpu_claim("a", 2))
+    far = "1" if usual.cpus <= ON_0 else "0"
+    _, grant, verdict = prepare(wide_node(), cpu_claim("a", 2, alignment="none"), nics(far))
+    assert (grant.cpus, verdict) == (usual.cpus, None)
+
+
+@pytest.mark.parametrize(
+    ("held", "values"),
+    [
+        ("1-3,9-10", {}),
+        ("1-3", {"wholeCores": True}),
+        ("1,9", {"placement": "spread-l3"}),
+        ("1-2,9-10", {"placement": "spread-cores"}),
+        ("1", {"placement": "spread-numa"}),
+    ],
+)
+def test_a_preference_yields_to_what_the_claim_asks_for_and_a_requirement_is_refused(held, values):
+    node = holding(wide_node(), held)
+    _, grant, verdict = prepare(node, cpu_claim("a", 2, **values), nics("0"))
+    assert (grant.cpus, verdict.is_aligned) == (prepare(node, cpu_claim("a", 2, **values))[1].cpus, False)
+    with pytest.raises(HeldError, match=f"on-{held}"):
+        prepare(node, cpu_claim("a", 2, alignment="required", **values), nics("0"))
+
+
+def test_a_preference_takes_no_isolated_cpus():
+    node = wide_node(replace(SIXTEEN, isolated=ON_1))
+    assert prepare(node, cpu_claim("a", 2), nics("1"))[1].cpus <= ON_0
+    assert prepare(node, cpu_claim("a", 2, alignment="required"), nics("1"))[1].cpus <= ON_1
+
+
+def test_of_two_requests_that_do_not_both_fit_the_smaller_yields_unless_it_insists():
+    wanted = claim("a", share(2, WIDE, "small"), share(5, WIDE, "large"))
+    small, large = prepare(wide_node(), wanted, nics("0"))[1].shares
+    assert (large.cpus <= ON_0, small.cpus <= ON_0) == (True, False)
+    firm = replace(wanted, configs=(settings(requests=("small",), alignment="required"),))
+    small, large = prepare(wide_node(), firm, nics("0"))[1].shares
+    assert (large.cpus <= ON_0, small.cpus <= ON_0) == (False, True)
+
+
+def test_devices_on_two_numa_nodes_want_cpus_on_both():
+    apart = nics("0", "1")
+    assert not prepare(wide_node(), cpu_claim("a", 2), apart)[2].is_aligned
+    assert prepare(wide_node(), cpu_claim("a", 2, placement="spread-numa", alignment="required"), apart)
+    with pytest.raises(ClaimError, match="must lie beside"):
+        prepare(wide_node(), cpu_claim("a", 2, alignment="required"), apart)
+    with pytest.raises(ClaimError, match="none is near all of them"):
+        prepare(wide_node(), cpu_claim("a", 2, placement="spread-numa"), apart, is_single=True)
+    assert prepare(wide_node(), cpu_claim("a", 2), nics("0-1", "1"))[1].cpus <= ON_1
+
+
+def test_single_numa_node_takes_the_emptiest_that_fits_and_refuses_what_none_holds():
+    node, first, _ = prepare(wide_node(), cpu_claim("a", 4), is_single=True)
+    assert first.cpus <= ON_1
+    assert prepare(node, cpu_claim("b", 2), is_single=True)[1].cpus <= ON_0
+    with pytest.raises(ClaimError, match="must lie on one NUMA node"):
+        prepare(node, cpu_claim("b", 9), is_single=True)
+    assert len(prepare(node, cpu_claim("b", 9, alignment="preferred"), is_single=True)[1].cpus) == 9
+
+
+def test_a_drained_claim_moves_within_its_numa_node_or_not_at_all():
+    node, grant, _ = prepare(wide_node(), cpu_claim("a", 2, relocatable=True), nics("1"))
+    (move,) = reasons.escapes(node, grant.cpus)
+    assert move.cpus[0] <= ON_1 - grant.cpus
+    assert reasons.escapes(holding(node, str(ON_1 - grant.cpus)), grant.cpus) == []
+
+
+def test_room_is_made_beside_the_device_although_the_other_numa_node_has_some():
+    node = wide_node()
+    for cpu in "123":
+        node, grant, _ = prepare(node, cpu_claim(f"half-{cpu}", 1, relocatable=True), nics("0"))
+        moved = replace(grant, shares=(replace(grant.shares[0], cpus=cpus(cpu)),))
+        node = book(node, CPU_RULES, moved).node
+    wanted = cpu_claim("a", 2, wholeCores=True)
+    assert reasons.room_for(node, wanted) == []
+    part = part_of(node, CPU_RULES, wanted, is_single=False)
+    (move,) = reasons.room_for(node, aimed(node, part, nics("0"), is_single=False))
+    assert move.cpus[0] <= ON_0
+
+
+def test_a_claim_goes_with_the_devices_of_its_own_containers():
+    def listed(claims, *places, namespace="default"):
+        return ListedContainer(namespace, frozenset(claims), tuple(nics(*places)))
+
+    def found(name, *containers, is_one_pod=True):
+        devices = devices_for(ClaimRef("default", name, "uid"), containers, is_one_pod=is_one_pod)
+        return [str(device.numa_nodes) for device in devices]
+
+    app, side, other = listed(["app"], "1"), listed(["side"]), listed(["other"], "0")
+    assert found("app", app, side, other) == ["1"]
+    assert found("side", app, side) == []
+    assert found("of-an-init-container", app, side) == ["1"]
+    assert found("of-an-init-container", app, other) == []
+    assert found("app", listed(["app"], "0", namespace="elsewhere"), is_one_pod=False) == []
+
+
+async def test_a_device_has_all_its_numa_nodes_and_one_without_any_is_left_out(tmp_path):
+    async with FakePodResources(tmp_path, {"pod": {"main": ["a"]}, "other": {"main": []}}) as kubelet:
+        places = {"both": [0, 1], "silent": [], "unknown": [-1], "absurd": [1 << 40]}
+        kubelet.devices["pod", "main"] = [("example.com/nic", *one) for one in places.items()]
+        assert await list_containers(tmp_path, ("default", "pod")) == [
+            ListedContainer(
+                "default", frozenset("a"), (PluginDevice("example.com/nic", "both", cpus("0-1")),)
+            )
+        ]
+
+
+def single_memory_node():
+    return memory_node(chosen=replace(config(), single_numa_node=True))
+
+
+def test_memory_and_hugepages_of_a_wide_device_are_booked_on_the_devices_numa_node():
+    wanted = claim("a", result("4Gi", "memory-machine"), pages("1Gi", "hugepages-2m-machine"))
+    node, grant, verdict = prepare(single_memory_node(), wanted, nics("1"), MEMORY_RULES, is_single=True)
+    assert [(one.device, one.pool.node) for one in grant.shares] == [(r.device, 1) for r in wanted.results]
+    assert verdict.is_aligned
+    assert MEMORY_RULES.renew(node, grant, wanted, "") == grant
+    assert offer_of(node) == offer_of(single_memory_node())
+
+    more = claim("b", result("4Gi", "memory-machine"))
+    with pytest.raises(HeldError, match=r"needs 4Gi of memory on NUMA node 1, which has 2560Mi.*default/a"):
+        prepare(node, more, nics("1"), MEMORY_RULES, is_single=True)
+    easy = replace(more, configs=(settings("memoryConfig", alignment="preferred"),))
+    _, grant, verdict = prepare(node, easy, nics("1"), MEMORY_RULES, is_single=True)
+    assert (grant.shares[0].pool.node, verdict.is_aligned) == (0, False)
+    with pytest.raises(ClaimError, match="ask for less"):
+        prepare(node, claim("c", result("8Gi", "memory-machine")), (), MEMORY_RULES, is_single=True)
+
+
+def test_no_memory_is_offered_twice_when_the_setting_changes_under_a_claim():
+    def switched(node, is_single):
+        state = MemoryState.of(node)
+        return node.having(replace(state, config=replace(state.config, single_numa_node=is_single)))
+
+    usual, single = memory_node(), single_memory_node()
+    assert offer_of(single) == {"memory-machine": 13 * GIB, "hugepages-2m-machine": 2 * GIB}
+    held = prepare(usual, claim("a", result("1Gi")), (), MEMORY_RULES)[0]
+    assert offer_of(switched(held, True))["memory-machine"] == 12 * GIB
+    wide = claim("a", result("1Gi", "memory-machine"))
+    held = prepare(single, wide, nics("1"), MEMORY_RULES, is_single=True)[0]
+    assert offer_of(switched(held, False)) == offer_of(usual) | {"memory-numa001": 5.5 * GIB}
+
+
+def test_wide_devices_match_each_other_also_when_carved_and_go_offline_for_a_memory_error():
+    offer = CpuState.of(node_state(group_by=GroupBy.MACHINE, single_numa_node=True)).offer
+    pieces = carve(EIGHT_CPUS, offer, Carving(singles=cpus("7"))).devices
+    memory = MEMORY_RULES.devices(single_memory_node())
+    assert [one.attributes[NUMA_ATTRIBUTE] for one in (*pieces, *memory)] == [-1] * 4
+    assert [resource_of("dra.memory", one.name) for one in memory] == ["memory", "hugepages-2Mi"]
+    (match,) = local_matches([LocalRule("dra.memory", "NoSchedule", "", numa_node=1)], "dra.memory", memory)
+    assert match.devices == {one.name for one in memory}
+
+
+@pytest.mark.parametrize("other", [{"groupBy": "socket"}, {"cpuDeviceMode": "individual"}])
+def test_the_setting_refuses_devices_that_leave_the_agent_no_choice(other):
+    assert cpu_config({"singleNUMANode": True}).group_by is GroupBy.MACHINE
+    with pytest.raises(ConflictError, match="drop one of them"):
+        cpu_config({"singleNUMANode": True, **other})
+
+
+@pytest.mark.parametrize(("driver", "section"), [("dra.cpu", "cpuConfig"), ("dra.memory", "memoryConfig")])
+def test_admission_refuses_a_bad_value_and_guards_a_cpu_request_that_insists(driver, section):
+    def devices(value):
+        opaque = {"driver": driver, "parameters": settings(section, alignment=value).parameters}
+        return {
+            "requests": [{"name": "r", "exactly": {"deviceClassName": driver}}],
+            "config": [{"opaque": opaque}],
+        }
+
+    assert list(claim_problems(devices("require"))) == [
+        f"request 'r': {section}.alignment cannot be 'require'; did you mean required?"
+    ]
+    assert all(list(claim_problems(devices(bad))) for bad in (True, ["required"], {}, ""))
+    assert not list(claim_problems(devices("required")))
+    assert ("refused_" in str(guarded("default", devices("required")))) == (driver == "dra.cpu")
