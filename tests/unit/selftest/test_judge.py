@@ -103,6 +103,12 @@ def test_memory_and_hugepages(trial, changes, result, words):
     says(judge_memory(trial, Reading(memory=replace(LOCAL, **changes))), result, words)
 
 
+def test_where_the_agent_chooses_the_numa_node_any_single_one_passes():
+    anywhere = replace(MEMORY, numa=-1)
+    says(judge_memory(anywhere, Reading(memory=LOCAL)), PASSED, "lay on NUMA node 1")
+    says(judge_memory(anywhere, Reading(memory=replace(LOCAL, allowed="1-2"))), FAILED, "NUMA nodes 1-2")
+
+
 @pytest.mark.parametrize(
     ("changes", "result", "words"),
     [

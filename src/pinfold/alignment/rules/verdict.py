@@ -55,7 +55,7 @@ def notices(claim: Claim, verdict: Verdict) -> Iterator[Notice]:
     if verdict.is_aligned:
         return
     advice = "set alignment: required to have such a pod placed again, or have an admin set singleNUMANode"
-    yield Notice(NOT_ALIGNED, f"{verdict.message}; {advice}", claim.ref)
+    yield Notice("NotAligned", f"{verdict.message}; {advice}", claim.ref)
     for uid, name in zip(claim.pod_uids, claim.pod_names, strict=False):
         pod = Sandbox("", uid, claim.ref.namespace, name)
-        yield Notice(NOT_ALIGNED, f"{claim.ref.name}: {verdict.message}; {advice}", pod)
+        yield Notice("NotAligned", f"{claim.ref.name}: {verdict.message}; {advice}", pod)
