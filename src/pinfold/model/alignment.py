@@ -8,6 +8,8 @@ from pinfold.model.cpuset import CpuSet
 NUMA_ATTRIBUTE = "resource.kubernetes.io/numaNode"
 # Its value on a device whose NUMA node the agent chooses. CPUs and memory match in it, and nothing else does.
 ANY_NUMA_NODE = -1
+# What such a device has of the attributes by which claims pair CPUs with memory.
+ANYWHERE = dict.fromkeys((NUMA_ATTRIBUTE, "dra.cpu/numaNodeID"), ANY_NUMA_NODE)
 
 
 class Alignment(StrEnum):

@@ -217,7 +217,8 @@ def test_wide_devices_match_each_other_also_when_carved_and_go_offline_for_a_mem
     offer = CpuState.of(node_state(group_by=GroupBy.MACHINE, single_numa_node=True)).offer
     pieces = carve(EIGHT_CPUS, offer, Carving(singles=cpus("7"))).devices
     memory = MEMORY_RULES.devices(single_memory_node())
-    assert [one.attributes[NUMA_ATTRIBUTE] for one in (*pieces, *memory)] == [-1] * 4
+    for name in (NUMA_ATTRIBUTE, "dra.cpu/numaNodeID"):
+        assert [one.attributes[name] for one in (*pieces, *memory)] == [-1] * 4
     assert [resource_of("dra.memory", one.name) for one in memory] == ["memory", "hugepages-2Mi"]
     (match,) = local_matches([LocalRule("dra.memory", "NoSchedule", "", numa_node=1)], "dra.memory", memory)
     assert match.devices == {one.name for one in memory}
