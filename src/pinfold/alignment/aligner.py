@@ -22,6 +22,7 @@ from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.kube.claims import fetch_claim
 from pinfold.kube.client import ApiError
+from pinfold.kubelet.pod_resources import UnknownPodError
 from pinfold.model.claim import Claim
 from pinfold.model.errors import PinfoldError, TransientError
 from pinfold.model.notice import Notice
@@ -134,6 +135,8 @@ class Aligner:
             except (ApiError, PinfoldError) as error:
                 log.debug("cannot judge a claim's alignment", claim=str(grant.claim), error=str(error))
                 failure = str(error)
+                if isinstance(error, UnknownPodError):  # The claim may have passed to another.
+                    self._claims.pop(uid, None)
             await asyncio.sleep(_PACE_SECONDS)
         return failure
 

@@ -17,6 +17,10 @@ from pinfold.model.errors import PinfoldError
 _TIMEOUT_SECONDS = 5
 
 
+class UnknownPodError(PinfoldError):
+    """The pod has ended, or a kubelet that has just started does not know it yet."""
+
+
 class BusyError(PinfoldError):
     """The kubelet's rate limit has turned the call away."""
 
@@ -40,7 +44,8 @@ async def list_containers(kubelet_root: Path, pod: tuple[str, str] | None = None
         async with Channel(path=str(path)) as channel:
             reply = await UnaryUnaryMethod(channel, method, api.PodName, api.PodList)(request)
     except GRPCError as error:
-        kind = BusyError if error.status is Status.RESOURCE_EXHAUSTED else PinfoldError
+        kinds = {Status.RESOURCE_EXHAUSTED: BusyError, Status.UNKNOWN: UnknownPodError}
+        kind = kinds.get(error.status, PinfoldError)
         raise kind(f"the kubelet refuses at {path}: {error.message or error.status.name}") from error
     except (OSError, ProtocolError, StreamTerminatedError, DecodeError) as error:
         raise PinfoldError(f"the kubelet does not answer at {path}: {error}") from error

@@ -133,6 +133,18 @@ async def test_where_the_scheduler_has_chosen_no_prepare_call_waits_for_the_kube
         assert await at.places(at.pod("fine", 1, on="cpudevnuma001", alignment="required")) == ["1"]
 
 
+async def test_a_claim_that_passes_to_another_pod_is_judged_for_that():
+    async with scene() as at:
+        ref = at.pod("first", on="cpudevnuma001")
+        del at.listing.pods["first"]
+        assert await at.prepare(ref) == ""
+        await until(lambda: at.listing.calls and at.conditions(ref, "Ready"))
+        at.listing.pods["next"] = {"main": ["first"]}
+        at.listing.devices["next", "main"] = [(NIC, "nic", [1])]
+        at.rig.api.objects[claim_path(ref)]["status"]["reservedFor"][0] |= {"name": "next", "uid": "uid-next"}
+        assert (await at.aligned(ref))["status"] == "True"
+
+
 async def test_a_node_without_plugins_never_asks():
     async with scene(MACHINE, plugins=False) as at:
         await at.places(ref := at.pod("plain"))

@@ -1,5 +1,6 @@
 """Where claims land for their plugin devices, on plain values."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -16,7 +17,7 @@ from pinfold.kubelet.pod_resources import list_containers
 from pinfold.model.alignment import NUMA_ATTRIBUTE, ListedContainer, PluginDevice
 from pinfold.model.claim import ClaimRef, OpaqueConfig
 from pinfold.model.device import Carving
-from pinfold.model.errors import ClaimError, HeldError
+from pinfold.model.errors import ClaimError, HeldError, PinfoldError
 from pinfold.patches.rules.carve import carve
 from pinfold.patches.rules.local import LocalRule, local_matches
 from pinfold.resources.cpu.rules.moving import reasons
@@ -175,6 +176,19 @@ async def test_a_device_has_all_its_numa_nodes_and_one_without_any_is_left_out(t
                 "default", frozenset("a"), (PluginDevice("example.com/nic", "both", cpus("0-1")),)
             )
         ]
+
+
+@pytest.mark.parametrize("reply", [None, b"", b"HTTP/1.1 400 Bad Request\r\n\r\n", bytes(64)])
+async def test_a_socket_that_is_missing_or_broken_gives_an_error_of_ours(tmp_path, reply):
+    def answer(_, writer):
+        writer.write(reply)
+        writer.close()
+
+    (tmp_path / "pod-resources").mkdir()
+    name = "other.sock" if reply is None else "kubelet.sock"
+    async with await asyncio.start_unix_server(answer, tmp_path / "pod-resources" / name):
+        with pytest.raises(PinfoldError, match="the kubelet does not answer"):
+            await list_containers(tmp_path, ("default", "pod"))
 
 
 def single_memory_node():
