@@ -186,3 +186,21 @@ def test_single_numa_node_puts_cpus_and_memory_beside_whichever_device_the_kubel
     one_more_page(packets := workloads.pod("packets", poller))
     assert packets.cpus() <= CpuSet.parse(node.read("/sys/devices/system/node/node1/cpulist"))
     assert pages_by_node(node, packets.pid())["huge anonymous"] == {1: 4}
+
+
+def test_pods_written_for_the_static_policies_lie_beside_their_devices(
+    cluster, node, agent, plugins, workloads
+):
+    agent.ensure(config={"singleNUMANode": True}, admission={"pinPods": True, "replicas": 1})
+    labels = {"pinfold.dev/cpus": "auto", "pinfold.dev/memory": "local"}
+    cluster.api.patch(workloads.core, {"metadata": {"labels": labels}})
+    pods = []
+    for name in ("first", "second"):
+        guaranteed = container(script=FILL)
+        guaranteed["resources"]["limits"] = {"cpu": "1", "memory": "64Mi", NIC: "1"}
+        pods.append(workloads.pod(name, guaranteed))
+    numbers = [devices_node(node, pod) for pod in pods]
+    assert sorted(numbers) == [0, 1]
+    for pod, number in zip(pods, numbers, strict=True):
+        assert len(pod.cpus()) == 1
+        assert_lies_on(node, pod, number)

@@ -149,6 +149,10 @@ class Rules(ABC, Generic[GrantT, ObservedT, WriteT]):
         """By request, where the grant lies."""
         return {}
 
+    def numa_homes(self, node: NodeState) -> Mapping[int, int]:
+        """For each NUMA node that has none of the resource, the one that serves it."""
+        return {}
+
     def numa_room(self, node: NodeState, claim: Claim, number: int) -> float:
         """The part of a NUMA node that a claim aimed there leaves free. Negative: it does not fit."""
         return 1.0

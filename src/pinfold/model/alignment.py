@@ -4,12 +4,18 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from pinfold.model.cpuset import CpuSet
+from pinfold.model.device import CPU_NODE, MEMORY_HOME
+from pinfold.model.machine import Machine
 
 NUMA_ATTRIBUTE = "resource.kubernetes.io/numaNode"
 # Its value on a device whose NUMA node the agent chooses. CPUs and memory match in it, and nothing else does.
 ANY_NUMA_NODE = -1
-# What such a device has of the attributes by which claims pair CPUs with memory.
-ANYWHERE = dict.fromkeys((NUMA_ATTRIBUTE, "dra.cpu/numaNodeID"), ANY_NUMA_NODE)
+
+
+def anywhere(machine: Machine) -> dict[str, int]:
+    """What such a device has of the attributes by which claims pair CPUs with memory."""
+    names = NUMA_ATTRIBUTE, CPU_NODE, *([MEMORY_HOME] if machine.memory_homes else ())
+    return dict.fromkeys(names, ANY_NUMA_NODE)
 
 
 class Alignment(StrEnum):

@@ -1,6 +1,7 @@
 """Where claims land for their plugin devices, on plain values."""
 
 import asyncio
+import copy
 from dataclasses import replace
 
 import pytest
@@ -16,7 +17,7 @@ from pinfold.diagnose.rules.usage import resource_of
 from pinfold.kubelet.pod_resources import list_containers
 from pinfold.model.alignment import NUMA_ATTRIBUTE, ListedContainer, PluginDevice
 from pinfold.model.claim import ClaimRef, OpaqueConfig
-from pinfold.model.device import Carving
+from pinfold.model.device import MEMORY_HOME, Carving
 from pinfold.model.errors import ClaimError, HeldError, PinfoldError
 from pinfold.patches.rules.carve import carve
 from pinfold.patches.rules.local import LocalRule, local_matches
@@ -211,6 +212,25 @@ def test_memory_and_hugepages_of_a_wide_device_are_booked_on_the_devices_numa_no
     assert (grant.shares[0].pool.node, verdict.is_aligned) == (0, False)
     with pytest.raises(ClaimError, match="ask for less"):
         prepare(node, claim("c", result("8Gi", "memory-machine")), (), MEMORY_RULES, is_single=True)
+
+
+def test_cpus_without_memory_of_their_own_are_paired_with_that_of_their_home():
+    machine = replace(regular_machine(sockets=2, nodes=2, cores=2), memory_homes={2: 0, 3: 1})
+    node = node_state(machine=machine, group_by=GroupBy.MACHINE, single_numa_node=True)
+    node = node.having(MemoryState.of(single_memory_node()))
+    devices = (*CPU_RULES.devices(node), *MEMORY_RULES.devices(node))
+    assert {one.attributes[MEMORY_HOME] for one in devices} == {-1}
+    wanted = claim("a", result("1Gi", "memory-machine"))
+    _, grant, verdict = prepare(node, wanted, nics("3"), MEMORY_RULES, is_single=True)
+    assert (grant.shares[0].pool.node, verdict.is_aligned) == (1, True)
+
+    # The memory comes first, and the CPUs follow it to the one NUMA node beside it that has any left.
+    memory_rules = copy.copy(MEMORY_RULES)
+    memory_rules.driver = "dra.memory"
+    node = replace(book(node, MEMORY_RULES, grant).node, rules=(memory_rules,))
+    node = holding(node, str(machine.numa_nodes[1]))
+    both = replace(cpu_claim("a", 2), of_other_drivers={"dra.memory": wanted})
+    assert prepare(node, both, is_single=True)[1].cpus <= machine.numa_nodes[3]
 
 
 def test_no_memory_is_offered_twice_when_the_setting_changes_under_a_claim():

@@ -21,13 +21,19 @@ class Part:
     claim: Claim
     requests: Mapping[str, bool]  # Those that are to be aligned, and whether each insists.
     has_choice: bool
+    homes: Mapping[int, int]
 
     @property
     def insists(self) -> bool:
         return any(self.requests.values())
 
+    def beside(self, numa_nodes: CpuSet) -> CpuSet:
+        """Where the resource is local to these."""
+        return CpuSet.of(self.homes.get(number, number) for number in numa_nodes)
+
     def aimed_at(self, numa_nodes: CpuSet, *, firmly: bool = False) -> Claim:
-        near = {name: Near(numa_nodes, insists or firmly) for name, insists in self.requests.items()}
+        there = self.beside(numa_nodes)
+        near = {name: Near(there, insists or firmly) for name, insists in self.requests.items()}
         return replace(self.claim, near=near)
 
     def places(self, node: NodeState, grant: object) -> dict[str, CpuSet]:
@@ -44,7 +50,9 @@ def part_of(node: NodeState, rules: Rules[Any, Any, Any], claim: Claim, *, is_si
         found = {}
     wishes = {name: one.alignment or default for name, one in found.items()}
     requests = {name: wish is Alignment.REQUIRED for name, wish in wishes.items() if wish != Alignment.NONE}
-    return Part(rules, claim, requests, any(found[name].has_choice for name in requests))
+    return Part(
+        rules, claim, requests, any(found[name].has_choice for name in requests), rules.numa_homes(node)
+    )
 
 
 def aimed(node: NodeState, part: Part, devices: Devices, *, is_single: bool) -> Claim:
@@ -73,7 +81,8 @@ def _one_of(node: NodeState, part: Part, candidates: CpuSet) -> CpuSet:
         if (grant := other.rules.grants(node).get(part.claim.ref.uid)) is None:
             waiting.append(other)
         else:
-            candidates = candidates & CpuSet.union(other.places(node, grant).values()) or candidates
+            taken = CpuSet.union(other.places(node, grant).values())
+            candidates = CpuSet.of(n for n in candidates if other.homes.get(n, n) in taken) or candidates
     if len(candidates) == 1:
         return candidates
 

@@ -27,22 +27,23 @@ def judge(node: NodeState, part: Part, grant: object, devices: Devices) -> Verdi
     if not (devices and (places := part.places(node, grant))):
         return None
     own = CpuSet.union(places.values())
-    is_aligned = own <= all_nodes(devices) and _reaches_all(places, devices)
+    is_aligned = own <= part.beside(all_nodes(devices)) and _reaches_all(part, places, devices)
     message = f"its {part.rules.noun} on {spell_nodes(own)}, and its containers have {spell_devices(devices)}"
     return Verdict(tuple(places), is_aligned, f"the claim has {message}")
 
 
-def _reaches_all(places: Mapping[str, CpuSet], devices: Devices) -> bool:
+def _reaches_all(part: Part, places: Mapping[str, CpuSet], devices: Devices) -> bool:
     own = CpuSet.union(places.values())
-    return all(device.numa_nodes & own for device in devices)
+    return all(part.beside(device.numa_nodes) & own for device in devices)
 
 
 def require_aligned(node: NodeState, part: Part, aimed: Claim, grant: object, devices: Devices) -> None:
     """Raises ClaimError for a request that insists."""
     places = part.places(node, grant)
     for name, place in places.items():
-        near = aimed.near.get(name)
-        if not (near and near.is_required) or (place <= near.numa_nodes and _reaches_all(places, devices)):
+        if not ((near := aimed.near.get(name)) and near.is_required):
+            continue
+        if place <= near.numa_nodes and _reaches_all(part, places, devices):
             continue
         wanted = f"beside {spell_devices(devices)}" if devices else "on one NUMA node"
         raise ClaimError(

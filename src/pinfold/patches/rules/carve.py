@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pinfold.model.alignment import ANY_NUMA_NODE, ANYWHERE, NUMA_ATTRIBUTE
+from pinfold.model.alignment import ANY_NUMA_NODE, NUMA_ATTRIBUTE, anywhere
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import CPU_CAPACITY, L3_LIST, NUMA_LIST, AttributeValue, Carving, CpuOffer, Device
 from pinfold.model.machine import Machine
@@ -51,7 +51,7 @@ def piece(machine: Machine, device: Device, name: str, cpus: CpuSet) -> Device:
     kept = {name: value for name, value in device.attributes.items() if name not in (NUMA_LIST, L3_LIST)}
     own = attributes_of(machine, cpus)
     if kept.get(NUMA_ATTRIBUTE) == ANY_NUMA_NODE:  # Or it would no longer match the node's memory.
-        own |= ANYWHERE
+        own |= anywhere(machine)
     return replace(_narrowed(device, cpus, kept | own), name=name)
 
 

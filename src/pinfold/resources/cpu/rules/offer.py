@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pinfold.config.programs import Allocator, CpuConfig, DeviceMode, GroupBy
-from pinfold.model.alignment import ANYWHERE
+from pinfold.model.alignment import anywhere
 from pinfold.model.books import CPU, KubeletBooks
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import CPU_CAPACITY, ISOLATED_TAINT, NO_NAMES, CpuOffer, Device, DeviceNames, Mapped
@@ -66,7 +66,7 @@ def offer(
 def _with_options(device: Device, machine: Machine, config: CpuConfig, layout: str | None) -> Device:
     attributes = dict(device.attributes)
     if config.single_numa_node and len(machine.numa_nodes) > 1:
-        attributes |= ANYWHERE
+        attributes |= anywhere(machine)
     if layout is not None:
         attributes |= {"dra.cpu/cpuIDs": str(device.cpus), "dra.cpu/smtLayout": layout}
     if config.expose_pcie_roots and (

@@ -108,6 +108,9 @@ class MemoryRules(Rules[MemoryGrant, Reading | None, LimitWrite]):
     def numa_nodes(self, node: NodeState, grant: MemoryGrant) -> Mapping[str, CpuSet]:
         return near.numa_nodes(node, grant)
 
+    def numa_homes(self, node: NodeState) -> Mapping[int, int]:
+        return node.machine.memory_homes
+
     def numa_room(self, node: NodeState, claim: Claim, number: int) -> float:
         return near.numa_room(node, claim, number)
 

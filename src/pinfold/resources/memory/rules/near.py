@@ -51,8 +51,9 @@ def numa_room(node: NodeState, claim: Claim, number: int) -> float:
         grant = placed_grant(node, claim, "")
     except ClaimError:
         return -1.0
+    home = node.machine.memory_homes.get(number, number)
     if any(
-        place != CpuSet.of([number]) for name, place in numa_nodes(node, grant).items() if name in claim.near
+        place != CpuSet.of([home]) for name, place in numa_nodes(node, grant).items() if name in claim.near
     ):
         return -1.0
     supplies = deliverable_supplies(node)

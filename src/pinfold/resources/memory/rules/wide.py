@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pinfold.config.memory import MemoryConfig
-from pinfold.model.alignment import ANYWHERE
+from pinfold.model.alignment import anywhere
 from pinfold.model.allocation import consumed
 from pinfold.model.claim import AllocationResult, Claim
 from pinfold.model.device import Device
@@ -52,7 +52,7 @@ def _merged(machine: Machine, name: str, members: Sequence[Supply], config: Memo
         return None
     first, *others = memory_devices(machine, {one.name: replace(one, size=size) for one in members}, config)
     agreed = {k: v for k, v in first.attributes.items() if all(o.attributes.get(k) == v for o in others)}
-    return replace(first, name=name, attributes={**agreed, **ANYWHERE})
+    return replace(first, name=name, attributes={**agreed, **anywhere(machine)})
 
 
 def on_numa_nodes(
