@@ -8,7 +8,8 @@ from pinfold.cli.local.samples import SAMPLES
 from pinfold.config.memory import MemoryConfig
 from pinfold.config.programs import CpuConfig, DeviceMode
 from pinfold.resources.cpu.rules.offer import offer
-from pinfold.resources.memory.rules.offer import memory_devices, supplies
+from pinfold.resources.memory.rules.offer import supplies
+from pinfold.resources.memory.rules.wide import published_memory
 from pinfold.slices.features import ServerFeatures
 from pinfold.slices.layout import slice_specs
 from testing.memory import NODES
@@ -20,9 +21,9 @@ INDIVIDUAL, PARTITIONED = {"mode": DeviceMode.INDIVIDUAL}, {"mode": DeviceMode.P
 def node(machine="intel-2s", version=(1, 36), **config):
     """intel-2s offers 30 and 32 CPUs, with two threads to a core. A NUMA node has 7Gi, and 1Gi of pages."""
     sample, features = SAMPLES[machine](), ServerFeatures(version)
-    memory = MemoryConfig(node_allocatable=config.get("node_allocatable", False))
+    memory = MemoryConfig(**{key: config.get(key, False) for key in ("node_allocatable", "single_numa_node")})
     specs = slice_specs("dra.cpu", "n", offer(sample, CpuConfig(**config)).devices, features)
-    devices = memory_devices(sample, supplies(NODES, memory), memory)
+    devices = published_memory(sample, supplies(NODES, memory), memory)
     return json.loads(json.dumps(specs + slice_specs("dra.memory", "n", devices, features)))
 
 

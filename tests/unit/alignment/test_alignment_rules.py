@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import pytest
 
+from pinfold.admission.rules.pin_request import PinRequest
+from pinfold.admission.rules.shapes import write_claims
 from pinfold.alignment.aligner import Aim
 from pinfold.alignment.rules.aim import aimed, part_of
 from pinfold.alignment.rules.devices import devices_for
@@ -25,6 +27,7 @@ from pinfold.resources.cpu.rules.moving import reasons
 from pinfold.resources.cpu.rules.state import CpuState
 from pinfold.resources.memory.rules.state import MemoryState
 from pinfold.resources.parameters import claim_problems, guarded
+from testing import catalogs
 from testing.fake_pod_resources import FakePodResources
 from testing.machines import regular_machine
 from testing.memory import GIB, config, memory_node, offer_of, pages, result
@@ -280,3 +283,12 @@ def test_admission_refuses_a_bad_value_and_guards_a_cpu_request_that_insists(dri
     assert all(list(claim_problems(devices(bad))) for bad in (True, ["required"], {}, ""))
     assert not list(claim_problems(devices("required")))
     assert ("refused_" in str(guarded("default", devices("required")))) == (driver == "dra.cpu")
+
+
+def test_admission_writes_the_same_claim_for_local_memory_with_the_setting_as_without():
+    wanted = PinRequest(4, {"memory": GIB, "hugepages-2Mi": GIB})
+    usual, single = catalogs.node(), catalogs.node(group_by=GroupBy.MACHINE, single_numa_node=True)
+    written = write_claims(wanted, catalogs.catalog(usual))
+    assert written.templates[0][1]["devices"]["constraints"][0]["matchAttribute"] == NUMA_ATTRIBUTE
+    assert write_claims(wanted, catalogs.catalog(single)) == written
+    assert write_claims(wanted, catalogs.catalog(usual, single)) == written
