@@ -27,19 +27,21 @@ lab: $(READY)
 
 # The lab mostly waits, so the tests that need none run beside it.
 LAB_TESTS := tests/lab tests/e2e tests/scheduler
+# A test that is `emulated` too is lengthy only on a virtual node.
+BRIEF := (emulated or not lengthy)
 test: $(READY)
 ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
 	@log=$$(mktemp); trap 'rm -f $$log' EXIT; \
 	nice $(BIN)/pytest -q $(addprefix --ignore=,$(LAB_TESTS) tests/fleet tests/quiet tests/rdt tests/arm) >$$log 2>&1 & others=$$!; \
-	$(BIN)/pytest -m "not deployment" $(LAB_TESTS); status=$$?; \
+	$(BIN)/pytest -m "not deployment and $(BRIEF)" $(LAB_TESTS); status=$$?; \
 	wait $$others || status=1; cat $$log; exit $$status
 endif
 
 .PHONY: test-deployment
 test-deployment: $(READY)
-	$(BIN)/pytest -m deployment tests/e2e tests/scheduler $(ARGS)
+	$(BIN)/pytest -m "deployment or not $(BRIEF)" tests/e2e tests/scheduler $(ARGS)
 
 .PHONY: test-matrix
 test-matrix: $(READY)

@@ -45,7 +45,7 @@ def _device_class(environment, agent):
 
 
 @pytest.mark.usefixtures("_device_class")
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.lengthy)])
 def test_the_installed_agent_pins_a_pod(environment, agent, workloads, tmp_path, source):
     install(environment, "--force-reinstall", "--no-deps", source(tmp_path))
     assert str(environment) in run(

@@ -129,6 +129,7 @@ def test_a_bad_setting_fails_the_rollout_and_the_last_good_one_stays(cluster, no
         agent.ensure()
 
 
+@pytest.mark.lengthy
 def test_an_agent_that_starts_slowly_is_not_killed(cluster, node, agent):
     """Its liveness probe is cut to 2 s of patience, and its start is held up for longer."""
     agent.ensure()

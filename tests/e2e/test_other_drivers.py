@@ -13,7 +13,8 @@ from lab.helm import NAMESPACE, RELEASE, helm
 from lab.programs.catalog import slice_driver
 from lab.slice_driver import SLICES, SliceDriver
 from lab.waiting import wait_for
-from pinfold.patches.rules.patch import OFFLINE, PATCHES, PRIORITY
+from pinfold.model.device import OFFLINE
+from pinfold.patches.rules.patch import PATCHES, PRIORITY
 from testing.gpus import GOLD, GPU, changed, gpu, gpu_spec, visible
 from testing.patches import patch_object, selector
 from tests.e2e.identities import client, may

@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.needs(gate="DRAConsumableCapacity"), pytest.mark.deplo
 BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
 
 
+@pytest.mark.lengthy
 def test_a_drain_evicts_among_1200_patches_and_every_status_is_true(admin, workloads):  # noqa: F811
     def create(number):
         admin.create(f"p{number}", filter={"driver": "dra.cpu"}, attributes={f"a.b/c{number}": {"int": 1}})

@@ -107,6 +107,7 @@ def assert_alone_on(resctrl, node, pod, ways):
     return mask
 
 
+@pytest.mark.lengthy
 def test_the_kernel_keeps_the_contract_of_the_double(mounted, node):
     report = run_in_guest(node, [CONTRACT], "-k", "real", PINFOLD_REAL_RESCTRL=1)
     assert "skipped" not in report

@@ -73,7 +73,7 @@ def controller(control_plane, token, tmp_path):
 
 
 # The first is enough for a change; all eight take minutes.
-_BATCHES = [pytest.param(n * BATCH, marks=[pytest.mark.deployment] * bool(n)) for n in range(8)]
+_BATCHES = [pytest.param(n * BATCH, marks=[pytest.mark.lengthy] * bool(n)) for n in range(8)]
 
 
 @pytest.mark.parametrize("first", _BATCHES)
