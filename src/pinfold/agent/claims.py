@@ -202,7 +202,7 @@ class ClaimService(Generic[GrantT]):
                 aim = await self.aligner.aim(claim)
                 claim = await resource.complete(aim.claim)
                 grant = resource.allocate(store.state, claim, self._env.token())
-                aim.require_met(store.state, grant)
+                self.aligner.accept(aim, grant)
         store.commit(*claims.book(store.state, resource, grant), quietly=True)
         return await self._fulfil(grant, is_new=is_new)
 

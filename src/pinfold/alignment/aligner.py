@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import structlog
 
 from pinfold.alignment.lookup import Lookup
-from pinfold.alignment.rules.aim import Part, aimed, part_of
+from pinfold.alignment.rules.aim import Part, aimed, awaiting_rest, part_of
 from pinfold.alignment.rules.devices import Devices
 from pinfold.alignment.rules.verdict import Verdict, judge, notices, require_aligned
 from pinfold.config.programs import AgentConfig
@@ -84,6 +84,12 @@ class Aligner:
         if not part.requests:
             return Aim(claim)
         return Aim(aimed(self._store.state, part, devices, is_single=self._is_single), part, devices)
+
+    def accept(self, aim: Aim, grant: Grant) -> None:
+        """Of a new grant, just before it is booked. Raises ClaimError."""
+        aim.require_met(self._store.state, grant)
+        if self._is_single and aim.part:
+            self._store.commit(awaiting_rest(self._store.state, aim.part, grant), quietly=True)
 
     async def _surely(self, claim: Claim, *, may_have_devices: bool) -> Devices:
         if not may_have_devices:  # Unless the watch of the Node is behind.

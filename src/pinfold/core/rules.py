@@ -153,6 +153,10 @@ class Rules(ABC, Generic[GrantT, ObservedT, WriteT]):
         """For each NUMA node that has none of the resource, the one that serves it."""
         return {}
 
+    def numa_trial(self, node: NodeState, claim: Claim) -> GrantT | None:
+        """What it would be granted, if anything. It is never delivered."""
+        return None
+
     def numa_room(self, node: NodeState, claim: Claim, number: int) -> float:
         """The part of a NUMA node that a claim aimed there leaves free. Negative: it does not fit."""
         return 1.0

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 
 from pinfold.model.books import KubeletBooks
-from pinfold.model.claim import ClaimRef
+from pinfold.model.claim import Claim, ClaimRef
 from pinfold.model.container import Container, Sandbox, Update
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.health import Fault
@@ -103,6 +103,8 @@ class NodeState:
     stopped: frozenset[str] = frozenset()
     # Claims that this process granted and that no container has presented.
     never_used: frozenset[str] = frozenset()
+    # By claim UID and resource: what the kubelet has yet to ask for, of claims that have their NUMA node.
+    awaited: Mapping[tuple[str, str], Claim] = field(default_factory=dict)
 
     @property
     def in_sync(self) -> bool:

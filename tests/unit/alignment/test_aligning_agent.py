@@ -174,3 +174,19 @@ async def test_single_numa_node_keeps_both_drivers_together_whichever_is_called_
         assert await at.places(at.pod("zero", 0, memory="1Gi"), drivers) == ["0", "0"]
         assert await at.places(at.pod("last", memory="64Mi"), drivers) == ["1", "1"]
         assert not at.warned()
+
+
+@pytest.mark.parametrize(
+    ("drivers", "sizes"),
+    [
+        (("dra.cpu", "dra.memory"), {"cpus": 1, "memory": "5Gi"}),
+        (("dra.memory", "dra.cpu"), {"cpus": 3, "memory": "64Mi"}),
+    ],
+)
+async def test_single_numa_node_keeps_room_for_the_half_of_a_claim_that_is_still_to_come(drivers, sizes):
+    """As for the claims of one pod, the kubelet asks one driver for both before it asks the other."""
+    async with scene("--single-numa-node", "--shared-cpus=0,4") as at:
+        refs = [at.pod(name, **sizes) for name in ("one", "other")]
+        for ref in refs:
+            assert await at.prepare(ref, drivers[0]) == ""
+        assert sorted([await at.places(ref, drivers) for ref in refs]) == [["0", "0"], ["1", "1"]]

@@ -9,12 +9,12 @@ import pytest
 from pinfold.admission.rules.pin_request import PinRequest
 from pinfold.admission.rules.shapes import write_claims
 from pinfold.alignment.aligner import Aim
-from pinfold.alignment.rules.aim import aimed, part_of
+from pinfold.alignment.rules.aim import aimed, awaiting_rest, part_of
 from pinfold.alignment.rules.devices import devices_for
 from pinfold.alignment.rules.verdict import judge
 from pinfold.config.keys import ConflictError, cpu_config
 from pinfold.config.programs import GroupBy
-from pinfold.core.claims import book
+from pinfold.core.claims import book, erase
 from pinfold.diagnose.rules.usage import resource_of
 from pinfold.kubelet.pod_resources import list_containers
 from pinfold.model.alignment import NUMA_ATTRIBUTE, ListedContainer, PluginDevice
@@ -292,3 +292,21 @@ def test_admission_writes_the_same_claim_for_local_memory_with_the_setting_as_wi
     assert written.templates[0][1]["devices"]["constraints"][0]["matchAttribute"] == NUMA_ATTRIBUTE
     assert write_claims(wanted, catalogs.catalog(single)) == written
     assert write_claims(wanted, catalogs.catalog(usual, single)) == written
+
+
+def test_what_is_awaited_turns_nobody_away_and_is_forgotten_with_its_claim():
+    cpu_rules = copy.copy(CPU_RULES)
+    cpu_rules.driver = "dra.cpu"
+    node = replace(wide_node().having(MemoryState.of(single_memory_node())), rules=(cpu_rules, MEMORY_RULES))
+
+    def memory_first(node, name, amount, devices=()):
+        wanted = claim(name, result("64Mi", "memory-machine"))
+        wanted = replace(wanted, of_other_drivers={"dra.cpu": cpu_claim(name, amount)})
+        after, grant, _ = prepare(node, wanted, devices, MEMORY_RULES, is_single=True)
+        return awaiting_rest(after, part_of(node, MEMORY_RULES, wanted, is_single=True), grant), grant
+
+    node, first = memory_first(node, "a", 8, nics("1"))
+    assert memory_first(node, "b", 2)[1].shares[0].pool.node == 0
+    assert memory_first(node, "b", 7)[1].shares[0].pool.node == 1  # The other has only six CPUs.
+    node, second = memory_first(erase(node, MEMORY_RULES, first.claim.uid), "b", 2)
+    assert (second.shares[0].pool.node, list(node.awaited)) == (1, [(second.claim.uid, cpu_rules.name)])

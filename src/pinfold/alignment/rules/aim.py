@@ -12,6 +12,8 @@ from pinfold.model.claim import Claim
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ClaimError
 
+_MOST_AWAITED = 32  # Each costs a placement, on the loop that answers the runtime's hooks.
+
 
 @dataclass(frozen=True, slots=True)
 class Part:
@@ -86,11 +88,44 @@ def _one_of(node: NodeState, part: Part, candidates: CpuSet) -> CpuSet:
     if len(candidates) == 1:
         return candidates
 
-    def room(number: int) -> float:
+    def room(state: NodeState, number: int) -> float:
         there = CpuSet.of([number])
-        return min(one.rules.numa_room(node, one.aimed_at(there, firmly=True), number) for one in waiting)
+        return min(one.rules.numa_room(state, one.aimed_at(there, firmly=True), number) for one in waiting)
 
-    return CpuSet.of([max(candidates, key=room)])
+    rooms = {}
+    if (later := _once_completed(node, part.claim.ref.uid)) is not node:
+        rooms = {number: left for number in candidates if (left := room(later, number)) >= 0}
+    # What is awaited may never come, so it turns nobody away.
+    rooms = rooms or {number: room(node, number) for number in candidates}
+    return CpuSet.of([max(rooms, key=rooms.__getitem__)])
+
+
+def awaiting_rest(node: NodeState, part: Part, grant: object) -> NodeState:
+    """Notes what the claim's other drivers will need beside a grant that is about to be booked.
+
+    Other claims come between the kubelet's calls for one claim, and always if a pod has several.
+    """
+    uid, there = part.claim.ref.uid, CpuSet.union(part.places(node, grant).values())
+    awaited = {key: claim for key, claim in node.awaited.items() if _is_awaited(node, key[0], besides=uid)}
+    for other in _other_parts(node, part):
+        if uid not in other.rules.grants(node):
+            awaited[uid, other.rules.name] = other.aimed_at(there, firmly=True)
+    return replace(node, awaited=dict(list(awaited.items())[-_MOST_AWAITED:]))
+
+
+def _is_awaited(node: NodeState, uid: str, *, besides: str) -> bool:
+    return uid != besides and any(node.grants_of(uid))
+
+
+def _once_completed(node: NodeState, besides: str) -> NodeState:
+    """The node as it will be when the other claims have what is awaited."""
+    by_name = {rules.name: rules for rules in node.rules}
+    for (uid, name), claim in node.awaited.items():
+        state = node.states[name]
+        is_due = uid not in state.grants and _is_awaited(node, uid, besides=besides)
+        if is_due and (grant := by_name[name].numa_trial(node, claim)):
+            node = node.having(replace(state, grants={**state.grants, uid: grant}))
+    return node
 
 
 def _other_parts(node: NodeState, part: Part) -> Iterator[Part]:

@@ -88,6 +88,9 @@ class CpuRules(Rules[CpuGrant, Observed, CgroupWrite]):
     def numa_nodes(self, node: NodeState, grant: CpuGrant) -> Mapping[str, CpuSet]:
         return near.numa_nodes(node, grant)
 
+    def numa_trial(self, node: NodeState, claim: Claim) -> CpuGrant | None:
+        return near.numa_trial(node, claim)
+
     def numa_room(self, node: NodeState, claim: Claim, number: int) -> float:
         return near.numa_room(node, claim, number)
 

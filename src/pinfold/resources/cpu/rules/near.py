@@ -31,18 +31,22 @@ def numa_nodes(node: NodeState, grant: CpuGrant) -> dict[str, CpuSet]:
     return found
 
 
+def numa_trial(node: NodeState, claim: Claim) -> CpuGrant | None:
+    state = CpuState.of(node)
+    try:
+        return grant_claim(node.machine, state.offer, node.name, state.grants.values(), claim, "")
+    except ClaimError:
+        return None
+
+
 def numa_room(node: NodeState, claim: Claim, number: int) -> float:
     state = CpuState.of(node)
     if not (there := node.machine.numa_nodes.get(number, NO_CPUS) & state.offer.offered):
         return -1.0
     free = there - state.claimed
-    try:
-        grant = grant_claim(node.machine, state.offer, node.name, state.grants.values(), claim, "")
-    except ClaimError:
-        pass
-    else:
-        if all(share.cpus <= there for share in grant.shares if share.request in claim.near):
-            return len(free - grant.cpus) / len(there)
+    grant = numa_trial(node, claim)
+    if grant and all(share.cpus <= there for share in grant.shares if share.request in claim.near):
+        return len(free - grant.cpus) / len(there)
     return len(free) / (len(there) + 1) - 1
 
 

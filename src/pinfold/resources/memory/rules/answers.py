@@ -111,6 +111,9 @@ class MemoryRules(Rules[MemoryGrant, Reading | None, LimitWrite]):
     def numa_homes(self, node: NodeState) -> Mapping[int, int]:
         return node.machine.memory_homes
 
+    def numa_trial(self, node: NodeState, claim: Claim) -> MemoryGrant | None:
+        return near.numa_trial(node, claim)
+
     def numa_room(self, node: NodeState, claim: Claim, number: int) -> float:
         return near.numa_room(node, claim, number)
 

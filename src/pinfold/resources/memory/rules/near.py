@@ -46,10 +46,15 @@ def numa_nodes(node: NodeState, grant: MemoryGrant) -> dict[str, CpuSet]:
     return found
 
 
-def numa_room(node: NodeState, claim: Claim, number: int) -> float:
+def numa_trial(node: NodeState, claim: Claim) -> MemoryGrant | None:
     try:
-        grant = placed_grant(node, claim, "")
+        return placed_grant(node, claim, "")
     except ClaimError:
+        return None
+
+
+def numa_room(node: NodeState, claim: Claim, number: int) -> float:
+    if (grant := numa_trial(node, claim)) is None:
         return -1.0
     home = node.machine.memory_homes.get(number, number)
     if any(
