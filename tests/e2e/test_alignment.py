@@ -194,11 +194,16 @@ def test_pods_written_for_the_static_policies_lie_beside_their_devices(
     agent.ensure(config={"singleNUMANode": True}, admission={"pinPods": True, "replicas": 1})
     labels = {"pinfold.dev/cpus": "auto", "pinfold.dev/memory": "local"}
     cluster.api.patch(workloads.core, {"metadata": {"labels": labels}})
-    pods = []
-    for name in ("first", "second"):
-        guaranteed = container(script=FILL)
-        guaranteed["resources"]["limits"] = {"cpu": "1", "memory": "64Mi", NIC: "1"}
-        pods.append(workloads.pod(name, guaranteed))
+    guaranteed = container(script=FILL)
+    guaranteed["resources"]["limits"] = {"cpu": "1", "memory": "64Mi", NIC: "1"}
+
+    def is_pinned():
+        trial = {"metadata": {"name": "trial"}, "spec": {"containers": [guaranteed]}}
+        return cluster.api.create(f"{workloads.core}/pods?dryRun=All", trial)["spec"].get("resourceClaims")
+
+    # The API server picks its webhooks by a cache of the namespaces, which may lack the labels yet.
+    wait_for("admission to pin such a pod", is_pinned, timeout=90)
+    pods = [workloads.pod(name, guaranteed) for name in ("first", "second")]
     numbers = [devices_node(node, pod) for pod in pods]
     assert sorted(numbers) == [0, 1]
     for pod, number in zip(pods, numbers, strict=True):
