@@ -111,12 +111,11 @@ async def test_cpus_land_beside_the_device_while_they_can_and_the_rest_are_told(
         assert [one["reason"] for one in at.conditions(firm, "Ready")] == ["ClaimUndeliverable"]
 
 
-async def test_where_the_scheduler_has_chosen_no_prepare_call_waits_for_the_kubelet():
+async def test_where_the_scheduler_has_chosen_a_claim_is_judged_once_the_kubelet_answers():
     async with scene() as at:
         at.listing.is_stalled = True
         far = at.pod("far", 0, on="cpudevnuma001")
         assert await at.prepare(far) == ""
-        assert at.listing.calls == 0
         await until(lambda: at.listing.calls and at.conditions(far, "Ready"))
         assert not at.conditions(far, "Aligned")
 

@@ -3,21 +3,25 @@
 import asyncio
 import copy
 from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
 from pinfold.admission.rules.pin_request import PinRequest
 from pinfold.admission.rules.shapes import write_claims
-from pinfold.alignment.aligner import Aim
+from pinfold.alignment.aligner import Aim, Aligner
 from pinfold.alignment.rules.aim import aimed, awaiting_rest, part_of
 from pinfold.alignment.rules.devices import devices_for
 from pinfold.alignment.rules.verdict import judge
 from pinfold.config.keys import ConflictError, cpu_config
-from pinfold.config.programs import GroupBy
+from pinfold.config.programs import AgentConfig, GroupBy
 from pinfold.core.claims import book, erase
+from pinfold.daemon.store import Store
 from pinfold.diagnose.rules.usage import resource_of
 from pinfold.kubelet.pod_resources import list_containers
 from pinfold.model.alignment import NUMA_ATTRIBUTE, ListedContainer, PluginDevice
+from pinfold.model.books import KubeletBooks
 from pinfold.model.claim import ClaimRef, OpaqueConfig
 from pinfold.model.device import MEMORY_HOME, Carving
 from pinfold.model.errors import ClaimError, HeldError, PinfoldError
@@ -310,3 +314,14 @@ def test_what_is_awaited_turns_nobody_away_and_is_forgotten_with_its_claim():
     assert memory_first(node, "b", 7)[1].shares[0].pool.node == 1  # The other has only six CPUs.
     node, second = memory_first(erase(node, MEMORY_RULES, first.claim.uid), "b", 2)
     assert (second.shares[0].pool.node, list(node.awaited)) == (1, [(second.claim.uid, cpu_rules.name)])
+
+
+@pytest.mark.parametrize(("group_by", "calls"), [(GroupBy.NUMA_NODE, 0), (GroupBy.MACHINE, 1)])
+async def test_no_prepare_call_asks_the_kubelet_where_the_scheduler_has_chosen(group_by, calls):
+    """Without the aligner's loop, which asks in any case a moment later."""
+    node = replace(node_state(group_by=group_by), kubelet=KubeletBooks(has_extended_resources=True))
+    sockets = SimpleNamespace(list_containers=AsyncMock(return_value=[]))
+    env = SimpleNamespace(client=None, clock=None, sockets=sockets)
+    aligner = Aligner(CPU_RULES, AgentConfig("n"), env, Store(node, print))
+    await aligner.aim(claim("a", share(1, CPU_RULES.devices(node)[0].name)))
+    assert sockets.list_containers.await_count == calls
