@@ -83,7 +83,7 @@ async def _agent_on(client: Client, node: str) -> Object:
     name = priority_class(agent)
     if await unless([404], client.get(f"{_PRIORITY_CLASSES}/{name}")) is None:
         raise PinfoldError(
-            f"there is no PriorityClass {name}; bring the install up to date with `helm upgrade`"
+            f"there is no PriorityClass {name}; run `helm upgrade` with deviceClass.create=true"
         )
     return agent
 

@@ -1,3 +1,4 @@
+{{- if .Values.deviceClass.create }}
 # The pods of `pinfold selftest` make way for every workload, and no autoscaler adds a node for them.
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
@@ -8,3 +9,4 @@ metadata:
 value: -1000000000
 preemptionPolicy: Never
 description: For the pods of `pinfold selftest`.
+{{- end }}
