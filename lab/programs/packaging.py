@@ -15,6 +15,22 @@ def buildah() -> Path:
     return _from_conda("buildah", "buildah==1.43.0")
 
 
+def syft() -> Path:
+    return _from_conda("syft", "syft==1.44.0")
+
+
+def actionlint() -> Path:
+    return _from_conda("actionlint", "actionlint==1.7.12")
+
+
+def shellcheck() -> Path:
+    return _from_conda("shellcheck", "shellcheck==0.11.0")
+
+
+def shell(name: str) -> Path:
+    return _from_conda(name, {"fish": "fish==4.6.0", "zsh": "zsh==5.9"}[name])
+
+
 def python(version: str) -> Path:
     return _from_conda("python3", f"python={version}")
 

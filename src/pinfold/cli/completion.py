@@ -1,10 +1,12 @@
 """Completion: `pinfold completion` for shells, and `kubectl_complete-pinfold` for `kubectl pinfold`."""
 
+import io
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Literal
 
-from pinfold.cli.main import KUBECTL_FLAGS, build_app, command_first
+from pinfold.cli.main import COMPLETE, KUBECTL_FLAGS, build_app, command_first
 from pinfold.cli.program import run_program
 
 if TYPE_CHECKING:
@@ -13,6 +15,48 @@ if TYPE_CHECKING:
 # kubectl's directives, which say whether the shell may offer file names when nothing else fits.
 _FILES, _NO_FILES = ":0", ":4"
 _PATHS = ("FILE", "FILES", "DIR", "PATH")
+# bash splits words at `=`, `:` and `@`, which most contexts have in their names. This mends all but the last.
+_WHOLE_WORDS = r"""
+_pinfold_whole_words() {
+  local rest=$COMP_LINE i
+  local -a whole=() pieces=()
+  for ((i = 0; i <= COMP_CWORD; i++)); do
+    if [[ $rest == [[:space:]]* ]] && ((i)); then
+      whole+=("$(printf %s "${pieces[@]}")")
+      pieces=()
+    fi
+    pieces+=("${COMP_WORDS[i]}")
+    rest=${rest#*"${COMP_WORDS[i]}"}
+  done
+  COMP_WORDS=("${whole[@]}" "${pieces[@]}")
+  COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+  _pinfold "$@"
+}
+complete -F _pinfold_whole_words pinfold"""
+# cyclopts registers nothing with zsh, and knows neither `--flag=value` nor flags before the command there.
+# The last line serves a file `_pinfold` in $fpath.
+_PLAIN_WORDS = r"""
+_pinfold_plain_words() {
+  local -a before=()
+  local word at=1
+  for word in "${(@)words[2,CURRENT-1]}"; do
+    case $word in
+      --*=true|--*=false) before+=("${word%%=*}") ;;
+      --*=*) before+=("${word%%=*}" "${word#*=}") ;;
+      *) before+=("$word") ;;
+    esac
+  done
+  while [[ $before[at] == -* ]]; do
+    [[ $before[at] == (-A|--all-namespaces) ]] && ((at += 1)) || ((at += 2))
+  done
+  ((at <= $#before)) && before=("$before[at]" "${(@)before[1,at-1]}" "${(@)before[at+1,-1]}")
+  words=("$words[1]" "${(@)before}" "${(@)words[CURRENT,-1]}")
+  CURRENT=$(($#before + 2))
+  _cyclopts_pinfold "$@"
+}
+compdef _pinfold_plain_words pinfold
+if [[ $funcstack[1] == _pinfold ]]; then _pinfold_plain_words "$@"; fi"""
+_ENDINGS = {"bash": _WHOLE_WORDS, "zsh": _PLAIN_WORDS}
 
 
 def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
@@ -22,6 +66,7 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
         shell: The shell.
     """
     print(build_app().generate_completion(prog_name="pinfold", shell=shell))
+    print(_ENDINGS.get(shell, ""))
 
 
 def main() -> None:
@@ -41,6 +86,7 @@ def complete(words: Sequence[str]) -> list[str]:
     typed = command_first(typed)
     if typed and typed[0] in commands:
         candidates, directive = _in_command(app[typed[0]], typed[-1], partial)
+        candidates = candidates or _names(app, [*typed, partial])
     elif typed[-1:] == ["--kubeconfig"]:
         candidates, directive = [], _FILES
     elif not typed or (typed[0].startswith("-") and typed[-1] not in KUBECTL_FLAGS):
@@ -50,6 +96,13 @@ def complete(words: Sequence[str]) -> list[str]:
     # Of `--flag=value`, the shell completes only the value.
     start = partial.partition("=")[2] if partial.startswith("-") and "=" in partial else partial
     return [*(one for one in candidates if one.startswith(start)), directive]
+
+
+def _names(app: "App", words: Sequence[str]) -> list[str]:
+    """What the shells' own scripts are told."""
+    with redirect_stdout(io.StringIO()) as answer:
+        app([COMPLETE, *words])
+    return answer.getvalue().partition("\x1fbegin\n")[2].splitlines()
 
 
 def _in_command(command: "App", previous: str, partial: str) -> tuple[list[str], str]:

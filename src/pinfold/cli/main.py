@@ -37,6 +37,7 @@ _COMMANDS = {
     "whoami": ("local.whoami", "Inside a container, show what its claims were granted."),
 }
 KUBECTL_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n", "-o", "--output")
+COMPLETE = "__complete"  # The command by which the scripts of cyclopts ask for names.
 _SWITCHES = ("-A", "--all-namespaces")
 _FUNCTIONS = {"map": "draw_map"}
 
@@ -76,6 +77,8 @@ def run(arguments: Sequence[str]) -> int:
 
 def command_first(arguments: Sequence[str]) -> list[str]:
     """kubectl's users put its flags before the command too."""
+    if arguments[:1] == [COMPLETE]:  # Its last word is still being typed, and stays last.
+        return [COMPLETE, *command_first(arguments[1:-1]), *arguments[1:][-1:]]
     start = 0
     while start < len(arguments) and arguments[start].partition("=")[0] in (*KUBECTL_FLAGS, *_SWITCHES):
         start += 1 if "=" in arguments[start] or arguments[start] in _SWITCHES else 2

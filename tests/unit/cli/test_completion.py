@@ -5,6 +5,11 @@ import pytest
 from pinfold.cli.completion import complete
 
 
+@pytest.fixture(autouse=True)
+def no_cluster(monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
+
+
 def test_completion_knows_commands_and_flags(pinfold):
     script = pinfold("completion bash")
     assert "doctor" in script

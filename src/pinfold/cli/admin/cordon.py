@@ -8,12 +8,13 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from pinfold.cli.connect import CURRENT_CLUSTER, Connection
+from pinfold.cli.names import bare_nodes
 from pinfold.model.device import OFFLINE
 from pinfold.model.errors import InputError
 from pinfold.patches.rules.parse import PatchError, parse_patch
 from pinfold.patches.rules.patch import API_VERSION, KIND, MADE_BY_CORDON, NO_EXECUTE, NO_SCHEDULE
 
-Node = Annotated[str, Parameter(help="The node's name.")]
+Node = Annotated[str, Parameter(help="The node's name.", completer=bare_nodes)]
 Reason = Annotated[str, Parameter(metavar="WORD", help="Why. A test pod can tolerate exactly this.")]
 DryRun = Annotated[bool, Parameter(help="Only list what it would affect.")]
 

@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from pinfold.cli.connect import CURRENT_CLUSTER, Connection
 from pinfold.cli.kubectl_compat import IdleAllNamespaces, IdleNamespace, node_name
+from pinfold.cli.names import nodes
 from pinfold.cli.output import WideOutput, as_document, few, print_document, print_wrapped, warn
 from pinfold.diagnose.rules.checks import ERROR, OK, UNKNOWN, WARNING, Finding, findings, has_errors
 from pinfold.model.errors import InputError
@@ -17,7 +18,7 @@ _LEVELS = (OK, UNKNOWN, WARNING, ERROR)
 
 
 def doctor(
-    node: Annotated[str, Parameter(help="Only this node.", show_default=False)] = "",
+    node: Annotated[str, Parameter(help="Only this node.", show_default=False, completer=nodes)] = "",
     /,
     *,
     bundle: Annotated[

@@ -6,7 +6,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from pinfold.cli.connect import CURRENT_CLUSTER, AllNamespaces, Connection, Namespace
-from pinfold.cli.kubectl_compat import AfterKind
+from pinfold.cli.kubectl_compat import EXPLAINED_KINDS, AfterKind
+from pinfold.cli.names import pods_or_claims
 from pinfold.cli.output import (
     WideOutput,
     as_document,
@@ -27,20 +28,19 @@ from pinfold.diagnose.rules.story import (
 )
 from pinfold.model.errors import InputError
 
-_KINDS = {
-    **dict.fromkeys(("po", "pod", "pods"), "pod"),
-    **dict.fromkeys(("claim", "claims", "resourceclaim", "resourceclaims"), "claim"),
-    **dict.fromkeys(("resourceclaim.resource.k8s.io", "resourceclaims.resource.k8s.io"), "claim"),
-    "": "",
-}
 _NODES_SHOWN = 3  # For each cause.
 
 
 def explain(
     name: Annotated[
-        str, Parameter(help="NAME, pod/NAME or claim/NAME. Default: every waiting pod.", show_default=False)
+        str,
+        Parameter(
+            help="NAME, pod/NAME or claim/NAME. Default: every waiting pod.",
+            show_default=False,
+            completer=pods_or_claims,
+        ),
     ] = "",
-    after_kind: AfterKind = "",
+    after_kind: Annotated[AfterKind, Parameter(completer=pods_or_claims)] = "",
     /,
     *,
     namespace: Namespace = None,
@@ -50,7 +50,7 @@ def explain(
 ) -> None:
     name = f"{name}/{after_kind}" if after_kind else name
     kind, _, bare = name.rpartition("/")
-    if kind.lower() not in _KINDS or (kind and not bare):
+    if kind.lower() not in EXPLAINED_KINDS or (kind and not bare):
         raise InputError(f"cannot explain {name}; write pod/NAME or claim/NAME, and the namespace after -n")
     from pinfold.diagnose.stories import gather_stories
     from pinfold.preemption.outlook import outlooks
@@ -59,7 +59,7 @@ def explain(
         return "" if all_namespaces else namespace or cluster.namespace()
 
     stories = cluster.run(
-        lambda client: gather_stories(client, warn, _KINDS[kind.lower()], bare, where(), outlooks)
+        lambda client: gather_stories(client, warn, EXPLAINED_KINDS[kind.lower()], bare, where(), outlooks)
     )
     if output == "json" or output == "yaml":
         print_document({"items": as_document(stories)}, output)

@@ -7,12 +7,13 @@ from cyclopts import Parameter
 from pinfold.cli.connect import CURRENT_CLUSTER, Connection
 from pinfold.cli.drawing import print_picture
 from pinfold.cli.kubectl_compat import IdleAllNamespaces, IdleNamespace, node_name
+from pinfold.cli.names import nodes
 from pinfold.cli.output import PictureOutput, print_document, warn
 from pinfold.diagnose.rules.picture import Occupancy
 
 
 def draw_map(
-    node: Annotated[str, Parameter(help="The node's name.")],
+    node: Annotated[str, Parameter(help="The node's name.", completer=nodes)],
     /,
     *,
     output: PictureOutput = "text",

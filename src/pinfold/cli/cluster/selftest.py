@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 from pinfold.cli.connect import CURRENT_CLUSTER, Connection
 from pinfold.cli.kubectl_compat import node_name
+from pinfold.cli.names import nodes
 from pinfold.cli.output import Output, as_document, print_document, print_wrapped, warn
 from pinfold.model.errors import InputError
 from pinfold.selftest.rules.results import FAILED, NOT_MEASURED, PASSED, SKIPPED, Check, Verdict, exit_status
@@ -16,7 +17,7 @@ _LONGEST_TIMEOUT = 3600
 
 
 def selftest(
-    node: Annotated[str, Parameter(help="The node's name.")],
+    node: Annotated[str, Parameter(help="The node's name.", completer=nodes)],
     /,
     *,
     only: Annotated[

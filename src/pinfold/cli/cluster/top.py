@@ -6,13 +6,16 @@ from cyclopts import Parameter
 
 from pinfold.cli.connect import CURRENT_CLUSTER, AllNamespaces, Connection, Namespace
 from pinfold.cli.kubectl_compat import AfterKind, node_name
+from pinfold.cli.names import nodes
 from pinfold.cli.output import WideOutput
 from pinfold.model.errors import InputError
 
 
 def top(
-    node: Annotated[str, Parameter(help="Only this node, with its NUMA nodes.", show_default=False)] = "",
-    after_kind: AfterKind = "",
+    node: Annotated[
+        str, Parameter(help="Only this node, with its NUMA nodes.", show_default=False, completer=nodes)
+    ] = "",
+    after_kind: Annotated[AfterKind, Parameter(completer=nodes)] = "",
     /,
     *,
     namespace: Namespace = None,
