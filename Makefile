@@ -34,7 +34,7 @@ ifdef ARGS
 	$(BIN)/pytest $(ARGS)
 else
 	@log=$$(mktemp); trap 'rm -f $$log' EXIT; \
-	nice $(BIN)/pytest -q $(addprefix --ignore=,$(LAB_TESTS) tests/fleet tests/quiet tests/rdt tests/arm) >$$log 2>&1 & others=$$!; \
+	nice $(BIN)/pytest -q -m "not lengthy" $(addprefix --ignore=,$(LAB_TESTS) tests/fleet tests/quiet tests/rdt tests/arm) >$$log 2>&1 & others=$$!; \
 	$(BIN)/pytest -m "not deployment and $(BRIEF)" $(LAB_TESTS); status=$$?; \
 	wait $$others || status=1; cat $$log; exit $$status
 endif
@@ -94,6 +94,12 @@ IMAGE ?= localhost/pinfold:$(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject
 docker:
 	$(DOCKER) build --tag $(IMAGE) $(if $(BASE),--build-arg BASE=$(BASE)) \
 		$(if $(PLATFORM),--platform $(PLATFORM)) $(ARGS) .
+
+# TAG=v1.2.3 must match the version. DOCKER=lab needs neither an engine nor a registry.
+.PHONY: release
+release: $(READY)
+	$(BIN)/python -m lab.artifacts --image='$(IMAGE)' --tag='$(TAG)' --builder='$(DOCKER)' \
+		--platforms='$(PLATFORM)' -- $(if $(BASE),--build-arg BASE=$(BASE)) $(ARGS)
 
 manifests: $(READY)
 	$(BIN)/python -m lab.helm

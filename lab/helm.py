@@ -46,8 +46,8 @@ def device_classes() -> str:
     return helm("template", RELEASE, CHART, "--kube-version=1.34.2", "--show-only=templates/deviceclass.yaml")
 
 
-def plain_manifests() -> str:
-    text = helm("template", RELEASE, CHART, "--kube-version=1.34.2", "--include-crds", "--no-hooks")
+def plain_manifests(chart: Path = CHART) -> str:
+    text = helm("template", RELEASE, chart, "--kube-version=1.34.2", "--include-crds", "--no-hooks")
     lines = [line for line in text.splitlines() if line and not line.startswith("# Source: ")]
     return "\n".join(["# Generated from deploy/helm/pinfold by `make manifests`.", *lines, ""])
 
