@@ -28,6 +28,7 @@ def topology(node):
 
 
 @pytest.mark.needs(node="native", cpus=2)
+@pytest.mark.lengthy
 def test_pods_start_within_a_narrowed_cgroup_and_get_more_once_it_is_widened(
     cluster, node, agent, workloads, online
 ):

@@ -23,7 +23,11 @@ from tests.e2e.memory import (
     touch,
 )
 
-pytestmark = [pytest.mark.emulated, pytest.mark.needs(node="vm", cpus=8, gate="DRAConsumableCapacity")]
+pytestmark = [
+    pytest.mark.emulated,
+    pytest.mark.lengthy,
+    pytest.mark.needs(node="vm", cpus=8, gate="DRAConsumableCapacity"),
+]
 
 
 def mebibytes_by_node(node, pod):
@@ -81,7 +85,6 @@ def test_other_pods_cannot_eat_it_and_it_spills_before_it_is_killed(cluster, nod
     wait_for("the claim to be ready", lambda: is_ready(workloads, "db"))
 
 
-@pytest.mark.lengthy
 def test_a_pod_that_requests_nothing_is_moved_away(cluster, node, agent, workloads):
     agent.ensure()
     aligned_claim(workloads, "db", memory("900Mi", where=on_node(0)))
@@ -95,7 +98,6 @@ def test_a_pod_that_requests_nothing_is_moved_away(cluster, node, agent, workloa
     assert mebibytes_by_node(node, db).keys() == {0}
 
 
-@pytest.mark.lengthy
 def test_an_uninstall_lets_go_of_a_container_that_was_created_steered(cluster, node, agent, workloads):
     agent.ensure()
     aligned_claim(workloads, "db", memory("1200Mi", where=on_node(0)))

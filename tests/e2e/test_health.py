@@ -21,6 +21,7 @@ def on_numa(number):
     return request(1, selectors=[{"cel": {"expression": where}}])
 
 
+@pytest.mark.lengthy
 def test_an_unplugged_cpu_shows_in_its_pod_and_leaves_the_neighbours_alone(
     cluster, node, agent, workloads, online
 ):

@@ -26,6 +26,7 @@ def outcomes(pod):
 
 @pytest.mark.deployment
 @pytest.mark.needs(node="native")
+@pytest.mark.lengthy
 def test_a_large_pod_does_not_keep_the_agent_from_connecting(cluster, node, agent, workloads, online):
     agent.ensure()
     own = workloads.pinned("db").running().cpus()

@@ -64,6 +64,7 @@ def test_grants_outlive_the_loss_of_their_files_and_directories(cluster, node, a
 
 
 @pytest.mark.deployment
+@pytest.mark.lengthy
 def test_the_agent_finds_a_runtime_whose_directory_was_made_anew(node, agent, workloads, online):
     agent.ensure(podLabels={"restarts": "none-so-far"})
     own = workloads.pinned("db").running().cpus()

@@ -292,6 +292,7 @@ def test_pods_are_raised_all_through_a_rollout_of_the_controller(books, workload
 
 @pytest.mark.emulated
 @pytest.mark.needs(cpus=8)
+@pytest.mark.lengthy
 def test_reserved_and_drained_cpus_are_not_sold(books, workloads, agent, last, online):
     agent.ensure(config={"reservedCPUs": "0-1"})
     books.holding("2")

@@ -25,6 +25,7 @@ def test_the_server_holds_what_the_offline_command_prints(cluster, node, agent, 
     assert devices(agent.slices()) == devices(of_cpus) != {}
 
 
+@pytest.mark.lengthy
 def test_a_restarted_agent_writes_nothing(agent):
     def versions():
         return [one["metadata"]["resourceVersion"] for one in agent.slices()]

@@ -88,7 +88,11 @@ def by_image(cluster, node, agent, old):
 
 @pytest.mark.parametrize(
     ("layout", "on_cpu_0", "swap"),
-    [("0.1", False, by_chart), ("0.2", True, by_chart), ("metadata", False, by_image)],
+    [
+        pytest.param("0.1", False, by_chart, marks=pytest.mark.lengthy),
+        ("0.2", True, by_chart),
+        ("metadata", False, by_image),
+    ],
 )
 def test_running_pods_keep_their_cpus(cluster, node, agent, workloads, online, layout, on_cpu_0, swap):
     agent.ensure()

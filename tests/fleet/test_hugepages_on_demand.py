@@ -25,7 +25,7 @@ from tests.e2e.memory import (
 )
 from tests.fleet.conftest import LIMIT
 
-pytestmark = pytest.mark.emulated
+pytestmark = [pytest.mark.emulated, pytest.mark.lengthy]
 
 ON_DEMAND = "hugepages-2m-numa000-ondemand"
 

@@ -23,7 +23,7 @@ from tests.e2e.memory import (
     toucher,
 )
 
-pytestmark = pytest.mark.emulated
+pytestmark = [pytest.mark.emulated, pytest.mark.lengthy]
 
 ON_DEMAND = 'device.attributes["dra.memory"].onDemand'
 RESERVED = "/sys/kernel/mm/hugepages/hugepages-2048kB/resv_hugepages"
@@ -100,7 +100,6 @@ def test_surplus_pages_on_another_numa_node_leave_no_page_behind(workloads):
     wait_for("the rest to go back", lambda: pool_size(node, 0) == 0, timeout=90)
 
 
-@pytest.mark.lengthy
 def test_on_cgroup_v1_a_repair_moves_the_pages_and_caps_an_inherited_limit(lab, workloads):
     def anonymous_pages_lie_on():
         return pages_by_node(node, pod.pid())["anonymous"].keys()

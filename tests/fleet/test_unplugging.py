@@ -6,7 +6,7 @@ from lab.waiting import wait_for
 from pinfold.model.cpuset import CpuSet
 from testing.workloads import Workloads
 
-pytestmark = pytest.mark.emulated
+pytestmark = [pytest.mark.emulated, pytest.mark.lengthy]
 
 
 def test_a_pod_without_cpus_is_evicted_and_the_cpu_can_be_claimed_once_it_is_back(lab, installed):

@@ -8,7 +8,7 @@ from lab import images
 from lab.errors import CommandError, LabError
 from lab.waiting import wait_for
 
-pytestmark = pytest.mark.emulated
+pytestmark = [pytest.mark.emulated, pytest.mark.lengthy]
 
 PODS = "/api/v1/namespaces/default/pods"
 SYSTEM = "/sys/devices/system"
@@ -84,7 +84,6 @@ def test_a_service_takes_signals_and_reports_its_end(lab):
     assert lab.node.spawn("probe", ["sleep", "60"]).kill() == -signal.SIGKILL
 
 
-@pytest.mark.lengthy
 def test_under_systemd_the_daemons_are_units_that_the_lab_follows(lab):
     node = lab.nodes[1]
     for name in ("containerd", "kubelet"):

@@ -17,7 +17,7 @@ from testing.events import event_saying
 from testing.workloads import DRA, request
 from tests.quiet.rig import quiet_pod, ready_data
 
-pytestmark = pytest.mark.emulated
+pytestmark = [pytest.mark.emulated, pytest.mark.lengthy]
 
 WORKQUEUES = "/sys/devices/virtual/workqueue/cpumask"
 TELL_IRQBALANCE = """import socket, sys
@@ -78,7 +78,6 @@ def test_under_a_host_load_nothing_movable_runs_on_quiet_cpus(lab, guest, worklo
     assert lab.node.read(latency) == "0\n"
 
 
-@pytest.mark.lengthy
 def test_drift_is_repaired_and_an_admins_change_outlasts_the_claim(lab, guest, workloads):
     node, before = lab.node, guest.settings()
     db = quiet_pod(workloads, "db").running()
@@ -102,14 +101,12 @@ def test_drift_is_repaired_and_an_admins_change_outlasts_the_claim(lab, guest, w
     node.write(WORKQUEUES, "3f")
 
 
-@pytest.mark.lengthy
 def test_a_wish_that_the_node_cannot_meet_fails_that_claim_and_leaves_nothing(lab, guest, workloads):
     before = guest.settings()
     assert "drop governor" in quiet_pod(workloads, "db", governor="performance").event("no cpufreq driver")
     guest.wait_until_as(before)
 
 
-@pytest.mark.lengthy
 def test_irqbalance_keeps_the_admins_ban_and_ours_and_a_claim_keeps_its_nic(lab, guest, workloads):
     node = lab.node
     address, irqs = guest.nic()
@@ -160,7 +157,6 @@ def test_irqbalance_keeps_the_admins_ban_and_ours_and_a_claim_keeps_its_nic(lab,
     driver.stop()
 
 
-@pytest.mark.lengthy
 def test_it_cannot_be_turned_off_under_a_claim_and_an_uninstall_leaves_nothing(lab, guest, workloads):
     before = guest.settings()
     cpus = quiet_pod(workloads, "db").running().cpus()
