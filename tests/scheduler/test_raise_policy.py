@@ -78,7 +78,7 @@ FOR_THE_WEBHOOK = {
 
 
 class Chart:
-    """Only its policies do anything: no node gets an agent."""
+    """Only its policies do anything: no node gets an agent, or could run a hook."""
 
     def __init__(self, cluster):
         self.cluster = cluster
@@ -89,12 +89,12 @@ class Chart:
             "deviceClass": {"create": False},
             "nodeSelector": {"example.com/none": "true"},
         }
-        flags = ("--install", "--skip-crds", "--disable-openapi-validation")
+        flags = ("--install", "--skip-crds", "--no-hooks", "--disable-openapi-validation")
         helm("upgrade", RELEASE, CHART, *flags, values=values, kubeconfig=self.cluster.kubeconfig)
         wait_for("the policy to be in force", self.mark)
 
     def uninstall(self):
-        helm("uninstall", RELEASE, "--ignore-not-found", kubeconfig=self.cluster.kubeconfig)
+        helm("uninstall", RELEASE, "--ignore-not-found", "--no-hooks", kubeconfig=self.cluster.kubeconfig)
         wait_for("the policy to be out of force", lambda: not self.mark())
 
     def mark(self, **metadata):
