@@ -148,11 +148,12 @@ class _Connection(socket.socket):
         self._gathering = False
 
     def hang_up(self) -> None:
+        """It stays open until the client closes. One whose write failed might never read the GOAWAY."""
         self._hung_up = True
         with suppress(OSError):
             super().send(_GO_AWAY)
         with suppress(OSError):
-            self.shutdown(socket.SHUT_RDWR)
+            self.shutdown(socket.SHUT_WR)
         self.listener.forget(self)
 
     def close(self) -> None:
@@ -162,20 +163,24 @@ class _Connection(socket.socket):
     def recv(self, *arguments: Any) -> bytes:
         data = super().recv(*arguments)
         self.has_spoken |= bool(data)
-        return b"" if self._hung_up else data
+        if data and self._hung_up:
+            raise BlockingIOError
+        return data
 
-    def send(self, *arguments: Any) -> int:
+    def send(self, data: Any, *arguments: Any) -> int:
         """A reply has three writes, and each would wake the kubelet. Put off, asyncio sends them as one."""
+        if self._hung_up:
+            return len(data)
         if not self._gathering:
             self._gathering = True
             raise BlockingIOError
         self._gathering = False
-        return super().send(*arguments)
+        return super().send(data, *arguments)
 
-    def sendmsg(self, *arguments: Any) -> int:
+    def sendmsg(self, buffers: Any, *arguments: Any) -> int:
         """How asyncio sends what it has put off, from Python 3.12."""
         self._gathering = False
-        return super().sendmsg(*arguments)
+        return sum(map(len, buffers)) if self._hung_up else super().sendmsg(buffers, *arguments)
 
 
 def is_served(path: Path) -> bool:

@@ -67,6 +67,25 @@ async def test_closing_hangs_up_and_cancels_calls(server, calls):
         await until(reply.cancelled)
 
 
+async def test_a_client_can_write_until_it_has_read_that_it_must_go_away(server):
+    """gRPC fails a call whose write fails, where it would repeat one that meets a GOAWAY."""
+    loop = asyncio.get_running_loop()
+    with socket.socket(socket.AF_UNIX) as client:
+        client.setblocking(False)
+        await loop.sock_connect(client, str(server.path))
+        assert await loop.sock_recv(client, 1000)
+        server.close()
+        for _ in range(5):
+            await loop.sock_sendall(client, b"a call")
+            await asyncio.sleep(0.01)
+        received = b""
+        while data := await loop.sock_recv(client, 1000):
+            received += data
+        assert received[-17:-13] == bytes([0, 0, 8, 7])
+        before = descriptors()
+    await until(lambda: descriptors() <= before - 2)
+
+
 async def test_a_probe_that_says_nothing_is_no_client(server):
     reader, writer = await asyncio.open_unix_connection(server.path)
     assert await reader.read(1)
