@@ -76,6 +76,22 @@ def test_free_room_is_trusted_only_once_it_has_been_reserved_for_a_while():
     assert step(node(old(), NOMINATED, free=60), waited=1) == Step(Verb.SHRINK, "old-agent", cpu(40))
 
 
+@pytest.mark.parametrize("component", ["agent", "standby", "controller"])
+def test_on_an_oversold_node_it_waits_for_pods_to_leave(component):
+    def short_of(millicores, *ours):
+        full = node(*ours)
+        return replace(full, allocatable=full.allocatable - cpu(millicores))
+
+    both = old(component), new(component)
+    assert step(short_of(30, *both), waited=239) is None
+    assert step(short_of(30, *both), waited=240) == Step(Verb.LIFT, f"new-{component}")
+    assert step(short_of(0, *both), waited=239) == Step(Verb.NOMINATE, f"new-{component}")
+    # A node without its agent cannot wait so long. A controller may have nobody to lift its gate later.
+    lift = Step(Verb.LIFT, f"new-{component}")
+    assert step(short_of(30, new(component)), waited=29) == (lift if component == "controller" else None)
+    assert step(short_of(30, new(component)), waited=30) == lift
+
+
 def test_no_gate_is_lifted_beside_a_second_nomination():
     both = old(), NOMINATED, old("standby", 10), new("standby", 10, is_nominated=True)
     assert step(node(*both, free=100), waited=5) == Step(Verb.WITHDRAW, "new-standby")

@@ -9,6 +9,7 @@ from pinfold.room.rules.pods import COMPONENTS, CONTROLLER, Pod
 
 PATIENCE_SECONDS = 30.0  # For each of: the scheduler or a resize, another component's rollout, a pod's end.
 STUCK_SECONDS = 120.0
+OVERSOLD_SECONDS = 240.0  # Within the time for which `helm upgrade --wait` waits.
 SETTLE_SECONDS = 1.0  # For a pod that the scheduler placed just before a nomination to show as bound.
 HELD_SECONDS, MOST_RETRIES = 3.0, 40
 
@@ -24,6 +25,10 @@ class Node:
         arriving = _sum(one.requested for one in self.ours if not one.is_bound and not one.is_gated)
         short = self.used + arriving + wanted - self.allocatable
         return Amounts({name: amount for name, amount in short.items() if wanted[name]})
+
+    def is_oversold(self, wanted: Amounts) -> bool:
+        """As when a placeholder has grown on a full node. No pod lands there until others have left."""
+        return any(wanted[name] for name in self.used - self.allocatable)
 
     def bound(self, component: str) -> list[Pod]:
         """The oldest first."""
@@ -98,6 +103,8 @@ def _make_room(node: Node, new: Pod, waited: float, unresizable: Collection[str]
         return nominate or (Step(Verb.LIFT, new.name) if waited >= SETTLE_SECONDS else None)
     short -= _sum(one.counted for one in older if one.is_leaving)
     old = next((one for one in older if not one.is_leaving), None)
+    if short and node.is_oversold(new.requested) and waited < (OVERSOLD_SECONDS if old else PATIENCE_SECONDS):
+        return None  # The old pod's room would not be enough, so the scheduler would preempt.
     if not short or not old:
         return Step(Verb.LIFT, new.name) if short or waited >= 3 * PATIENCE_SECONDS else nominate
     may_shrink = old.name not in unresizable and (is_patient or not new.is_nominated)
