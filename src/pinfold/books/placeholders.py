@@ -1,4 +1,4 @@
-"""Keeps pods on each node that request what its agent withholds, so that the scheduler does not sell it."""
+"""Keeps pods on each node that request what is withheld there, so that the scheduler does not sell it."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,7 @@ import structlog
 from prometheus_client import Counter, Gauge
 
 from pinfold.books.rules.placeholders import holdable, is_outdated, new_pod, plan, pod_name, resized, upgraded
+from pinfold.books.uncovered import UncoveredClaims
 from pinfold.daemon.backoff import Backoff
 from pinfold.kube.client import PAGE_SIZE, ApiError, Client, Object
 from pinfold.kube.events import post_event
@@ -50,8 +51,17 @@ class _Holding:
 
 
 class Placeholding:
-    def __init__(self, client: Client, namespace: str, view: View, results: Counter, unheld: Gauge) -> None:
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        view: View,
+        uncovered: UncoveredClaims,
+        results: Counter,
+        unheld: Gauge,
+    ) -> None:
         self._client = client
+        self._uncovered = uncovered
         self._namespace = namespace
         self._view = view
         self._unheld = unheld
@@ -76,6 +86,7 @@ class Placeholding:
                     await informer.synced.wait()
                 self._view.slices.listen(self._slice_changed)
                 self._view.nodes.listen(self._look_at)
+                self._uncovered.listen(self._look_at)
                 self._pods.listen(self._pod_changed)
                 self._templates.listen(self._template_changed)
                 await self._queue.run()
@@ -118,7 +129,7 @@ class Placeholding:
     def _look_at(self, node: str) -> None:
         accounts = pool_accounts(self._slices.get(node, {}).values()) or {}
         withheld = {resource for resource, account in accounts.items() if account.withheld}
-        for resource in withheld | self._holdings.get(node, {}).keys():
+        for resource in {*withheld, *self._uncovered.on(node), *self._holdings.get(node, {})}:
             self._queue.add(f"{node}/{resource}")
 
     def _holding(self, node: str, resource: str) -> _Holding:
@@ -138,9 +149,11 @@ class Placeholding:
             if (left := holding.silent_since + ABANDONED_SECONDS - now) <= 0:
                 return 0
             self._queue.add_after(f"{node}/{resource}", left)
-        if holding.withheld is None:
+        least = self._uncovered.on(node)[resource]
+        if holding.withheld is None and least <= sum(pod.requested for pod in holding.pods.values()):
             return None
-        return holdable(resource, holding.withheld, self._view.nodes.objects[node]["allocatable"])
+        withheld = max(holding.withheld or 0, least)  # The agent's figure may include some of ours.
+        return holdable(resource, withheld, self._view.nodes.objects[node]["allocatable"])
 
     async def _reconcile(self, key: str) -> None:
         node, resource = key.split("/")

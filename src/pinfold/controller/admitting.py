@@ -25,13 +25,18 @@ from pinfold.patches.rewriting import Rewriting
 
 class Admitting:
     def __init__(
-        self, client: Client, config: ControllerConfig, admission: AdmissionConfig, metrics: ControllerMetrics
+        self,
+        client: Client,
+        config: ControllerConfig,
+        admission: AdmissionConfig,
+        inventory: Inventory,
+        metrics: ControllerMetrics,
     ) -> None:
         self._client = client
         self._namespace = config.namespace
         self._admission = admission
         self._results = metrics.reconciles
-        self._inventory = Inventory(client)
+        self._inventory = inventory
         self._webhook = Webhook(client, config, admission, metrics.admission)
         self.read_usage = partial(read_usage, client, self._inventory) if admission.quotas else None
 
@@ -42,7 +47,6 @@ class Admitting:
     async def run(self, review_room: Review | None = None, rewriting: Rewriting | None = None) -> None:
         client, admission, inventory = self._client, self._admission, self._inventory
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(inventory.run())
             claims = PodClaims(client, inventory, pins=admission.pin)
             reviews = claim_reviews() | cover_reviews(admission.cover, inventory, claims)
             if review_room:

@@ -8,7 +8,9 @@ from functools import partial
 
 from prometheus_client import generate_latest
 
+from pinfold.admission.inventory import Inventory
 from pinfold.books.placeholders import Placeholding
+from pinfold.books.uncovered import UncoveredClaims
 from pinfold.config.programs import ControllerConfig
 from pinfold.controller.lease import Lease
 from pinfold.controller.metrics import ControllerMetrics
@@ -55,14 +57,18 @@ async def serve(config: ControllerConfig, release: str = "") -> None:
         if config.admission and (listing := config.admission.foreign_drivers):
             rewriting = Rewriting(client, config.namespace, listing, metrics.reconciles)
             Supervisor(tasks, metrics.count_loop_failure).start("foreign", rewriting.run)
+        inventory = Inventory(client)
+        tasks.create_task(inventory.run())
         if config.admission:
             from pinfold.controller.admitting import Admitting  # Only this needs the cryptography library.
 
-            admitting = Admitting(client, config, config.admission, metrics)
+            admitting = Admitting(client, config, config.admission, inventory, metrics)
             admission_duties, read_usage = admitting.duties, admitting.read_usage
             health.checks["webhook"] = lambda: admitting.problem
             tasks.create_task(admitting.run(room.review if room else None, rewriting))
-        lead = partial(_lead, client, config, health, metrics, admission_duties, read_usage, rewriting)
+        lead = partial(
+            _lead, client, config, health, metrics, inventory, admission_duties, read_usage, rewriting
+        )
         tasks.create_task(lease.lead(lead))
 
 
@@ -71,6 +77,7 @@ async def _lead(
     config: ControllerConfig,
     health: HealthServer,
     metrics: ControllerMetrics,
+    inventory: Inventory,
     more_duties: Callable[[Informer], dict[str, Loop]],
     read_usage: ReadUsage | None,
     rewriting: Rewriting | None,
@@ -91,7 +98,10 @@ async def _lead(
             duties.start("evictions", Evicting(client, view, claims, results).run)
             duties.start("handback", HandingBack(client, claims, results).run)
             duties.start("pointing", Pointing(client, claims, results).run)
-            duties.start("placeholders", Placeholding(client, namespace, view, results, metrics.unheld).run)
+            uncovered = UncoveredClaims(client, claims, inventory.catalog, results)
+            duties.start("uncovered", uncovered.run)
+            holding = Placeholding(client, namespace, view, uncovered, results, metrics.unheld)
+            duties.start("placeholders", holding.run)
             if config.preemption:
                 preemption = Preemption(
                     client, namespace, claims, view.classes, metrics.preemption, read_usage

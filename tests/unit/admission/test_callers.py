@@ -39,7 +39,8 @@ def serving(api, client):
             port = probe.getsockname()[1]
         admission = AdmissionConfig("a", port, pin=True, cover=Cover.WARN, quotas=True, caller=caller)
         config, metrics = ControllerConfig("own", bind_host="127.0.0.1"), ControllerMetrics()
-        webhook = Admitting(client, config, admission, metrics)
+        inventory = Inventory(client)
+        webhook = Admitting(client, config, admission, inventory, metrics)
 
         async def ask(path, review, certificate=None, http=aiohttp):
             """The HTTP status, or 0 if the connection is refused or dropped, and the body."""
@@ -58,7 +59,7 @@ def serving(api, client):
         async def post(*arguments):
             return (await ask(*arguments))[0]
 
-        async with running(webhook.run()):
+        async with running(inventory.run()), running(webhook.run()):
             await until(lambda: not webhook.problem)
             yield SimpleNamespace(ask=ask, post=post, port=port, metrics=metrics)
 

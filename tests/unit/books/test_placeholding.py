@@ -1,14 +1,18 @@
 """The controller's duty, against a stub API server. The tests play the agent and the kubelet."""
 
 import asyncio
+import contextlib
 import copy
 
 import pytest
 
-from pinfold.books import placeholders
+from pinfold.admission.inventory import Inventory
+from pinfold.books import placeholders, uncovered
 from pinfold.controller.metrics import ControllerMetrics
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import Credentials
+from pinfold.kube.informer import Informer
+from pinfold.kube.paths import CLAIMS
 from pinfold.model.books import Account
 from pinfold.patches.view import View
 from pinfold.slices.accounts import ACCOUNTS, encode_accounts
@@ -57,6 +61,27 @@ class Rig:
         spec["pool"] = {"name": pool, "generation": 1, "resourceSliceCount": count}
         self.api.put(f"{SLICES}/{name}", {"metadata": {"annotations": {ACCOUNTS: text}}, "spec": spec})
 
+    def offer_memory(self, **more):
+        device = {"name": "memory", "capacity": {"size": {"value": "4Gi"}}} | more
+        spec = {"driver": "dra.memory", "nodeName": "n", "pool": {"name": "n"}, "devices": [device]}
+        self.api.put(f"{SLICES}/memory", {"spec": spec})
+
+    def workload(self, name, memory, node="n", phase="Pending"):
+        spec = {
+            "nodeName": node,
+            "containers": [{"name": "c", "resources": {"requests": {"memory": memory}}}],
+        }
+        pod = {"metadata": {"uid": name}, "spec": spec, "status": {"phase": phase}}
+        self.api.put(f"/api/v1/namespaces/default/pods/{name}", pod)
+
+    def claim(self, name, size, *pods):
+        result = {"driver": "dra.memory", "pool": "n", "device": "memory", "consumedCapacity": {"size": size}}
+        status = {
+            "allocation": {"devices": {"results": [result]}},
+            "reservedFor": [{"resource": "pods", "name": pod, "uid": pod} for pod in pods],
+        }
+        self.api.put(f"{CLAIMS}/{name}", {"metadata": {"namespace": "default"}, "status": status})
+
     @property
     def pods(self):
         return self.api.items(PODS)
@@ -90,13 +115,19 @@ class Rig:
 async def rig(monkeypatch):
     monkeypatch.setattr(stub_api, "_COLLECTIONS", (*stub_api._COLLECTIONS, "podtemplates"))
     monkeypatch.setattr(placeholders, "FIRST_PAUSE_SECONDS", 0.01)
+    for pause in ("FIRST_LOOK_SECONDS", "LOOK_AGAIN_SECONDS", "RESIZE_SECONDS"):
+        monkeypatch.setattr(uncovered, pause, 0.02)
     async with PodApi() as api, Client(Credentials(api.url)) as client:
         view, metrics = View(client), ControllerMetrics()
-        duty = placeholders.Placeholding(client, "own", view, metrics.reconciles, metrics.unheld)
+        claims, inventory = Informer(client, CLAIMS), Inventory(client)
+        count = uncovered.UncoveredClaims(client, claims, inventory.catalog, metrics.reconciles)
+        duty = placeholders.Placeholding(client, "own", view, count, metrics.reconciles, metrics.unheld)
         rig = Rig(api, metrics)
         rig.node()
         rig.template("pinfold:1")
-        async with running(duty.run()), running(view.slices.run()), running(view.nodes.run()):
+        async with contextlib.AsyncExitStack() as loops:
+            for one in (duty, view.slices, view.nodes, claims, inventory, count):
+                await loops.enter_async_context(running(one.run()))
             yield rig
 
 
@@ -210,3 +241,58 @@ async def test_a_missing_template_is_told(rig):
     rig.publish({"cpu": 2000})
     await until(rig.warnings)
     assert "run `helm upgrade`" in rig.warnings()[0]
+
+
+async def test_uncovered_claims_are_held_before_the_agent_knows_of_them(rig):
+    rig.offer_memory()
+    rig.workload("db", "256Mi")
+    rig.claim("first", "512Mi", "db")
+    rig.claim("second", "512Mi", "db")
+    await rig.holding(0, "memory", "768Mi")
+
+    rig.publish({"memory": 768 << 20})  # Now it does, and nothing counts twice.
+    await a_while()
+    assert rig.requests("memory") == ["768Mi"]
+
+    rig.api.remove(f"{SLICES}/s")  # The agent is away.
+    rig.workload("cache", "0")
+    rig.claim("third", "1Gi", "cache")
+    await until(lambda: rig.requests("memory") == ["1792Mi"])
+
+    rig.publish({})
+    rig.workload("db", "1Gi")  # A resize.
+    await until(lambda: rig.requests("memory") == ["1Gi"])
+    rig.claim("third", "1Gi")
+    await until(lambda: not rig.pods)
+
+
+async def test_a_shared_claim_is_held_once_and_only_when_its_pods_are_bound(rig):
+    rig.offer_memory()
+    rig.publish({})
+    for name in "ab":
+        rig.workload(name, "128Mi", node="")
+    rig.claim("shared", "1Gi", "a", "b")
+    await a_while()
+    assert not rig.pods
+    for name in "ab":
+        rig.workload(name, "128Mi")
+    await rig.holding(0, "memory", "768Mi")
+
+
+@pytest.mark.parametrize(
+    ("device", "pod", "reads"),
+    [
+        ({}, {"memory": "1Gi"}, 1),
+        ({}, {"memory": "0", "phase": "Failed"}, 1),
+        ({"nodeAllocatableResourceMappings": {"memory": {"capacityKey": "size"}}}, {"memory": "0"}, 0),
+    ],
+)
+async def test_a_claim_that_the_scheduler_counts_or_nobody_needs_is_not_held(rig, device, pod, reads):
+    rig.offer_memory(**device)
+    rig.publish({})
+    rig.workload("db", **pod)
+    rig.claim("db", "1Gi", "db")
+    read = ("GET", "/api/v1/namespaces/default/pods/db")
+    await until(lambda: rig.api.requests.count(read) >= reads)
+    await a_while()
+    assert (rig.pods, rig.api.requests.count(read)) == ([], reads)
