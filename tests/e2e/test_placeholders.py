@@ -144,14 +144,15 @@ def test_a_claim_without_a_request_is_not_sold_again(books, workloads, agent):
     assert (books.placeholders(), books.findings()["requests"][0]) == ([], "ok")
 
 
-def test_an_uncovered_claim_is_held_while_its_pod_waits_for_an_image(books, workloads):
+def test_an_uncovered_claim_is_held_while_its_pod_waits_for_an_image(books, workloads, agent):
     def held():
         return [one["spec"]["containers"][0]["resources"]["requests"] for one in books.placeholders()]
 
     memory = {"deviceClassName": "dra.memory", "capacity": {"requests": {"size": "512Mi"}}}
     pod = workloads.unraised("db", {"name": "memory", "exactly": memory}, image="localhost/absent:1")
     wait_for("a placeholder", lambda: held() == [{"cpu": "0", "memory": "512Mi"}], timeout=books.timeout)
-    assert "waiting" in pod.status()["state"]
+    wait_for("the kubelet to miss the image", lambda: "waiting" in pod.status()["state"])
+    assert "memory" not in pool_accounts(map(slice_accounts, agent.slices()))  # It cannot tell yet.
 
 
 @pytest.mark.deployment
