@@ -1,5 +1,9 @@
 """An upgrade on a node that has no room for a second agent."""
 
+import subprocess
+import sys
+import time
+
 import pytest
 
 from lab import chart
@@ -7,6 +11,7 @@ from lab.api import ApiError
 from lab.helm import NAMESPACE
 from lab.waiting import wait_for
 from pinfold.model.quantity import parse_quantity
+from pinfold.patches.rules.patch import PATCHES
 from testing.workloads import container
 from tests.e2e.identities import client
 
@@ -122,3 +127,51 @@ def test_an_upgrade_on_a_full_node_preempts_nobody_and_hands_the_node_over(clust
         for change in ({"status": {"phase": "Failed"}}, {"metadata": {"labels": {"a": "b"}}}):
             with pytest.raises(ApiError, match="may change only the requests"):
                 controller.patch(f"{path}/status?dryRun=All", change)
+
+
+@pytest.mark.lengthy
+def test_an_upgrade_waits_while_a_placeholder_oversells_the_node(cluster, node, agent, workloads, online):
+    def pods(component):
+        return api.get(f"{chart.PODS}?labelSelector={component}")["items"]
+
+    def gated():
+        return [pod for pod in api.get(chart.PODS)["items"] if pod["spec"].get("schedulingGates")]
+
+    agent.ensure()
+    api = cluster.api
+    filler = fill(api, node, workloads)
+    drain = [sys.executable, "-m", "pinfold", "drain", node.name, f"--cpus={max(online)}"]
+    subprocess.run(drain, env=cluster.kubectl_env, check=True, timeout=60)
+    try:
+        wait_for("a placeholder", lambda: sum(map(millicores, pods("pinfold.dev/placeholder"))) == 1000)
+        agent.begin_rollout(podAnnotations={"example.com/release": "oversold"})
+        wait_for("the new pods", lambda: len(gated()) == 3)
+        time.sleep(5)  # A gate is otherwise lifted after one.
+        assert len(gated()) == 3
+    finally:
+        api.delete(PATCHES)
+    chart.wait_ready(cluster)
+
+    assert "deletionTimestamp" not in filler.get()["metadata"]
+    assert "took the node over" in agent.pod.log()
+
+
+@pytest.mark.lengthy
+def test_a_rollback_too_waits_for_the_old_controller_to_make_room(cluster, node, agent):
+    agent.ensure()
+    agent.ensure(podAnnotations={"example.com/release": "regretted"})
+    cluster.restart("kube-apiserver")
+    chart.wait_controller(cluster)
+    [old] = wait_for("one controller", lambda: len(pods := chart.controller_pods(cluster)) == 1 and pods)
+    pid = str(chart.AgentPod(cluster, node, old["metadata"]["name"], "controller").pid())
+    node.run(["kill", "-STOP", pid])
+    try:
+        agent.begin_rollout(extraArgs=())
+        wait_for(
+            "the API server to refuse the new controller",
+            lambda: "has not answered to make room" in cluster.kubectl("get", *CONTROLLER, "--output=json"),
+            interval=0.5,
+        )
+    finally:
+        node.run(["kill", "-CONT", pid])
+    chart.wait_ready(cluster)
