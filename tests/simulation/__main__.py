@@ -17,16 +17,31 @@ from pathlib import Path
 if os.environ.get("PYTHONHASHSEED") != "0":  # The agent walks sets of strings.
     os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
 
-from tests.simulation.planted import BUGS
+from tests.simulation import planted
+from tests.simulation.preemption import planted as planted_in_preemption
+from tests.simulation.preemption.run import run_seed as run_seed_of_preemption
 from tests.simulation.process import MOMENTS, Crash
 from tests.simulation.run import run_script, run_seed
 
 _MEMORY = "/dev/shm"
 _PROGRESS_EVERY = 500
+_PARTS = {
+    "agent": (run_seed, planted.BUGS),
+    "preemption": (run_seed_of_preemption, planted_in_preemption.BUGS),
+}
+_BUGS = {name: bug for _, bugs in _PARTS.values() for name, bug in bugs.items()}
+_interruptions = []  # They end the soak after the seed at hand, with its summary.
 
 
 def main():
-    options = _parser().parse_args()
+    options = (parser := _parser()).parse_args()
+    parts = [
+        part
+        for part, (_, bugs) in _PARTS.items()
+        if options.only in (None, part) and options.plant in (None, "each", *bugs)
+    ]
+    if not parts or ((options.crash or options.sweep) and "agent" not in parts):
+        parser.error("those options are for different parts; leave one of them out")
     gc.freeze()
     gc.set_threshold(20_000)
     parent = _MEMORY if os.access(_MEMORY, os.W_OK) else None
@@ -34,30 +49,40 @@ def main():
         workspace = Path(directory).resolve()
         seeds = range(options.first, options.first + options.seeds)
         if options.plant == "each":
-            return _hunt(seeds, workspace)
-        bug = BUGS.get(options.plant)
+            return sum(_hunt(part, seeds, workspace) for part in parts) > 0
+        bug = _BUGS.get(options.plant)
         only_faults = bug.shown_by if bug else ()
         with bug.planted() if bug else contextlib.nullcontext():
             if options.seed is not None:
-                return bool(run_seed(options.seed, workspace, print, only_faults).violation)
+                outcomes = [_PARTS[part][0](options.seed, workspace, print, only_faults) for part in parts]
+                return any(outcome.violation for outcome in outcomes)
             if options.crash:
                 return bool(run_script(options.crash, workspace, print).violation)
             if options.sweep:
                 return _sweep(workspace, is_quick=options.sweep == "quick")
-            return _soak(seeds, partial(_run_in_own_folder, workspace, only_faults), options)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda number, _: _interruptions.append(number))
+            run = partial(_run_in_own_folder, workspace, only_faults)
+            return (
+                sum(_soak(part, seeds, partial(run, part), options) for part in parts if not _interruptions)
+                > 0
+            )
 
 
 def _parser():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     add = parser.add_argument
+    add("--only", choices=_PARTS, help="simulate this part alone")
     add("--seeds", type=_positive, default=100, metavar="N", help="how many seeds to run")
     add("--first", type=int, default=0, metavar="SEED", help="the first of them")
     add("--jobs", type=_positive, default=1, metavar="N", help="how many processes run them")
     add("--digests", action="store_true", help="print a digest of each seed's trace")
-    add("--seed", type=int, help="replay this seed alone, with its trace and the agent's log")
+    add("--seed", type=int, help="replay this seed alone, with its trace and log")
     add("--sweep", choices=["quick", "full"], help="crash at each write of a script: once, or at each moment")
     add("--crash", type=_crash, metavar="WRITE:MOMENT", help="replay one run of the sweep, such as 12:torn")
-    add("--plant", choices=[*BUGS, "each"], help="plant this bug; with `each`, find the seed that shows each")
+    add(
+        "--plant", choices=[*_BUGS, "each"], help="plant this bug; with `each`, find the seed that shows each"
+    )
     return parser
 
 
@@ -74,19 +99,16 @@ def _crash(text):
     return Crash(int(write), moment)
 
 
-def _run_in_own_folder(workspace, only_faults, seed):
+def _run_in_own_folder(workspace, only_faults, part, seed):
     try:
-        return run_seed(seed, workspace / f"{os.getpid():07}", None, only_faults)
+        return _PARTS[part][0](seed, workspace / f"{os.getpid():07}", None, only_faults)
     except Exception as error:
-        error.add_note(f"The simulation itself failed on seed {seed}.")
+        error.add_note(f"The simulation itself failed on --only={part} --seed={seed}.")
         raise
 
 
-def _soak(seeds, run, options):
+def _soak(part, seeds, run, options):
     began, fired, failed, steps, seconds, settling = time.perf_counter(), Counter(), 0, 0, 0.0, 0.0
-    interruptions = []  # They end the soak after the seed at hand, with its summary.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: interruptions.append(number))
     with contextlib.ExitStack() as stack:
         each = map
         if options.jobs > 1:
@@ -101,17 +123,17 @@ def _soak(seeds, run, options):
                 print(f"digest {outcome.seed}: {outcome.digest}")
             if outcome.violation:
                 failed += 1
-                print(f"--seed {outcome.seed} breaks {outcome.violation}", flush=True)
+                print(f"--only={part} --seed={outcome.seed} breaks {outcome.violation}", flush=True)
             if done % _PROGRESS_EVERY == 0:
-                print(f"{done} seeds, {failed} failed", file=sys.stderr, flush=True)
-            if interruptions:
+                print(f"{part}: {done} seeds, {failed} failed", file=sys.stderr, flush=True)
+            if _interruptions:
                 break
     _print_faults(fired)
     print(
-        f"{done} seeds, {failed} failed: {steps} steps in {seconds / 3600:.1f} virtual hours, "
+        f"{part}: {done} seeds, {failed} failed: {steps} steps in {seconds / 3600:.1f} virtual hours, "
         f"{time.perf_counter() - began:.0f} real seconds; settled within {settling:.0f} s"
     )
-    return bool(failed or interruptions)
+    return bool(failed or _interruptions)
 
 
 def _sweep(workspace, *, is_quick):
@@ -139,11 +161,11 @@ def _sweep(workspace, *, is_quick):
     return bool(failed)
 
 
-def _hunt(seeds, workspace):
-    missed = False
-    for name, bug in BUGS.items():
+def _hunt(part, seeds, workspace):
+    missed, (run, bugs) = False, _PARTS[part]
+    for name, bug in bugs.items():
         with bug.planted():
-            outcomes = (run_seed(seed, workspace, None, bug.shown_by) for seed in seeds)
+            outcomes = (run(seed, workspace, None, bug.shown_by) for seed in seeds)
             caught = next((outcome for outcome in outcomes if outcome.violation), None)
         print(f"{name}: seed {caught.seed} breaks {caught.violation}" if caught else f"{name}: NOT CAUGHT")
         missed |= caught is None

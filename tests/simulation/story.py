@@ -23,6 +23,12 @@ PROMISES = {
     3: "a crash loses nothing",
     4: "one bad object harms only itself",
     5: "a node's cost is its own",
+    6: "only a higher pod preempts, and only if it may",
+    7: "disruption budgets hold",
+    8: "the room goes to the pod that it was made for",
+    9: "nobody is evicted needlessly",
+    10: "a hold leaves nothing behind",
+    11: "preemption settles",
 }
 
 

@@ -14,9 +14,9 @@ from tests.simulation.storm import AMBIENT, STRIKES
 SEEDS = 49
 
 
-def simulate(*arguments, status=0, **env):
+def simulate(*arguments, only="agent", status=0, **env):
     done = subprocess.run(
-        [sys.executable, "-m", "tests.simulation", *arguments],
+        [sys.executable, "-m", "tests.simulation", f"--only={only}", *arguments],
         cwd=Path(__file__).parents[2],
         env=os.environ | env,
         capture_output=True,
