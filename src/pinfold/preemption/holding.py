@@ -31,6 +31,7 @@ from pinfold.preemption.writing import Writer
 log = structlog.get_logger()
 
 _AT_ONCE = 16
+_MOST_CONFLICTS = 4
 _RETRY_SECONDS = 5.0
 # By then the scheduler has heard that a hold is gone, and has told of its last try before that.
 NUDGE_SECONDS = 1.0
@@ -98,10 +99,29 @@ class Holding:
                 if lower := self.current().get(other.uid):
                     await self._end(lower, Ending.ABANDONED)
             await self._label_others()
-            pod = self._survey.find(preemptor.pod.key, uid)
-            if not (pod and pod.whole and pod.nominated in ("", node)):
-                raise ApiError(409, f"{preemptor.pod.key} has moved on")
+            for _ in range(_MOST_CONFLICTS):
+                if await self._nominate(preemptor, node):
+                    return
+            raise ApiError(409, f"{preemptor.pod.key} keeps changing")
+
+    async def _nominate(self, preemptor: Preemptor, node: str) -> bool:
+        """False if the watch was behind, as it is just after `tend` or the scheduler has written the pod."""
+        find = partial(self._survey.find, preemptor.pod.key, preemptor.pod.uid)
+        if not ((pod := find()) and pod.whole and pod.nominated in ("", node)):
+            raise ApiError(409, f"{preemptor.pod.key} has moved on")
+        try:
             await self._writer.nominate(pod, node, preemptor.ticket(node))
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            await self._survey.caught_up(lambda: find() is not pod, _RETRY_SECONDS)
+            return False
+        return True
+
+    def is_awaited(self, pod: Pod) -> bool:
+        """Whether it still has its hold and lacks its devices. Any request can take seconds."""
+        hold, latest = self.current().get(pod.uid), self._survey.find(pod.key, pod.uid)
+        return bool(hold and not hold.has_ended and latest and self._survey.preemptor(latest))
 
     async def pause(self, pod: Pod, message: str) -> None:
         """For a pod that has no hold."""

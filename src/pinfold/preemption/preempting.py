@@ -81,6 +81,7 @@ class Preempting:
         self._holding = Holding(self._writer, survey, client.clock, metrics, self._hold_ended)
         self._paces: dict[str, _Pace] = {}  # By UID, as is the next.
         self._spared: dict[str, float] = {}
+        self._refused: dict[tuple[str, bool], float] = {}  # Only once so far. By UID and `dry_run`.
         self._avoided: dict[str, float] = {}  # By node.
         self._tended = asyncio.Event()
         self._known: Known = {}
@@ -115,6 +116,7 @@ class Preempting:
         waiting = {pod.uid: pod for pod in self._survey.waiting.values()}
         self._paces = {uid: self._paces.get(uid) or _Pace() for uid in waiting}
         self._spared = {uid: until for uid, until in self._spared.items() if until > now}
+        self._refused = {key: until for key, until in self._refused.items() if until > now}
         self._avoided = {node: until for node, until in self._avoided.items() if until > now}
         due = [pod for uid, pod in waiting.items() if self._paces[uid].due <= now]
         if due:  # A long queue of the lowest priority must not cost a decision for each pod.
@@ -191,6 +193,7 @@ class Preempting:
         if await self._may_evict(plan.victims):
             pace.has_evicted = False
             await self._holding.begin(preemptor, plan, cluster, None)
+            pace.backoff.reset()  # It has grown while the pod could not be helped, and now a node is held.
             await self._evict(preemptor, plan)
         return True
 
@@ -282,7 +285,7 @@ class Preempting:
     async def _may_evict(self, victims: Sequence[Pod]) -> bool:
         """Asks first, since half of the victims are of no use. Whoever is refused is left out for a while."""
         for victim in victims:
-            if not await self._try(victim, self._writer.evict(victim, dry_run=True)):
+            if not await self._try_evicting(victim, dry_run=True):
                 return False
         # A dry run draws on no budget, and the watch may not have heard of the last eviction.
         for namespace in {one.namespace for one in victims} if len(victims) > 1 else ():
@@ -293,14 +296,19 @@ class Preempting:
                 raise ApiError(409, f"a disruption budget in {namespace} has changed")
         return True
 
-    async def _try(self, victim: Pod, eviction: Awaitable[None]) -> bool:
+    async def _try_evicting(self, victim: Pod, *, dry_run: bool) -> bool:
         try:
-            await eviction
+            await self._writer.evict(victim, dry_run=dry_run)
         except ApiError as error:
             if error.status in (0, 404, 409) or error.status > 500:
                 raise
+            until = self._clock.monotonic() + _SPARED_SECONDS
+            # Budgets and webhooks answer so, but so does a server that is busy or has lost etcd for a moment.
+            if error.status in (429, 500) and (victim.uid, dry_run) not in self._refused:
+                self._refused[victim.uid, dry_run] = until + _SPARED_SECONDS
+                raise
             log.warning("cannot evict", pod=victim.key, error=str(error))
-            self._spared[victim.uid] = self._clock.monotonic() + _SPARED_SECONDS
+            self._spared[victim.uid] = until
             return False
         return True
 
@@ -309,7 +317,7 @@ class Preempting:
         await self._holding.close(preemptor, plan)
         try:
             for victim in plan.victims:
-                if not await self._try(victim, self._writer.evict(victim)):
+                if not (self._holding.is_awaited(pod) and await self._try_evicting(victim, dry_run=False)):
                     break
                 evicted.append(victim)
                 pace.tries, pace.has_evicted = pace.tries + (not pace.has_evicted), True

@@ -274,12 +274,43 @@ async def test_nobody_is_evicted_unless_all_can_be(scene):
         assert (api.evictions, api.holds()) == ([], {})
 
 
-async def test_a_pod_that_cannot_be_evicted_gives_way_to_the_next_best(scene):
+@pytest.mark.parametrize("status", [403, 429])
+async def test_a_pod_that_cannot_be_evicted_gives_way_to_the_next_best(scene, status, monkeypatch):
+    monkeypatch.setattr(preempting, "_FIRST_PAUSE_SECONDS", 0.01)
     scene.waiting("high", 100, ask(CPU, 4))
     async with Rig(scene) as api:
-        api.refused[f"{PODS}/two/eviction"] = 403
+        api.refused[f"{PODS}/two/eviction"] = status
         async with api.controller():
             await until(lambda: api.evictions == ["one"])
+
+
+@pytest.mark.parametrize("status", [429, 500])
+async def test_a_server_that_fails_once_changes_no_victim(scene, status, monkeypatch):
+    monkeypatch.setattr(preempting, "_FIRST_PAUSE_SECONDS", 0.01)
+    scene.waiting("high", 100, ask(CPU, 4))
+    async with Rig(scene) as api:
+        api.refused[f"{PODS}/two/eviction"] = status
+        telling = api.stalled["/api/v1/namespaces/default/events"] = asyncio.Event()
+        async with api.controller():
+            await until(lambda: api.count("reconciles_total", duty="preemption", result="error"))
+            api.refused.clear()
+            telling.set()
+            await until(lambda: api.evictions)
+        assert api.evictions == ["two"]
+
+
+@pytest.mark.parametrize("patch", [None, {"spec": {"nodeName": "b"}}])
+async def test_evictions_stop_once_the_pod_is_deleted_or_placed(scene, patch):
+    scene.waiting("high", 100, ask(CPU, 8))
+    async with Rig(scene) as api:
+        telling = api.stalled["/api/v1/namespaces/default/events"] = asyncio.Event()
+        async with api.controller():
+            await until(lambda: api.evictions)
+            api.change(f"{PODS}/high", patch) if patch else api.remove(f"{PODS}/high")
+            await until(lambda: not api.holds())
+            telling.set()
+            await until(lambda: api.events("Preempting"))
+        assert api.evictions == ["one"]
 
 
 async def test_nobody_is_evicted_without_a_hold(scene):
@@ -505,6 +536,22 @@ async def test_nobody_is_evicted_before_the_kubelet_has_admitted_the_hold(scene)
             await asyncio.sleep(1)
             assert not api.evictions
             api.change(path_of("pods", api.holds()["high"]), {"status": {"startTime": stamp(time.time())}})
+            await until(lambda: api.evictions == ["two"])
+
+
+async def test_a_pod_that_has_just_been_written_does_not_wait_for_its_next_turn(scene, monkeypatch):
+    monkeypatch.setattr(preempting, "_FIRST_PAUSE_SECONDS", 600)
+    scene.waiting("high", 100, ask(CPU, 4))
+    nomination = "PATCH", f"{PODS}/high/status"
+    async with Rig(scene) as api:
+        api.kubelet = None
+        async with api.controller():
+            await until(lambda: "nominatedNodeName" in api.pod("high")["status"])
+            api.refused[nomination[1]], before = 409, api.requests.count(nomination)
+            api.change(path_of("pods", api.holds()["high"]), {"status": {"startTime": stamp(time.time())}})
+            await until(lambda: api.requests.count(nomination) > before)
+            api.refused.clear()
+            api.change(f"{PODS}/high", {"status": {"conditions": [UNSCHEDULABLE | {"message": "again"}]}})
             await until(lambda: api.evictions == ["two"])
 
 
