@@ -120,7 +120,7 @@ def _soak(part, seeds, run, options):
             steps, seconds = steps + outcome.steps, seconds + outcome.seconds
             settling = max(settling, outcome.longest_settling)
             if options.digests:
-                print(f"digest {outcome.seed}: {outcome.digest}")
+                print(f"digest {part} {outcome.seed}: {outcome.digest}")
             if outcome.violation:
                 failed += 1
                 print(f"--only={part} --seed={outcome.seed} breaks {outcome.violation}", flush=True)

@@ -9,14 +9,17 @@ from pathlib import Path
 import pytest
 
 from tests.simulation.planted import BUGS
+from tests.simulation.preemption import planted as preemption
+from tests.simulation.preemption.run import CHANGES, FAULTS
 from tests.simulation.storm import AMBIENT, STRIKES
+from tests.simulation.story import PROMISES
 
 SEEDS = 49
 
 
-def simulate(*arguments, only="agent", status=0, **env):
+def simulate(*arguments, status=0, **env):
     done = subprocess.run(
-        [sys.executable, "-m", "tests.simulation", f"--only={only}", *arguments],
+        [sys.executable, "-m", "tests.simulation", *arguments],
         cwd=Path(__file__).parents[2],
         env=os.environ | env,
         capture_output=True,
@@ -31,7 +34,17 @@ def fired(output):
 
 
 def digests(output):
-    return dict(re.findall(r"^digest ([0-9]+): (.*)$", output, re.MULTILINE))
+    return dict(re.findall(r"^digest ([a-z]+ [0-9]+): (.*)$", output, re.MULTILINE))
+
+
+def never_fired(part, faults, output):
+    assert f"{part}: {SEEDS} seeds, 0 failed" in output
+    missing = faults - fired(output)
+    # Any change to the product deals the chances anew, so a rare fault may need more seeds.
+    for first in range(SEEDS, 10 * SEEDS, SEEDS):
+        if missing:
+            missing -= fired(simulate(f"--only={part}", f"--first={first}", f"--seeds={SEEDS}"))
+    return missing
 
 
 @pytest.fixture(scope="module")
@@ -40,20 +53,19 @@ def quick():
 
 
 def test_the_promises_hold_while_every_kind_of_fault_fires(quick):
-    assert f"{SEEDS} seeds, 0 failed" in quick
     effects = {"crash before", "crash after", "CPU plugged in", "container created in a gap"}
     effects |= {"claim moved", "CPUs borrowed"}
-    missing = {*AMBIENT, *STRIKES, *effects} - {"crash"} - fired(quick)
-    # Any change to the agent deals the chances anew, so a rare fault may need more seeds.
-    for first in range(SEEDS, 10 * SEEDS, SEEDS):
-        if missing:
-            missing -= fired(simulate(f"--first={first}", f"--seeds={SEEDS}"))
-    assert missing == set()
+    assert never_fired("agent", {*AMBIENT, *STRIKES, *effects} - {"crash"}, quick) == set()
+
+
+def test_preemption_keeps_its_promises_while_every_kind_of_fault_fires(quick):
+    effects = {"pod evicted", "room taken by its pod", "room taken over", "pod paused"}
+    assert never_fired("preemption", {*FAULTS, *CHANGES, *effects}, quick) == set()
 
 
 def test_a_seed_gives_the_same_trace_in_another_process_and_order(quick):
     again = digests(simulate("--first=20", "--seeds=7", "--jobs=2", "--digests", PYTHONHASHSEED="2"))
-    assert len(set(again.values())) == 7
+    assert len(set(again.values())) == 2 * 7
     assert again.items() <= digests(quick).items()
 
 
@@ -69,7 +81,7 @@ def test_each_planted_bug_is_caught_and_its_seed_replays_it():
     caught = {
         line[0]: line[1:] for line in re.findall(r"^(\S+): seed ([0-9]+) breaks (.*)$", output, re.MULTILINE)
     }
-    assert caught.keys() == BUGS.keys()
-    assert {verdict.split()[1] for _, verdict in caught.values()} == set("12345")
+    assert caught.keys() == BUGS.keys() | preemption.BUGS.keys()
+    assert {int(verdict.split()[1]) for _, verdict in caught.values()} == PROMISES.keys()
     seed, verdict = caught["pool-not-in-reply"]
     assert f"BROKEN   {verdict}" in simulate("--plant=pool-not-in-reply", f"--seed={seed}", status=1)

@@ -24,6 +24,7 @@ class Api:
         self._world, self._story = world, world.story
         self._history = defaultdict(list)  # By kind: version, time, and the object before and after.
         self._waiting = defaultdict(list)  # By kind: a future for each watch that has told all.
+        self._failed_evictions = []
         self._era = 0  # A watch ends with its era.
 
     def put(self, kind, item):
@@ -68,7 +69,9 @@ class Api:
         if method == "GET":
             return self._read(namespace, kind, name, params)
         what = f"{method} {kind} {name} {part} {'dry' * ('dryRun' in params)}"
-        if story.strikes("failed write", 0.05, what):
+        # An eviction that fails twice may rightly be taken for refused.
+        if what not in self._failed_evictions and story.strikes("failed write", 0.05, what):
+            self._failed_evictions += [what] * (part == "eviction")
             raise ApiError(story.random.choice((0, 429, 500, 503, 504)), "the server is in trouble")
         self._may_kill(leader, "before", what)
         self.written_at, body = story.now, msgspec.json.decode(data)

@@ -26,11 +26,11 @@ _MOST_TRIES = 3
 class Oracle:
     def __init__(self, world):
         self.victims = defaultdict(list)  # By preemptor.
-        self.displaced = set()  # Preemptors on whose node a higher one has been given a hold.
         self._world, self._api, self._story = world, world.api, world.story
         self._pods = world.api.objects[PODS]
-        self._notes = []  # Of all holds that were ever made, the newest last.
+        self._notes = []  # Of all holds that were ever made.
         self._owed = {}  # By preemptor: the node where its victims have made enough room.
+        self._displaced = set()  # Preemptors on whose node a higher one has since been given a hold.
         self._waited_until = {}  # By pod: a version.
         self._tries = defaultdict(set)  # By preemptor: its holds that have cost victims.
         self._refused = set()  # Preemptors with a hold that the kubelet has failed.
@@ -58,12 +58,13 @@ class Oracle:
         if not (pod := self._pods.get(note["uid"])):
             return
         self._tickets[note["uid"]] = note["ticket"]
+        self._displaced.discard(note["uid"])
         if not may_preempt(pod):
             self._story.fail(RANK, f"{node} is held for {name_of(pod)}, whose preemptionPolicy is Never")
         for other in (self._pods.get(note_of(one)["uid"]) for one in holds(self._api, node)):
             if other and priority_of(other) < priority_of(pod):
                 self._story.fire("room taken over", name_of(other))
-                self.displaced.add(name_of(other))
+                self._displaced.add(name_of(other))
                 self._owed.pop(name_of(other), None)
 
     def cordoned(self, node):
@@ -79,22 +80,25 @@ class Oracle:
         self._story.fire("pod evicted", name)
         notes = [one for one in self._notes if name in one["victims"]]
         standing = [note_of(one) for one in holds(self._api, node) if _is_admitted(one)]
-        note = next((one for one in reversed(notes) if one in standing), notes[-1] if notes else None)
-        if not note:
+        if not notes:
             return fail(ROOM, f"{name} is evicted, and no hold names it")
+        for one in notes:
+            self._tries[one["uid"]].add(one["made"])
+        # Several may name it, and then it is judged by the one that excuses most.
+        gone = {uid for uid, version in self._waited_until.items() if version <= heard}
+        note = max(notes, key=lambda one: (one["uid"] not in gone, one in standing, one["made"]))
         preemptor = note["uid"]
         if self._world.workloads[preemptor.rpartition("-")[0]].priority <= priority_of(victim):
             fail(RANK, f"{name} is evicted for {preemptor}, which does not outrank it")
-        if self._waited_until.get(preemptor, heard + 1) <= heard:
+        if preemptor in gone:
             fail(NEED, f"{name} is evicted for {preemptor}, which the leader knows to wait no more")
         self.victims[preemptor].append(victim)
-        self._tries[preemptor].add(note["made"])
         if preemptor in self._waited_until or self._api.objects[CLAIMS][preemptor].get("status"):
             return None
         if note not in standing:
             fail(ROOM, f"{name} is evicted for {preemptor}, and no admitted hold keeps the room")
         is_open = not self._api.objects["nodes"][node]["spec"].get("unschedulable")
-        if is_open and preemptor not in self.displaced and self._will_fit(preemptor, node, name):
+        if is_open and preemptor not in self._displaced and self._will_fit(preemptor, node, name):
             self._owed[preemptor] = node
         return None
 

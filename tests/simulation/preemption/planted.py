@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from pinfold.preemption import holding, preempting
 from pinfold.preemption.holding import Holding
-from pinfold.preemption.preempting import Preempting
-from pinfold.preemption.rules import holds, plan
+from pinfold.preemption.rules import holds
 from pinfold.preemption.rules.budgets import Budgets
 from pinfold.preemption.rules.preemptor import Preemptor
+from pinfold.preemption.rules.victims import Search
 from pinfold.preemption.writing import Writer
 from tests.simulation.planted import Bug
 
@@ -26,8 +26,16 @@ async def _delete(_, writer, pod, *, dry_run=False):
         await writer.delete_hold(pod)
 
 
+def _take_for_placed(end, holding, hold, _):
+    return end(holding, hold, holds.Ending.PLACED)
+
+
+def _one_at_most(best, *arguments):
+    return None if len((victims := best(*arguments)) or ()) > 1 else victims
+
+
 async def _do_nothing(*_):
-    return False
+    pass
 
 
 BUGS = {
@@ -37,7 +45,10 @@ BUGS = {
     "budgets-ignored": Bug(Budgets, "allowances", lambda *_: {}),
     "replacements-pass": Bug(holds, "_replacements", lambda *_: ()),
     "evicts-before-admission": Bug(holding, "is_admitted", lambda *_: True),
-    "first-node-wins": Bug(plan._Planner, "_best", lambda best, own, sites, why: best(own, sites[:1], why)),
-    "ticket-stays": Bug(Holding, "_end", lambda end, own, hold, _: end(own, hold, holds.Ending.PLACED)),
-    "no-carrying-on": Bug(Preempting, "_carry_on", _do_nothing),
+    "all-lower-pods-go": Bug(
+        Search, "best", lambda best, search, *rest: best(search, *rest) and search._pods
+    ),
+    "hold-stays": Bug(Writer, "delete_hold", _do_nothing),
+    "ticket-stays": Bug(Holding, "_end", _take_for_placed, ("hold refused",)),
+    "one-victim-at-most": Bug(Search, "best", _one_at_most),
 }

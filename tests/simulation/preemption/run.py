@@ -9,7 +9,7 @@ from tests.simulation.environment import read_agents_log
 from tests.simulation.loop import VirtualLoop
 from tests.simulation.preemption.api import PODS
 from tests.simulation.preemption.objects import is_leaving, name_of, node_of, note_of
-from tests.simulation.preemption.oracle import NEED, SETTLING, cost_of
+from tests.simulation.preemption.oracle import BUDGET, NEED, SETTLING, cost_of
 from tests.simulation.preemption.world import Workload, World
 from tests.simulation.run import Outcome
 from tests.simulation.story import Story
@@ -20,9 +20,10 @@ FAULTS = (
     *("late reply", "late watch", "watches expired", "slow thread"),
 )
 CHANGES = ("pod arrives", "pod deleted", "budget changed", "node cordoned", "silent kubelet", "hold refused")
-_SETTLE_SECONDS = 120
-_LONG_SETTLE_SECONDS = 420  # A silent node is avoided for five minutes, and the scheduler may take as long.
-_QUIET_SECONDS = 16  # Longer than the longest pause between two decisions for a pod.
+_SETTLE_SECONDS, _LONG_SETTLE_SECONDS = 90, 420
+# A silent node is avoided for five minutes. A pod that a hold has repelled waits as long, if nobody wakes it.
+_SLOW_TO_HEAL = ("silent kubelet", *FAULTS[:3])
+_QUIET_SECONDS = 6
 
 
 def run_seed(seed, _workspace=None, echo=None, only_faults=()):
@@ -55,8 +56,8 @@ async def _play(seed, story, loop, only_faults):
     dice, is_calm = story.random, seed % 3 == 0
     world = World(story, has_policy=dice.random() < 0.7)
     _fill(world, is_calm)
-    drawn = [one for one in (*FAULTS, *(() if is_calm else CHANGES)) if dice.random() < 0.5]
-    story.enabled = frozenset(only_faults or drawn)
+    drawn = [one for one in (*FAULTS, *CHANGES) if dice.random() < 0.5]
+    story.enabled = frozenset(only_faults or drawn).difference(CHANGES if is_calm else ())
     leading = asyncio.create_task(world.keep_leading())
     playing = asyncio.create_task(_calm(world) if is_calm else _storm(world))
     loop.after_step = lambda: story.violation and playing.cancel()
@@ -85,8 +86,8 @@ def _fill(world, is_calm):
                 world.add_pod(chosen := dice.choice([w for w in workloads if w.size <= free]), node, device)
                 free -= chosen.size
     for app in list(world.workloads):
-        if dice.random() < 0.35:
-            world.set_budget(app, dice.randint(0, 2))
+        if dice.random() < 0.4:
+            world.set_budget(app, dice.choice((0, 1, 1, 2)))
 
 
 def _workload(dice, name, priorities, sizes, chance_to_preempt):
@@ -104,13 +105,15 @@ async def _calm(world):
     """One pod comes and nothing else changes, so its victims are known beforehand."""
     story, oracle, pods = world.story, world.oracle, world.api.objects[PODS]
     await asyncio.sleep(1)
-    best = oracle.best_cost(pods[name := _arrive(world)])
+    best = oracle.best_cost(pods[name := world.add_pod(_workload(story.random, "new", (100,), (2, 3, 4), 1))])
     for _ in range(6):
         await asyncio.sleep(story.random.uniform(0, 3))
         _act(world, "watches expired")
     settling = await _settle(world)
     victims = oracle.victims[name]
     names = ", ".join(map(name_of, victims))
+    if story.fired["eviction refused"]:
+        story.fail(BUDGET, f"the victims that were chosen for {name} exceed a budget")
     if victims and not node_of(pods[name]):
         story.fail(NEED, f"{name} does not run, though it has cost {names}")
     if cost_of(victims) != (best or cost_of(())):
@@ -163,13 +166,14 @@ async def _settle(world):
     """The seconds that it took."""
     story, began, calm_since = world.story, world.story.now, world.story.now
     story.enabled = frozenset()
+    limit = _LONG_SETTLE_SECONDS if any(map(story.fired.get, _SLOW_TO_HEAL)) else _SETTLE_SECONDS
     while story.now - calm_since < _QUIET_SECONDS:
         await asyncio.sleep(2)
         found = world.oracle.unsettled()
         if found or world.api.written_at > calm_since:
             calm_since = story.now
-        if calm_since - began > _LONG_SETTLE_SECONDS:
+        if calm_since - began > limit:
             promise, text = found or (SETTLING, "the leader goes on writing")
-            story.fail(promise, f"after {_LONG_SETTLE_SECONDS} s without a fault, {text}")
+            story.fail(promise, f"after {limit} s without a fault, {text}")
     story.note("oracle", "all has settled")
     return calm_since - began

@@ -142,14 +142,14 @@ class World:
             self.soon(self._count, app)
         if new and node_of(new) and not (old and node_of(old)) and new["status"]["phase"] == "Pending":
             is_late = "affinity" in new["spec"] and self.story.strikes("silent kubelet", 0.1, node_of(new))
-            self.soon(self._admit, new, after=0.2 + is_late * self.story.random.uniform(0, 15))
+            self.soon(self._admit, new, after=is_late * self.story.random.uniform(0, 15))
 
     def _admit(self, pod):
         started = {"startTime": stamp(self.clock.time())}
         if "affinity" not in pod["spec"]:
             self._report(pod, **started)
             self.soon(partial(self._report, pod, phase="Running", conditions=_READY), after=1)
-        elif self.story.strikes("hold refused", 0.1, name_of(pod)):
+        elif self.story.strikes("hold refused", 0.25, name_of(pod)):
             self._report(pod, phase="Failed", **started)
         else:
             self._report(pod, **started)
