@@ -146,7 +146,7 @@ def test_of_fifty_claims_at_once_ten_are_admitted_and_a_deleted_one_makes_room(t
     first, second = chart.controller_pods(tenant.cluster)
     for replica in (first, second):
         metrics = chart.controller_get(tenant.cluster, "/metrics", replica)[1]
-        assert re.search(r'reviews_total\{result="\w+",webhook="quota"\}', metrics)
+        assert re.search(r'reviews_total\{result="\w+",webhook="quota"\} [1-9]', metrics)
     wait_for("the count", lambda: status()["used"]["cpu"] == "10" and not status()["reserved"])
     assert status()["state"] == "Enforced"
     tenant.cluster.api.delete(f"{tenant.claims}/{admitted[0]}")

@@ -2,6 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+_RESULTS = ("allowed", "patched", "warned", "refused", "error")
+
 
 class AdmissionMetrics:
     def __init__(self, registry: CollectorRegistry, reconciles: Counter) -> None:
@@ -18,3 +20,7 @@ class AdmissionMetrics:
             "When the certificate in use expires, in Unix time.",
             registry=registry,
         )
+
+    def add_webhook(self, name: str) -> None:
+        for result in _RESULTS:  # Or `increase` would miss the first of each.
+            self.reviews.labels(name, result)

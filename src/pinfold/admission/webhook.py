@@ -68,6 +68,7 @@ class Webhook:
             app = web.Application()
             for name, review in reviews.items():
                 app.router.add_post(f"/{name}", partial(self._serve, listener, name, review))
+                self._metrics.add_webhook(name)
             runner = web.AppRunner(
                 app, access_log=None, shutdown_timeout=1, handler_cancellation=True, auto_decompress=False
             )

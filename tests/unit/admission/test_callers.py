@@ -185,10 +185,13 @@ async def test_only_a_class_may_come_without_a_namespace_and_nothing_is_read_for
 
 async def test_no_call_adds_a_label_value_to_the_metrics(serving):
     async with serving() as webhook:
+        before = [one for family in webhook.metrics.admission.reviews.collect() for one in family.samples]
         calls = [("other", request(PINNED)), ("pin", request({}, "Odd")), ("pin", request(PINNED, uid="odd"))]
         assert [await webhook.post(*one) for one in calls] == [404, 500, 200]
     samples = [one for family in webhook.metrics.admission.reviews.collect() for one in family.samples]
-    assert {value for one in samples for value in one.labels.values()} == {"pin", "error", "patched"}
+    assert [tuple(one.labels.values()) for one in samples] == [tuple(one.labels.values()) for one in before]
+    counted = {tuple(one.labels.values()): one.value for one in samples if one.value}
+    assert counted == {("pin", "error"): 1, ("pin", "patched"): 1}
 
 
 async def test_with_a_client_authority_only_the_named_caller_is_answered(api, serving):
