@@ -66,7 +66,7 @@ async def serve(
     kubelet_root = config.host_path(config.kubelet_root)
     ledger = Ledger(config.host_path(CDI_DIRECTORY), kubelet_root, env.boot_id, env.files)
     restored = restore_ledger(ledger) if serves_claims(config) else None
-    metrics = Metrics()
+    metrics = Metrics(names_claims=config.claim_metrics)
     builtin = Builtin(config, env, metrics.resources)
     if env.credentials_error:
         raise env.credentials_error

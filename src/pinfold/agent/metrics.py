@@ -34,7 +34,8 @@ _POOL_GAUGES = {
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, *, names_claims: bool = False) -> None:
+        self._names_claims = names_claims
         disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = self.registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -97,6 +98,8 @@ class Metrics:
     def scrape(self, problems: Mapping[str, str | None]) -> bytes:
         if self.store:
             self.resources.show(self.store.state)
+            if self._names_claims:
+                self.resources.show_claims(self.store.state)
             self._faults.set(len(self.store.state.faults))
         for check, gauge in self._checks.items():
             gauge.set(check in problems and problems[check] is None)

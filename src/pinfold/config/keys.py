@@ -142,6 +142,7 @@ KEYS = {
     "sysfsOverlay": Key("sysfs-overlay", _path),
     "hostnameOverride": Key("hostname-override", _node_name),
     "kubeconfig": Key("kubeconfig", _path),
+    "claimMetrics": Key("claim-metrics", boolean),
     "startupTaint": Key("startup-taint", _taint_key),
     "retire": Key("retire", boolean),
 }
@@ -294,6 +295,7 @@ def with_choices(config: AgentConfig, choices: Choices) -> AgentConfig:
         quiet=quiet,
         health_policy=parse_policy(text_of(settings, "healthPolicy")),
         sysfs_overlay=choices.overlay,
+        claim_metrics=bool(settings.get("claimMetrics")),
         startup_taint=text_of(settings, "startupTaint") or None,
         retire=bool(settings.get("retire")),
     )

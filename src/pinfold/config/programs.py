@@ -68,6 +68,7 @@ class AgentConfig:
     bind_port: int = 8080
     verbosity: int = 2
     sysfs_overlay: Mapping[str, str] = field(default_factory=dict)  # From a `/sys/...` path to its content.
+    claim_metrics: bool = False  # Whether the metrics, which anyone may read, say what each claim holds.
     startup_taint: str | None = None  # The key of a taint to remove from the node once ready.
     retire: bool = False  # Offer nothing and give all CPUs back.
     sysfs_only: bool = False  # `host_root` holds only the host's /sys, as dra-driver-cpu's HOST_ROOT does.

@@ -20,3 +20,8 @@ class ResourceMetrics:
         """Before each scrape."""
         self.cpu.show(node)
         self.memory.show(node)
+
+    def show_claims(self, node: NodeState) -> None:
+        """What each holds, under its name."""
+        self.cpu.show_claims(node)
+        self.memory.show_claims(node)

@@ -5,6 +5,7 @@ import json
 import os
 
 import aiohttp
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pinfold.model.container import Update
@@ -26,6 +27,19 @@ async def get(rig, path):
 async def samples(rig):
     families = text_string_to_metric_families((await get(rig, "/metrics"))[1])
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+@pytest.mark.parametrize("flags", [(), ("--claim-metrics",)])
+async def test_the_metrics_name_a_claim_only_if_asked_and_while_it_is_prepared(flags):
+    async with agent_rig(EIGHT_CPUS, *flags) as rig:
+
+        async def named():
+            return {key: value for key, value in (await samples(rig)).items() if "db" in key}
+
+        await prepare(rig, ref := allocate(rig.api, "db", 3))
+        assert await named() == ({("pinfold_claim_cpus", "db", ref.namespace): 3} if flags else {})
+        await rig.kubelet.unprepare(ref)
+        assert await named() == {}
 
 
 async def test_metrics_follow_claims_repairs_and_the_runtime():

@@ -62,6 +62,9 @@ def agent(
     hostname_override: HostnameOverride = None,
     kubeconfig: Kubeconfig = None,
     bind_address: BindAddress = ":8080",
+    claim_metrics: Annotated[
+        bool | None, Parameter(help="Show each claim's name, CPUs and memory in the metrics.")
+    ] = None,
     kubelet_root_dir: Annotated[
         str, Parameter(metavar="DIR", help="The kubelet's --root-dir, as the host names it.")
     ] = "/var/lib/kubelet",
@@ -117,6 +120,7 @@ def agent(
             health_policy=health_policy,
             hostname_override=hostname_override,
             kubeconfig=kubeconfig,
+            claim_metrics=claim_metrics,
             startup_taint=startup_taint,
             retire=retire,
         )

@@ -26,6 +26,12 @@ class CpuMetrics:
         self._shared = gauge("pinfold_shared_containers", "Containers in the shared pool.")
         self._lent = gauge("pinfold_lent_cpus", "Claimed CPUs whose idle time BestEffort pods may use.")
         self._borrowers = gauge("pinfold_borrowing_pods", "Pods that may run on lent CPUs.")
+        self._held = Gauge(
+            "pinfold_claim_cpus",
+            "CPUs that each claim holds.",
+            ["claim_namespace", "claim"],
+            registry=registry,
+        )
         self._moves = Counter(
             "pinfold_claim_moves", "Moves of relocatable claims.", ["reason", "result"], registry=registry
         )
@@ -67,3 +73,9 @@ class CpuMetrics:
             pinned = sum(bool(cpu_hold(tracked).held) for tracked in node.containers.values())
             self._pinned.set(pinned)
             self._shared.set(len(node.containers) - pinned)
+
+    def show_claims(self, node: NodeState) -> None:
+        self._held.clear()
+        for grant in CpuState.of(node).grants.values():
+            if grant.cpus and not grant.anonymous:
+                self._held.labels(grant.claim.namespace, grant.claim.name).inc(len(grant.cpus))

@@ -41,3 +41,9 @@ class RdtMetrics:
         self.claimed_ways = Gauge(
             "pinfold_cache_claimed_ways", "Cache ways that prepared claims hold.", ["l3"], registry=registry
         )
+        self.ways_by_claim = Gauge(
+            "pinfold_claim_cache_ways",
+            "Cache ways that each claim holds.",
+            ["claim_namespace", "claim", "l3"],
+            registry=registry,
+        )

@@ -38,7 +38,9 @@ async def report_usage(
         metrics.claim_usage.show(list(of_claims(counters, grants)))
         metrics.group_usage.show(list(of_groups(counters)))
         metrics.claimed_ways.clear()
+        metrics.ways_by_claim.clear()
         for grant in grants:
             for hold in grant.holds:
                 metrics.claimed_ways.labels(hold.l3).inc(hold.ways)
+                metrics.ways_by_claim.labels(grant.claim.namespace, grant.claim.name, hold.l3).inc(hold.ways)
         await wait_or_timeout(changed, _READ_SECONDS)
