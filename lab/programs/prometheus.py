@@ -1,4 +1,4 @@
-"""Debian's promtool, which tests the alerts, downloaded on first use."""
+"""Debian's Prometheus and promtool, which test the dashboard and the alerts, downloaded on first use."""
 
 from pathlib import Path
 
@@ -9,8 +9,16 @@ from lab.programs.catalog import architecture
 _SUITE = "trixie"
 
 
-def promtool() -> Path:
-    def fill(folder: Path) -> None:
-        debian.extract(debian.find_mirror(), _SUITE, architecture(), {"promtool": ("promtool",)}, folder)
+def prometheus() -> Path:
+    return _from_debian("prometheus")
 
-    return cached(f"promtool-{architecture()}-{_SUITE}", fill) / "promtool"
+
+def promtool() -> Path:
+    return _from_debian("promtool")
+
+
+def _from_debian(program: str) -> Path:
+    def fill(folder: Path) -> None:
+        debian.extract(debian.find_mirror(), _SUITE, architecture(), {program: (program,)}, folder)
+
+    return cached(f"{program}-{architecture()}-{_SUITE}", fill) / program

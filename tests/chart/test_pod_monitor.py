@@ -1,7 +1,6 @@
 """The targets that Prometheus makes of the chart's pods with the PodMonitor's relabelling."""
 
 import json
-import re
 import subprocess
 
 import pytest
@@ -9,37 +8,25 @@ from ruamel.yaml import YAML
 
 from lab.helm import render
 from lab.programs.prometheus import promtool
+from testing.prometheus import META, meta_label, relabelling
 
-META = "__meta_kubernetes_pod_"
 SIDECARS = [{"name": "proxy", "ports": [{"name": "http", "containerPort": 15000}]}, {"name": "logs"}]
 
 
 def discovered(template, name, address):
     """As Prometheus finds a pod: a target for each port of each container, or one if it declares none."""
-    shared = {"ip": address, "name": name, "node_name": address}
+    shared = {f"{META}ip": address, f"{META}name": name, f"{META}node_name": address}
     for kind in ("label", "annotation"):
         for key, value in template["metadata"].get(f"{kind}s", {}).items():
-            shared[f"{kind}_{re.sub(r'[^a-zA-Z0-9]', '_', key)}"] = value
+            shared[meta_label(kind, key)] = value
     host, spec = f"[{address}]" if ":" in address else address, template["spec"]
     for container in spec["containers"] + spec.get("initContainers", []) + SIDECARS:
         for port in container.get("ports") or [{}]:
             own = {"container_name": container["name"], "container_port_name": port.get("name", "")}
             yield {
                 "targets": [f"{host}:{port['containerPort']}" if port else address],
-                "labels": {META + key: value for key, value in (shared | own).items()},
+                "labels": shared | {META + key: value for key, value in own.items()},
             }
-
-
-def rules(endpoint):
-    """The operator puts the port's filter and its own labels before the endpoint's rules."""
-    if port := endpoint.get("port"):
-        yield {"source_labels": [f"{META}container_port_name"], "regex": port, "action": "keep"}
-        yield {"target_label": "endpoint", "replacement": port}
-    yield {"source_labels": [f"{META}container_name"], "target_label": "container"}
-    yield {"source_labels": [f"{META}name"], "target_label": "pod"}
-    yield {"target_label": "job", "replacement": "kube-system/pinfold"}
-    for rule in endpoint["relabelings"]:
-        yield {key.replace("Label", "_label"): value for key, value in rule.items()}
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +42,14 @@ def targets(tmp_path_factory):
         *discovered(standby, "standby", "192.0.2.1"),
         *discovered(found["Deployment", "pinfold-controller"]["spec"]["template"], "controller", "192.0.2.9"),
     ]
+    monitor = found["PodMonitor", "pinfold"]
     jobs = [
-        {"job_name": str(number), "static_configs": pods, "relabel_configs": list(rules(endpoint))}
-        for number, endpoint in enumerate(found["PodMonitor", "pinfold"]["spec"]["podMetricsEndpoints"])
+        {
+            "job_name": str(number),
+            "static_configs": pods,
+            "relabel_configs": list(relabelling(monitor, endpoint)),
+        }
+        for number, endpoint in enumerate(monitor["spec"]["podMetricsEndpoints"])
     ]
     file = tmp_path_factory.mktemp("prometheus") / "config.yaml"
     file.write_text(json.dumps({"scrape_configs": jobs}))

@@ -13,7 +13,7 @@ imagePullSecrets: []
 # singleNUMANode, quietCPUs, quietExempt, allowedGovernors, allowedFrequencies, minWakeLatency,
 # offerMemory, reservedMemory, hugepagesOnDemand, healthPolicy, cacheClaimWays, cacheClaimGroups,
 # sharedBandwidth, manageRDT, rdtOnly, mountResctrl, resctrlMountOptions, hwdrc, rdtGroupFallback,
-# rdtGroupNamespaces, sysfsOverlay, kubeconfig.
+# rdtGroupNamespaces, claimMetrics, sysfsOverlay, kubeconfig.
 config: {}
 exposePCIeRoots: false
 logLevel: 2
@@ -122,6 +122,14 @@ podMonitor:
   create: false
   interval: 30s
   labels: {}
+dashboard:
+  # A ConfigMap for Grafana's sidecar, labelled grafana_dashboard=1. It also turns on config.claimMetrics, unless you
+  # set that: whoever reaches a node can then read the names of its claims.
+  create: false
+  # Empty means the release's.
+  namespace: ""
+  labels: {}
+  annotations: {}
 
 # Where pods cannot use the `kubernetes` Service.
 apiServer:

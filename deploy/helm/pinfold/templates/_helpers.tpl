@@ -126,6 +126,9 @@ A node has one value for a label, so pools with distinct values of one label can
 {{- $name := include "pinfold.name" . }}
 {{- $label := .Values.nodePools.label }}
 {{- $common := pick .Values "config" "exposePCIeRoots" "logLevel" "extraArgs" "extraVolumes" "extraVolumeMounts" "kubeletRootDir" "port" "setupRuntime" "resources" }}
+{{- if and (.Values.dashboard).create (not (hasKey .Values.config "claimMetrics")) }}
+  {{- $_ := set $common "config" (set (deepCopy .Values.config) "claimMetrics" true) }}
+{{- end }}
 {{- $pools := dict }}
 {{- $owners := dict }}
 {{- range $pool, $own := .Values.nodePools.pools }}

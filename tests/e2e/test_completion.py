@@ -1,0 +1,48 @@
+"""Completion of names, from the real API server."""
+
+import os
+import subprocess
+import sysconfig
+
+import pytest
+
+from lab.programs.catalog import packaged_programs
+from testing.workloads import container
+
+
+@pytest.mark.lengthy
+def test_kubectl_completes_the_names_that_its_user_may_list(cluster, node, workloads, tmp_path):
+    def offered(*words):
+        path = os.pathsep.join([sysconfig.get_path("scripts"), os.defpath])
+        done = subprocess.run(
+            [packaged_programs()["kubectl"], "__complete", "pinfold", *words],
+            env={"PATH": path, "HOME": str(tmp_path), "KUBECONFIG": str(cluster.kubeconfig)},
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+        *names, directive = done.stdout.split()
+        assert directive == ":4"
+        return names
+
+    ours = workloads.namespace
+    for name in ("db-0", "web-0"):
+        workloads.gated(name, container())
+    workloads.claim("db-0-cpus")
+    assert offered("top", "") == [node.name]
+    assert offered("map", "node/") == [f"node/{node.name}"]
+    assert offered("explain", "-n", ours, "") == ["db-0", "web-0"]
+    assert offered("explain", "-n", ours, "claim/") == ["claim/db-0-cpus"]
+    assert offered("explain", "-A", "web-") == ["web-0"]
+    assert offered("explain", "web-") == []
+
+    cluster.kubectl("-n", ours, "create", "role", "pods", "--verb=list", "--resource=pods")
+    cluster.kubectl(
+        "-n", ours, "create", "rolebinding", "pods", "--role=pods", f"--serviceaccount={ours}:default"
+    )
+    token = cluster.kubectl("-n", ours, "create", "token", "default").strip()
+    server = cluster.kubectl("config", "view", "--output=jsonpath={.clusters[0].cluster.server}")
+    (tmp_path / "tenant").write_text(cluster.control_plane.credentials.token_kubeconfig(server, token))
+    tenant = f"--kubeconfig={tmp_path}/tenant"
+    assert offered("explain", tenant, "-n", ours, "db") == ["db-0"]
+    assert offered("top", tenant, "") == []
