@@ -7,10 +7,9 @@ import tempfile
 from pathlib import Path
 
 from lab.artifacts.bill import write_bill
-from lab.artifacts.identity import identify
+from lab.artifacts.identity import identify, require_commit
 from lab.artifacts.image import Builder
 from lab.artifacts.packages import write_chart, write_checksums, write_wheel
-from lab.artifacts.running import run
 from lab.errors import LabError
 from lab.isolation.workspace import CHECKOUT
 from lab.progress import say
@@ -48,8 +47,7 @@ def main() -> None:
     parser.add_argument("flags", nargs="*", help="for the builder")
     given = parser.parse_args()
     try:
-        if changes := run("git", "status", "--porcelain", cwd=CHECKOUT):
-            raise LabError(f"A release is made from a commit. Commit or stash these:\n{changes.rstrip()}")
+        require_commit(CHECKOUT, given.tag)
         builder = Builder(given.builder, given.flags)
         folder = build(source_of("HEAD"), CHECKOUT / "dist", builder, given.image, given.tag, given.platforms)
     except LabError as error:

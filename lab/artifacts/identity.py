@@ -7,12 +7,15 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from lab.artifacts.running import run
 from lab.errors import LabError
 from lab.helm import CHART_FOLDER
 
 # What Python, Helm and image tags all accept.
 _VERSION = re.compile(r"\d+\.\d+\.\d+(-(alpha|beta|rc)\.\d+)?")
-_IMAGE = re.compile(r"(?P<repository>[a-z0-9][a-z0-9.-]*(:\d+)?(/[a-z0-9][a-z0-9._-]*)+)(:(?P<tag>[\w.-]+))?")
+# Runtimes take any other first word for an account, and the workflow would log in at a host of that name.
+_HOST = r"(localhost|[a-z0-9][a-z0-9-]*(\.[a-z0-9-]+)+|[a-z0-9][a-z0-9.-]*:\d+)"
+_IMAGE = re.compile(rf"(?P<repository>{_HOST}(/[a-z0-9][a-z0-9._-]*)+)(:(?P<tag>[\w.-]+))?")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,15 @@ class Identity:
     @property
     def stem(self) -> str:
         return f"pinfold-{self.version}"
+
+
+def require_commit(checkout: Path, tag: str = "") -> None:
+    """What is built is HEAD, so neither the files nor the tag may say otherwise. The tag can come later."""
+    if changes := run("git", "status", "--porcelain", cwd=checkout):
+        raise LabError(f"A release is made from a commit. Commit or stash these:\n{changes.rstrip()}")
+    tags, here = (run("git", "tag", *flags, cwd=checkout).split() for flags in ((), ("--points-at=HEAD",)))
+    if tag in tags and tag not in here:
+        raise LabError(f"The tag {tag} is on another commit. Check that one out, or release a new version.")
 
 
 def identify(source: Path, image: str, tag: str = "") -> Identity:

@@ -29,6 +29,7 @@ def write_chart(source: Path, identity: Identity, folder: Path) -> None:
             raise LabError("The chart's values.yaml does not start `image` with `repository`. Put it first.")
         values.write_text(text)
         shutil.copystat(source / CHART_FOLDER / values.name, values)  # The package holds its files' times.
+        shutil.copy2(source / "LICENSE", chart)
         helm("package", chart, f"--destination={folder}")
     (folder / f"{identity.stem}.yaml").write_text(plain_manifests(folder / f"{identity.stem}.tgz"))
 

@@ -1,17 +1,18 @@
 """What `make release` builds and refuses, and the workflow that would publish it."""
 
 import json
+import os
 import shutil
 import subprocess
 import tarfile
+import tomllib
 import zipfile
-from importlib.metadata import version
 
 import pytest
 
 from lab.artifacts.__main__ import build
 from lab.artifacts.bill import check_bill
-from lab.artifacts.identity import Identity, identify
+from lab.artifacts.identity import Identity, identify, require_commit
 from lab.artifacts.image import LAB, Builder
 from lab.artifacts.packages import write_chart, write_checksums, write_wheel
 from lab.errors import LabError
@@ -21,7 +22,8 @@ from lab.programs import packaging
 from lab.programs.catalog import architecture
 
 REPOSITORY = "registry.example.com:5000/team/pinfold"
-VERSION = version("pinfold")
+# As it is written: the installed package spells a candidate otherwise.
+VERSION = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["version"]
 OURS = Identity(VERSION, REPOSITORY)
 
 
@@ -42,6 +44,34 @@ def test_the_checkout_has_one_version():
     assert identify(CHECKOUT, REPOSITORY) == identify(CHECKOUT, OURS.image) == OURS
 
 
+@pytest.mark.parametrize("host", ["localhost", "localhost:5000", "registry:5000", "192.0.2.1", "a-b.example"])
+def test_a_registry_is_what_a_runtime_takes_for_one(host):
+    assert identify(CHECKOUT, f"{host}/pinfold").repository == f"{host}/pinfold"
+
+
+def test_only_a_clean_commit_is_built_and_under_no_other_commits_tag(tmp_path):
+    def git(*words):
+        settings = {
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_SYSTEM": os.devnull,
+            "PATH": os.environ["PATH"],
+        }
+        author = "-c", "user.name=test", "-c", "user.email=test@example.com"
+        subprocess.run(["git", *author, *words], cwd=tmp_path, env=settings, check=True, capture_output=True)
+
+    git("init")
+    for tag in ("v1.0.0", "v1.1.0"):
+        git("commit", "--allow-empty", f"--message={tag}")
+        git("tag", "--annotate", f"--message={tag}", tag)
+    for tag in ("", "v1.1.0", "v1.2.0"):
+        require_commit(tmp_path, tag)
+    with pytest.raises(LabError, match="is on another commit"):
+        require_commit(tmp_path, "v1.0.0")
+    (tmp_path / "stray").touch()
+    with pytest.raises(LabError, match=r"(?s)Commit or stash.*stray"):
+        require_commit(tmp_path)
+
+
 def test_a_tag_may_name_a_candidate(tmp_path):
     source = tree(tmp_path, *["1.2.3-rc.1"] * 4)
     assert identify(source, REPOSITORY, "v1.2.3-rc.1").image == f"{REPOSITORY}:1.2.3-rc.1"
@@ -58,7 +88,7 @@ def test_a_tag_may_name_a_candidate(tmp_path):
         ({}, f"{REPOSITORY}:latest", "", "Leave the tag out"),
         *(
             ({}, image, "", "Write HOST/PATH")
-            for image in ("", "pinfold", "a/Team", "a/b\nc: d", "a/b@sha256:0")
+            for image in ("", "pinfold", "team/pinfold", "a.b/Team", "a.b/c\nd: e", "a.b/c@sha256:0")
         ),
     ],
 )
@@ -87,6 +117,8 @@ def test_the_packages_hold_the_checkout_and_name_the_image(tmp_path):
         assert {name for name in content.namelist() if name.endswith(".py")} == sources
     expected = MANIFESTS.read_text().replace("localhost/pinfold:", f"{REPOSITORY}:")
     assert (tmp_path / f"{OURS.stem}.yaml").read_text() == expected
+    with tarfile.open(tmp_path / f"{OURS.stem}.tgz") as package:
+        assert {"pinfold/LICENSE", "pinfold/dashboards/pinfold.json"} <= set(package.getnames())
     with_hooks = helm("template", "pinfold", tmp_path / f"{OURS.stem}.tgz", "--kube-version=1.36.0")
     assert "pinfold-retire" in with_hooks
     assert "localhost/pinfold" not in with_hooks
