@@ -119,7 +119,7 @@ groups:
           summary: The loop {{ $labels.loop }} keeps failing on {{ $labels.instance }}.
           description: Its work is not done. The log entry "a loop failed" says why.
       - alert: PinfoldSlowHooks
-        expr: histogram_quantile(0.99, sum by (instance, le) (rate(pinfold_nri_hook_duration_seconds_bucket[10m]))) > 0.5
+        expr: histogram_quantile(0.99, sum by (node, instance, le) (rate(pinfold_nri_hook_duration_seconds_bucket[10m]))) > 0.5
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -63,6 +63,13 @@ def standbys(unavailable):
     return daemonset("pinfold-standby", number_unavailable=unavailable, **counts)
 
 
+def hooks(node, slow):
+    """A hundred in each minute, of which so many take a second."""
+    counts = {"0.5": 100 - slow, "1.0": 100, "+Inf": 100}
+    name = f'pinfold_nri_hook_duration_seconds_bucket{{node="{node}",instance="{node}:10472"'
+    return {f'{name},le="{bound}"}}': f"0+{count}x40" for bound, count in counts.items()}
+
+
 ALWAYS, FAILS, GOES = "1x40", "1x9 0x30", "1x9 stale"
 NODE_B = 'kube_node_info{node="b"}'
 B_CORDONED = {'kube_node_spec_unschedulable{node="b"}': "0x4 1x35"}
@@ -104,6 +111,18 @@ STORIES = {
     "a standby is missing": (
         HEALTHY | standbys("0x9 1x30"),
         {'alertname="PinfoldStandbyMissing",daemonset="pinfold-standby"'},
+    ),
+    "a loop keeps failing": (
+        HEALTHY
+        | {
+            'pinfold_loop_failures_total{node="a"}': "1x9 2x30",
+            'pinfold_loop_failures_total{node="b"}': "1+2x40",
+        },
+        {'alertname="PinfoldLoopFailing",node="b"'},
+    ),
+    "hooks are slow": (
+        HEALTHY | hooks("a", slow=0) | hooks("b", slow=5),
+        {'alertname="PinfoldSlowHooks",node="b"'},
     ),
     "settings are refused": (
         HEALTHY
