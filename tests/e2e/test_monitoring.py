@@ -248,14 +248,9 @@ def test_refused_settings(board, node, agent, online):
 
 
 @pytest.fixture
-def resctrl(board, cluster, node, agent, online):
-    """The double, under an agent that counts noise and offers cache."""
-    config = {
-        "quietCPUs": True,
-        "reservedCPUs": str(online.lowest),
-        "cacheClaimWays": 4,
-        "cacheClaimGroups": 1,
-    }
+def resctrl(board, cluster, node, agent):
+    """The double, under an agent that counts noise and offers cache. Of two CPUs, none can be reserved."""
+    config = {"quietCPUs": True, "cacheClaimWays": 4, "cacheClaimGroups": 1}
     double = Double(cluster, node)
     node.run(["mkdir", "-p", PARENT])
     with contextlib.ExitStack() as mount:
