@@ -72,6 +72,17 @@ async def test_metrics_follow_claims_repairs_and_the_runtime():
         assert (await samples(rig))["pinfold_nri_connected",] == 0
 
 
+async def test_each_repair_counts_also_while_the_runtime_cannot_be_told():
+    async with agent_rig(EIGHT_CPUS) as rig:
+        path = await start(rig, make_container("web"))
+        await prepare(rig, allocate(rig.api, "db"))
+        for repairs in range(3):
+            await until(lambda: path.read_text() == "0-3,6-7", timeout=60)
+            assert (await samples(rig))["pinfold_repairs_total", "audit"] == repairs
+            with path.open("r+") as file:  # In one write, as a cgroup's file changes.
+                file.write("0-2,4-7")
+
+
 async def test_a_smaller_pool_is_no_repair_though_the_cpusets_are_slow_to_read():
     async with agent_rig(EIGHT_CPUS, runtime=NEW_CONTAINERD) as rig:
         path = await start(rig, make_container("web"))

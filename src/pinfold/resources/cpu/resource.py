@@ -47,6 +47,7 @@ from pinfold.resources.cpu.shape import Shape
 from pinfold.resources.cpu.shape_records import remember
 from pinfold.resources.cpu.takeover import Takeover
 from pinfold.resources.cpu.unplugging import Unplugging
+from pinfold.resources.cpu.written import WrittenCpusets
 from pinfold.slices.features import ServerFeatures
 
 log = structlog.get_logger()
@@ -84,6 +85,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         self._cgroups = Cgroups(cgroup_root, env.files)
         self._requests = PodRequests(cgroup_root)
         self._idle_pods = IdlePods(cgroup_root, env.files)
+        self._written = WrittenCpusets()
         self._is_enabled = can_write_cpusets(cgroup_root)
         if not self._is_enabled:
             log.warning(
@@ -206,7 +208,8 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
             if is_judged and (cpus := self._cgroups.effective_cpus(name, whole_pod=whole_pod)) is not None:
                 effective[container.id] = cpus
         quotas = {pod: quota for pod in pods if (quota := self._cgroups.read_pod(pod.cgroup_parent))}
-        return Observed(readings, quotas, effective, priorities=priorities)
+        lost = self._written.take_lost(readings, node.containers)
+        return Observed(readings, quotas, effective, priorities=priorities, lost=lost)
 
     def apply(self, observed: Observed, writes: Sequence[CgroupWrite]) -> Observed:
         failures: dict[str, Notice] = {}
@@ -239,6 +242,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         match write:
             case WriteCpuset(container, cpus):
                 self._cgroups.write_cpuset(container.cpuset_cgroup, cpus, whole_pod=container.is_sandboxed)
+                self._written.note(container.id, cpus)
             case LiftQuota(container):
                 self._cgroups.lift_quota(container.cgroups_path)
             case SetPodQuota(sandbox, lifted=True):

@@ -29,6 +29,7 @@ class Observed:
     effective: Mapping[str, CpuSet] = field(default_factory=dict)
     failures: Mapping[str, Notice] = field(default_factory=dict)  # By container, sandbox or pod UID.
     priorities: Priorities | None = None  # Read only in a whole round, and only for lending.
+    lost: Mapping[str, CpuSet] = field(default_factory=dict)  # By id: our own write, which has not lasted.
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,7 @@ def plan_repairs(node: NodeState, observed: Observed) -> Plan[CgroupWrite]:
         if reading.cpus != wanted or reading.nested_behind:
             writes.append(WriteCpuset(container, wanted))
             # The other writes only carry a change of the pool, ahead of the runtime.
-            drifted += tracked.told == wanted
+            drifted += wanted in (tracked.told, observed.lost.get(container.id))
         if (reading.has_quota or reading.scope_has_quota) and sheds_quota(tracked):
             writes.append(LiftQuota(container))
             # crun takes no quota from a scope, and each update has systemd write the old one again.
