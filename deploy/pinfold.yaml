@@ -19,6 +19,10 @@ spec:
       storage: true
       subresources:
         status: {}
+      # So that an agent is sent no patch that names another node.
+      selectableFields:
+        - jsonPath: .spec.devices.filter.nodeName
+        - jsonPath: .spec.devices.filter.pool
       additionalPrinterColumns:
         - {name: State, type: string, jsonPath: .status.state}
         - {name: Devices, type: integer, jsonPath: .status.matchedDevices}

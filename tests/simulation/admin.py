@@ -5,7 +5,7 @@ import asyncio
 from pinfold.cel.evaluate import CelUnavailableError
 from pinfold.model.selection import Verdict
 from testing.patches import offline, patch_object, selector
-from tests.simulation.api_server import PATCHES
+from tests.simulation.api_server import NODE, PATCHES
 from tests.simulation.hardware import parse_cpus
 from tests.simulation.process import CURRENT
 from tests.simulation.scheduler import CPU, attribute
@@ -66,9 +66,12 @@ class Admin:
         self._apply("bad", filter={"driver": CPU, **chosen}, attributes=offline("bad"))
 
     def _apply(self, name, **devices):
+        generation = next(self._world.serials)
+        # So that an edit takes it from one of the agent's watches to another.
+        devices["filter"] |= ({}, {"nodeName": NODE}, {"pool": NODE})[generation % 3]
         patch = patch_object(name, **devices)
         patch["metadata"] |= {
-            "generation": next(self._world.serials),
+            "generation": generation,
             "creationTimestamp": "2026-01-01T00:00:00Z",
         }
         self._world.story.note(

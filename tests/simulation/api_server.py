@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from functools import reduce
 
 import msgspec
 
@@ -139,10 +140,19 @@ class ApiServer:
         selectors = f"{params.get('fieldSelector', '')},{params.get('labelSelector', '')},"
         if collection.endswith(_GROW_WITH_CLUSTER) and f"={NODE}," not in selectors:
             self._story.fail(5, f"the agent reads the {collection} of every node")
+        if collection == PATCHES and f"={NODE}," not in selectors and selectors.count("=,") < 2:
+            self._story.fail(5, "the agent reads the patches of every node")
         if "watch" in params:
             return Response(lines=self._watch(collection, params))
-        items = [item for item in self.items(collection).values() if _selects(params, item)]
-        return Response({"metadata": {"resourceVersion": str(len(self._history))}, "items": items})
+        version, objects = (
+            int(params.get("resourceVersion", len(self._history))),
+            dict(self.items(collection)),
+        )
+        for changed, old, new in reversed(self._history[version:]):
+            if changed == collection:
+                objects[(old or new)["metadata"]["name"]] = old
+        items = [item for item in objects.values() if item and _selects(params, item)]
+        return Response({"metadata": {"resourceVersion": str(version)}, "items": items})
 
     def _find(self, collection, name):
         if name not in self.items(collection):
@@ -218,6 +228,6 @@ def _selects(params, item):
 
     labels = item["metadata"].get("labels", {})
     return all(labels.get(key) == value for key, value in terms("labelSelector")) and all(
-        item[field.partition(".")[0]].get(field.partition(".")[2]) == value
+        (reduce(lambda at, key: at.get(key) or {}, field.split("."), item) or "") == value
         for field, value in terms("fieldSelector")
     )

@@ -171,15 +171,21 @@ class Informer:
         return bool(theirs.isdecimal() and ours.isdecimal() and int(theirs) < int(ours))
 
     async def _list(self) -> None:
+        self._adopt(*await self._read(self._params))
+
+    async def _read(self, chosen: dict[str, str]) -> tuple[dict[str, Object], str]:
+        """The objects, and the version at which they are so."""
         objects: dict[str, Object] = {}
-        params = self._params | self._paging
+        params = chosen | self._paging
         while True:
             listing = await self._client.get(self._path, params)
-            objects.update((_key(item), self._keep(item)) for item in listing.get("items") or ())
+            objects.update((key_of(item), self._keep(item)) for item in listing.get("items") or ())
             if not (rest := listing["metadata"].get("continue")):
-                break
+                return objects, listing["metadata"]["resourceVersion"]
             params["continue"] = rest
-        self._version = listing["metadata"]["resourceVersion"]
+
+    def _adopt(self, objects: dict[str, Object], version: str) -> None:
+        self._version = version
         keys = self.objects.keys() | objects.keys()
         self.objects.clear()
         self.objects.update(objects)
@@ -191,22 +197,32 @@ class Informer:
         self._tell(keys)
 
     async def _watch(self) -> None:
+        await self._stream(self._params, self._version or "", self._apply)
+
+    async def _stream(
+        self, chosen: dict[str, str], version: str, apply: Callable[[str, Object], None]
+    ) -> bool:
+        """One watch. False if it was cut short."""
         clock, seconds = self._client.clock, round(_LONGEST_WATCH_SECONDS * self._jitter())
         started = heard = clock.monotonic()
-        params = self._params | {
+        params = chosen | {
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "resourceVersion": self._version or "",
+            "resourceVersion": version,
             "timeoutSeconds": str(seconds),
         }
         stream = self._client.stream(self._path, params, idle_timeout=IDLE_TIMEOUT, opened=self._note_opening)
         async with aclosing(stream) as events:
             async for event in events:
-                self._apply(event["type"], event["object"])
+                if event["type"] == "ERROR":
+                    raise self._error_of(event["object"])
+                apply(event["type"], event["object"])
                 heard = clock.monotonic()
         # A server that shuts down ends its watches with no error, and another may take the next at once.
         if clock.monotonic() < min(started + seconds, heard + IDLE_TIMEOUT) - _EARLY_SECONDS:
             self._is_cut_off = True
+            return False
+        return True
 
     def _begin_epoch(self) -> None:
         if self.epoch:
@@ -220,18 +236,19 @@ class Informer:
             self.changed.set()
         self.problem, self._is_cut_off = None, False
 
+    def _error_of(self, status: Object) -> ApiError:
+        code, wait = status.get("code", 0), (status.get("details") or {}).get("retryAfterSeconds", 0)
+        failure = ApiError if code in (410, 429) else UnreadableError
+        return failure(code, f"watching {self._path}: {status.get('message', status)}", wait)
+
     def _apply(self, kind: str, item: Object) -> None:
-        if kind == "ERROR":
-            code, wait = item.get("code", 0), (item.get("details") or {}).get("retryAfterSeconds", 0)
-            failure = ApiError if code in (410, 429) else UnreadableError
-            raise failure(code, f"watching {self._path}: {item.get('message', item)}", wait)
         if kind in ("ADDED", "MODIFIED"):
-            if (kept := self._keep(item)) != self.objects.get(_key(item)):
-                self.objects[_key(item)] = kept
-                self._tell([_key(item)])
+            if (kept := self._keep(item)) != self.objects.get(key_of(item)):
+                self.objects[key_of(item)] = kept
+                self._tell([key_of(item)])
         elif kind == "DELETED":
-            self.objects.pop(_key(item), None)
-            self._tell([_key(item)])
+            self.objects.pop(key_of(item), None)
+            self._tell([key_of(item)])
         self._version = item["metadata"]["resourceVersion"]
 
 
@@ -245,7 +262,7 @@ def _trimmed(item: Object) -> Object:
     return item
 
 
-def _key(item: Object) -> str:
+def key_of(item: Object) -> str:
     metadata = item["metadata"]
     name: str = metadata["name"]
     return f"{metadata['namespace']}/{name}" if metadata.get("namespace") else name

@@ -1,4 +1,4 @@
-"""The cluster's patches, and what else their filters need to know."""
+"""The patches that may reach this node, and what else their filters need to know."""
 
 import asyncio
 from collections.abc import Mapping
@@ -10,8 +10,9 @@ from pinfold.daemon.signal import wait_or_timeout
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.kube.informer import Informer, only_labels
 from pinfold.kube.paths import CLASSES
+from pinfold.kube.union import UnionInformer
 from pinfold.patches.rules.parse import PatchError, parse_patch
-from pinfold.patches.rules.patch import DEFINITION, PATCHES, Patch
+from pinfold.patches.rules.patch import DEFINITION, PATCHES, Patch, field_selectors
 from pinfold.slices.features import OLDEST_VERSION, parse_server_version
 
 log = structlog.get_logger()
@@ -40,9 +41,10 @@ class PatchSource:
         self._client = client
         self._node_name = node_name
         self._changed = changed
-        self._patches = Informer(
+        self._patches = UnionInformer(
             client,
             PATCHES,
+            field_selectors(node_name),
             optional=True,
             definition=DEFINITION,
             may_be_forbidden=may_be_forbidden,

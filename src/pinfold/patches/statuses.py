@@ -201,7 +201,8 @@ class Patching:
             findings.append(Finding(refusal=f"cannot keep its DeviceTaintRules: {error}"))
         status = status_of(item["metadata"].get("generation", 0), findings)
         if status != item.get("status"):
-            answering = len(self._view.nodes.objects) if patch and not patch.filter.node_name else 0
+            is_for_all = patch and not (patch.filter.node_name or patch.filter.pool)
+            answering = len(self._view.nodes.objects) if is_for_all else 0
             if wait := self._hold(name, status, _MANY_NODES if is_unwritten else answering):
                 self._queue.add_after(name, wait)
             else:

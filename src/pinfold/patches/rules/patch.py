@@ -62,6 +62,12 @@ class Patch:
         return any((taint.key, taint.effect) == (OFFLINE, NO_EXECUTE) for taint in self.taints)
 
 
+def field_selectors(node_name: str) -> tuple[str, ...]:
+    """Each patch that may reach the node's own devices meets one of them. Its pools have its name."""
+    node, pool = "spec.devices.filter.nodeName", "spec.devices.filter.pool"
+    return f"{node}={node_name}", f"{node}=,{pool}={node_name}", f"{node}=,{pool}="
+
+
 def max_taints(version: tuple[int, int]) -> int:
     return 16 if version >= (1, 35) else 4
 
