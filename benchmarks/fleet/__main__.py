@@ -21,7 +21,7 @@ def main() -> int:
         return 1
     for figure in figures:
         target = "" if figure.limit is None else f"at most {figure.limit:,.1f}"
-        line = f"{figure.measure:<70}{figure.value:>10,.1f} {figure.unit:<9}{target}"
+        line = f"{figure.measure:<76}{figure.value:>10,.1f} {figure.unit:<9}{target}"
         print(line.rstrip() + "  MISSED" * figure.is_missed)
     return int(any(figure.is_missed for figure in figures))
 

@@ -8,24 +8,30 @@ import gc
 import json
 import resource
 import sys
-from functools import partial
+from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 from unittest import mock
 
 import aiohttp
 
-from benchmarks.fleet.meter import METER, Meter, MeteredResponse
+from benchmarks.fleet.kubelets import ADMIN, NODE, Kubelets, Node
+from benchmarks.fleet.meter import MeteredResponse
+from pinfold.agent.claims import ClaimService
 from pinfold.agent.main import serve
 from pinfold.agent.reconciler import Reconciler
 from pinfold.config.programs import AgentConfig
 from pinfold.daemon.endpoints import HealthServer
 from pinfold.daemon.running import run_until_signalled
-from pinfold.environment import Environment, Sockets
+from pinfold.environment import Environment, Sockets, evaluate_cel
 from pinfold.health.monitor import HealthMonitor
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.kubelet.plugin import KubeletPlugin
+from pinfold.kubelet.service import Driver
+from pinfold.model.selection import Subject, Verdict
 from pinfold.nri.connection import Connection, Handler
 from pinfold.resources.cpu.shape import Shape
 from pinfold.resources.cpu.unplugging import Unplugging
@@ -33,6 +39,8 @@ from pinfold.resources.memory.supply import MemorySupply
 
 STARTING_AT_ONCE = 5
 _HOSTS = Path("/run/fleet")  # Private to the lab, and in memory.
+_make_plugin = KubeletPlugin.__init__
+_answers: dict[str, asyncio.Future[list[Verdict]]] = {}
 
 
 async def _left_out(_: object) -> None:
@@ -63,6 +71,27 @@ async def _listen_to_nobody(plugin: KubeletPlugin) -> None:
     plugin.has_listened.set()
 
 
+def _register(plugin: KubeletPlugin, name: str, driver: Driver, **options: Any) -> None:
+    NODE.get().drivers[name] = driver
+    _make_plugin(plugin, name, driver, **options)
+
+
+async def _reconcile_only_on_request(reconciler: Reconciler[Any]) -> None:
+    NODE.get().reconcilers.append(reconciler)
+
+
+async def _evaluate_once(expressions: Sequence[str], subjects: Sequence[Subject]) -> list[Verdict]:
+    """All nodes have the same devices, and a child process for each would take minutes of these few CPUs."""
+    if (question := repr((expressions, subjects))) not in _answers:
+        _answers[question] = asyncio.ensure_future(evaluate_cel(expressions, subjects))
+    return await asyncio.shield(_answers[question])
+
+
+@cache
+def _shared_thread(name: str) -> Executor:
+    return ThreadPoolExecutor(1, thread_name_prefix=name)
+
+
 async def _connect_nri(_: Path, handler: Handler) -> Connection:
     return _EmptyRuntime(handler)
 
@@ -77,12 +106,14 @@ async def _let_next_start_when_ready(turns: asyncio.Semaphore, health: HealthSer
 def _leave_out_host_loops() -> None:
     """Names what is left out, so that whatever else the agent comes to do is measured."""
     for owner, name, replacement in (
-        (Reconciler, "run", _left_out),
+        (Reconciler, "run", _reconcile_only_on_request),
+        (ClaimService, "keep_tidy", _left_out),  # It asks about claims with no container, as all are here.
         (HealthMonitor, "run", _left_out),
         (HealthMonitor, "keep_counting", _left_out),
         (Shape, "run", _left_out),
         (Unplugging, "run", _left_out),
         (MemorySupply, "run", _left_out),
+        (KubeletPlugin, "__init__", _register),
         (KubeletPlugin, "run", _listen_to_nobody),
         (KubeletPlugin, "problem", None),
     ):
@@ -100,21 +131,27 @@ async def _serve(config: AgentConfig, turns: asyncio.Semaphore) -> None:
     metered = partial(aiohttp.ClientSession, response_class=MeteredResponse)
     sockets = Sockets(connect_nri=_connect_nri, serve_http=partial(_let_next_start_when_ready, turns))
     async with Client(load_credentials(config.kubeconfig), transport=metered) as client:
-        await serve(config, Environment(client=client, boot_id="boot", sockets=sockets))
+        shared = {"evaluate": _evaluate_once, "thread": _shared_thread}
+        await serve(config, Environment(client=client, boot_id="boot", sockets=sockets, **shared))
 
 
 async def _run(folder: Path, port: int, names: list[str]) -> None:
-    meters = {name: Meter() for name in names}
+    nodes = {name: Node() for name in names}
 
     def answer(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.write(json.dumps({name: meter.reading() for name, meter in meters.items()}).encode())
+        writer.write(json.dumps({name: node.meter.reading() for name, node in nodes.items()}).encode())
         writer.close()
 
     turns = asyncio.Semaphore(STARTING_AT_ONCE)
-    async with await asyncio.start_server(answer, "127.0.0.1", port), asyncio.TaskGroup() as tasks:
+    async with (
+        await asyncio.start_server(answer, "127.0.0.1", port),
+        Client(load_credentials(folder / ADMIN)) as admin,
+        asyncio.TaskGroup() as tasks,
+    ):
+        tasks.create_task(Kubelets(admin, nodes).run())
         for name in names:
             await turns.acquire()
-            METER.set(meters[name])
+            nodes[name].enter()
             tasks.create_task(_serve(_config(folder, name), turns))
 
 

@@ -4,30 +4,40 @@ import asyncio
 import json
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
 from benchmarks.figures import WrongAnswerError
+from benchmarks.fleet import objects
 from benchmarks.fleet.meter import ANSWER_BYTES, CALLS, REQUESTS, THROTTLED, WATCH_BYTES
-from benchmarks.fleet.simulated import DEVICES_ON_EACH, Fleet
-from benchmarks.fleet.witness import ATTRIBUTE, PATCHED, PUBLISHED, TAINTED, VALUE, Witness
+from benchmarks.fleet.simulated import CLAIMS, PODS, URGENT, Fleet
+from benchmarks.fleet.witness import MARKED, PATCHED, PUBLISHED, TAINTED, Witness
 from lab.progress import say
 from pinfold.cli.admin.cordon import ALL_DEVICES
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
-from pinfold.patches.rules.patch import API_VERSION, KIND, NO_SCHEDULE, PATCHES
+from pinfold.patches.rules.patch import NO_EXECUTE, PATCHES
 from testing.waiting import running
 
-START, QUIET, PATCH, UNPATCH, CORDON = "start", "quiet", "patch", "unpatch", "cordon"
+START, QUIET, PATCH, CLAIM, PREEMPT, DRAIN, UNPATCH = (
+    "start",
+    "quiet",
+    "patch",
+    "claim",
+    "preempt",
+    "drain",
+    "unpatch",
+)
+_AT_ONCE = 25  # Drains or pod starts, and never more than a fifth of the nodes.
 _QUIET_SECONDS = 5.0
 _SETTLE_SECONDS = 1.0
-_PATIENCE_SECONDS = 600.0
+_PATIENCE_SECONDS, _PATIENCE_FOR_EACH_NODE = 30.0, 0.5
 _LAST_WORDS_OF_START = "features surveyed"
 
 
 @dataclass
 class Outcome:
-    # By step, then by node. The cordoned node is left out, since it would weigh more among few.
+    # By step, then by node. The node of the preemption is left out, since it would weigh more among few.
     costs: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)
     seconds_to_slices: float = 0.0
     seconds_to_status: float = 0.0
@@ -51,7 +61,9 @@ class _Script:
         self._admin = admin
         self._witness = witness
         self._all = set(fleet.names)
-        self._cordoned, *self._others = fleet.names
+        self._contested, *self._others = fleet.names
+        self._pods = {name: name for name in fleet.names}  # By node.
+        self._patience = _PATIENCE_SECONDS + _PATIENCE_FOR_EACH_NODE * len(fleet.names)
         self._outcome = Outcome()
 
     async def play(self) -> Outcome:
@@ -59,8 +71,10 @@ class _Script:
             START: self._start,
             QUIET: self._keep_quiet,
             PATCH: self._patch,
+            CLAIM: self._claim,
+            PREEMPT: self._preempt,
+            DRAIN: lambda: self._in_turn(self._drain),
             UNPATCH: self._unpatch,
-            CORDON: self._cordon,
         }
         meters: dict[str, Counter[str]] = {name: Counter() for name in self._all}
         cpu = await asyncio.to_thread(self._fleet.cpu_seconds)
@@ -83,59 +97,92 @@ class _Script:
         )
 
     async def _keep_quiet(self) -> None:
-        await asyncio.gather(asyncio.to_thread(self._fleet.add_claims), asyncio.sleep(_QUIET_SECONDS))
+        """No agent has any business with claims that are not allocated."""
+        claiming = self._in_turn(lambda node: self._admin.create(CLAIMS, objects.claim(node)))
+        await asyncio.gather(claiming, asyncio.sleep(_QUIET_SECONDS))
 
     async def _patch(self) -> None:
-        spec = {"devices": {"attributes": {ATTRIBUTE: VALUE}}}
         began = time.monotonic()
-        await self._admin.create(
-            PATCHES, {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "tier"}, "spec": spec}
-        )
-        await self._until("the patch on every device", lambda: self._witness.nodes(PATCHED) == self._all)
+        await self._admin.create(PATCHES, objects.TIER)
+        await self._until("the patch on every node", lambda: self._witness.nodes(PATCHED) == self._all)
         self._outcome.seconds_to_slices = time.monotonic() - began
-        await self._until_counted("tier", len(self._all))
+        await self._until_counted("tier", len(self._all), PATCHED)
         self._outcome.seconds_to_status = time.monotonic() - began
+
+    async def _claim(self) -> None:
+        await self._in_turn(lambda node: self._create_pod(node, node))
+        await self._until(
+            "every pod's Ready claim", lambda: all(map(self._witness.is_served, self._all)), 0.2
+        )
+
+    async def _create_pod(self, name: str, node: str, **spec: str) -> None:
+        pod = await self._admin.create(PODS, objects.pod(name, node, **spec))
+        if (requested := pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]) != objects.CPUS:
+            raise WrongAnswerError(f"admission left {name} requesting {requested} of {objects.CPUS} CPUs")
+
+    async def _preempt(self) -> None:
+        node = self._contested
+        name = self._pods[node] = f"{node}-{URGENT}"
+        await self._admin.create(CLAIMS, objects.claim(name))
+        await self._create_pod(name, node, priorityClassName=URGENT)
+        await self._until(
+            "the preemption", lambda: self._witness.is_gone(node) and self._witness.is_served(name)
+        )
+
+    async def _drain(self, node: str) -> None:
+        """As `pinfold drain` and `pinfold uncordon` do."""
+        witness = self._witness
+        patch = await self._admin.create(PATCHES, ALL_DEVICES.patch(node, "repair", NO_EXECUTE))
+        await self._until(f"the taints of {node}", lambda: witness.on(node, TAINTED) == MARKED[TAINTED])
+        await self._until(f"the eviction from {node}", lambda: witness.is_gone(self._pods[node]))
+        await self._until_counted(patch["metadata"]["name"], 1, TAINTED)
+        await self._admin.delete(f"{PATCHES}/{patch['metadata']['name']}")
+        await self._until(f"the taints of {node} to go", lambda: not witness.on(node, TAINTED))
 
     async def _unpatch(self) -> None:
         await self._admin.delete(f"{PATCHES}/tier")
         await self._until("the patch to leave every device", lambda: not self._witness.devices(PATCHED))
 
-    async def _cordon(self) -> None:
-        patch = await self._admin.create(PATCHES, ALL_DEVICES.patch(self._cordoned, "repair", NO_SCHEDULE))
-        await self._until("one node's taints", lambda: self._witness.nodes(TAINTED) == {self._cordoned})
-        await self._until_counted(patch["metadata"]["name"], 1)
-        await self._admin.delete(f"{PATCHES}/{patch['metadata']['name']}")
-        await self._until("the taints to go", lambda: not self._witness.devices(TAINTED))
+    async def _in_turn(self, work: Callable[[str], Awaitable[object]]) -> None:
+        async def take_turns(nodes: Iterable[str]) -> None:
+            for node in nodes:
+                await work(node)
 
-    async def _until_counted(self, patch: str, nodes: int) -> None:
-        wanted = nodes, nodes * DEVICES_ON_EACH
+        waiting = iter(self._fleet.names)
+        await asyncio.gather(*(take_turns(waiting) for _ in range(min(_AT_ONCE, len(self._all) // 5))))
+
+    async def _until_counted(self, patch: str, nodes: int, mark: str) -> None:
+        wanted = nodes, nodes * MARKED[mark]
         await self._until(f"the status of {patch}", lambda: self._witness.matched(patch) == wanted)
 
     async def _until(self, what: str, condition: Callable[[], bool], interval: float = 0.05) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + self._patience
         while not condition():
             self._fleet.check_running()
             if time.monotonic() > deadline:
-                raise WrongAnswerError(f"waited {_PATIENCE_SECONDS:g} s for {what}")
+                raise WrongAnswerError(f"waited {self._patience:g} s for {what}")
             await asyncio.sleep(interval)
 
     async def _settled_meters(self) -> dict[str, Counter[str]]:
         """Once no agent has made a call for a while, so that a step pays for all that it causes."""
-        deadline, before = time.monotonic() + _PATIENCE_SECONDS, None
+        deadline, before = time.monotonic() + self._patience, None
         while time.monotonic() < deadline:
             meters = await asyncio.to_thread(self._fleet.meters)
             if before == (before := sum(meter[CALLS] for meter in meters.values())):
                 return meters
             await asyncio.sleep(_SETTLE_SECONDS)
-        raise WrongAnswerError(f"the agents still make requests after {_PATIENCE_SECONDS:g} s")
+        raise WrongAnswerError(f"the agents still make requests after {self._patience:g} s")
 
     def _check(self) -> None:
         self._fleet.check_running()
         if self._witness.nodes(PUBLISHED) != self._all:
             raise WrongAnswerError("some nodes have lost devices")
-        for node, cost in self._outcome.costs[PATCH].items():
-            if not (cost[REQUESTS] and cost[ANSWER_BYTES] and cost[WATCH_BYTES]):
-                raise WrongAnswerError(f"{node} applied the patch, yet its meter shows only {dict(cost)}")
+        for step in (PATCH, DRAIN):
+            for node, cost in self._outcome.costs[step].items():
+                if not (cost[REQUESTS] and cost[ANSWER_BYTES] and cost[WATCH_BYTES]):
+                    raise WrongAnswerError(
+                        f"{node} took part in the {step}, yet its meter shows {dict(cost)}"
+                    )
         lines = (line for line in self._fleet.agents_log().splitlines() if '"level": "warning"' in line)
         for warning, count in Counter(json.loads(line)["event"][:120] for line in lines).most_common(3):
             say(f"  {count} warnings: {warning}")

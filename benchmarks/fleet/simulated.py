@@ -14,11 +14,13 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from benchmarks.figures import WrongAnswerError
+from benchmarks.fleet.kubelets import ADMIN
 from lab.cluster import Cluster
 from lab.control_plane import SERVER
 from lab.helm import NAMESPACE, RELEASE, plain_manifests
 from lab.isolation.workspace import CHECKOUT
 from lab.service import Service, tail
+from lab.versions import options_from_environment
 from lab.waiting import wait_for
 from pinfold.patches.rules.patch import PATCHES
 from testing.agent_rig import write_host
@@ -29,17 +31,23 @@ from testing.stub_api import write_kubeconfig
 DRA = "/apis/resource.k8s.io/v1"
 SLICES = f"{DRA}/resourceslices"
 CLAIMS = f"{DRA}/namespaces/default/resourceclaims"
+PODS = "/api/v1/namespaces/default/pods"
+URGENT = "urgent"  # A PriorityClass.
 DEVICES_ON_EACH = 4  # CPUs and memory, on two NUMA nodes.
 _MACHINE = regular_machine(sockets=2, cores=4)
 _PORTS = (7001, 7002)  # One for each process of agents.
 _LABEL = "simulated"
 _AUTHORITY = "ca.pem"
+_ROOM = {"cpu": str(len(_MACHINE.cpus)), "memory": "16Gi", "pods": "110"}
+# The others would find every node dead, since none has a heartbeat.
+_MANAGERS = "resourceclaim-controller", "device-taint-eviction-controller"
 
 
 @dataclass(frozen=True)
 class Fleet:
     cluster: Cluster
     names: list[str]
+    manager: Service
     controller: Service
     agents: dict[int, Service]  # By port.
 
@@ -55,7 +63,7 @@ class Fleet:
         return "".join(service.log() for service in self.agents.values())
 
     def check_running(self) -> None:
-        for service in (self.controller, *self.agents.values()):
+        for service in (self.manager, self.controller, *self.agents.values()):
             if not service.running:
                 raise WrongAnswerError(f"{service.name} has ended:\n{tail(service.log())}")
 
@@ -63,6 +71,7 @@ class Fleet:
         plane = self.cluster.control_plane
         services = [
             *((name, plane.daemons[name]) for name in ("etcd", "kube-apiserver", "kube-scheduler")),
+            ("kube-controller-manager", self.manager),
             ("controller", self.controller),
             *(("agents", service) for service in self.agents.values()),
         ]
@@ -73,34 +82,41 @@ class Fleet:
             seconds[name] += (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
         return seconds
 
-    def add_claims(self) -> None:
-        """One for each node. No agent has any business with them."""
-        devices = {"requests": [{"name": "cpus", "exactly": {"deviceClassName": "dra.cpu"}}]}
-        claims = ({"metadata": {"name": name}, "spec": {"devices": devices}} for name in self.names)
-        with ThreadPoolExecutor(4) as threads:
-            list(threads.map(lambda claim: self.cluster.api.create(CLAIMS, claim), claims))
 
-
-def prepare(cluster: Cluster) -> None:
-    """Install all of the chart but its pods."""
+def prepare(cluster: Cluster) -> list[str]:
+    """Install all of the chart but its pods. Gives the controller's arguments."""
     for name in ("kubelet", "containerd"):
         cluster.node.stop(name)
-    cluster.stop("kube-controller-manager")  # It would find every node dead, since none has a kubelet.
-    objects = YAML(typ="safe").load_all(plain_manifests())
-    items = [one for one in objects if one and one["kind"] not in ("DaemonSet", "Deployment")]
+    cluster.stop("kube-controller-manager")
+    objects = [one for one in YAML(typ="safe").load_all(plain_manifests()) if one]
+    [service] = (one for one in objects if one["kind"] == "Service")
+    service["spec"] = {
+        "type": "ExternalName",
+        "externalName": "127.0.0.1",
+    }  # The webhooks, in the lab's network.
+    items = [one for one in objects if one["kind"] not in ("DaemonSet", "Deployment")]
     cluster.kubectl(
         "create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
     )
+    cluster.api.create(
+        "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": URGENT}, "value": 100}
+    )
     wait_for("the patches' API", lambda: cluster.api.find(PATCHES))
+    [deployment] = (one for one in objects if one["kind"] == "Deployment")
+    arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+    kept = (one for one in arguments if not one.startswith(("--bind-address=", "--webhook-port=")))
+    return [*kept, "--bind-address=127.0.0.1:8081", "--webhook-port=443"]
 
 
 def clear(cluster: Cluster) -> None:
+    for namespace in ("default", NAMESPACE):
+        cluster.api.delete(f"/api/v1/namespaces/{namespace}/pods?gracePeriodSeconds=0")
     for collection in (SLICES, CLAIMS, f"/api/v1/nodes?labelSelector={_LABEL}"):
         cluster.api.delete(collection)
 
 
 @contextlib.contextmanager
-def start_fleet(cluster: Cluster, size: int) -> Iterator[Fleet]:
+def start_fleet(cluster: Cluster, size: int, controller_arguments: list[str]) -> Iterator[Fleet]:
     names = [f"node-{size:05}-{number:05}" for number in range(size)]
     with tempfile.TemporaryDirectory(prefix="pinfold-fleet-") as directory, contextlib.ExitStack() as stack:
         folder = Path(directory)
@@ -116,15 +132,26 @@ def start_fleet(cluster: Cluster, size: int) -> Iterator[Fleet]:
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda name: _add_node(cluster, folder, name), names))
         kubeconfig = _write_identity(cluster, folder, "controller", f"{RELEASE}-controller")
-        flags = f"--kubeconfig={kubeconfig}", f"--namespace={NAMESPACE}", "--bind-address=127.0.0.1:8081"
-        controller = spawn("controller", "pinfold", "controller", *flags)
+        controller = spawn("controller", "pinfold", *controller_arguments, f"--kubeconfig={kubeconfig}")
+        (folder / ADMIN).write_text(cluster.control_plane.credentials.admin_kubeconfig(SERVER))
+        stack.callback((manager := _start_manager(cluster, folder / ADMIN)).kill)
         agents = {
             port: spawn(
                 f"agents-{n}", "benchmarks.fleet.agents", directory, str(port), *names[n :: len(_PORTS)]
             )
             for n, port in enumerate(_PORTS)
         }
-        yield Fleet(cluster, names, controller, agents)
+        yield Fleet(cluster, names, manager, controller, agents)
+
+
+def _start_manager(cluster: Cluster, kubeconfig: Path) -> Service:
+    """It evicts from tainted devices, and frees the claims of pods that have gone."""
+    flags = "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"
+    gates = ",".join(
+        f"{name}={str(on).lower()}" for name, on in options_from_environment().feature_gates.items()
+    )
+    argv = ["kube-controller-manager", f"--kubeconfig={kubeconfig}", f"--controllers={','.join(_MANAGERS)}"]
+    return cluster.control_plane.enclosure.spawn("manager", [*argv, *flags, f"--feature-gates={gates}"])
 
 
 def _write_sysfs(folder: Path) -> None:
@@ -134,7 +161,9 @@ def _write_sysfs(folder: Path) -> None:
 
 
 def _add_node(cluster: Cluster, folder: Path, name: str) -> None:
-    node = cluster.api.create("/api/v1/nodes", {"metadata": {"name": name, "labels": {_LABEL: "true"}}})
+    metadata = {"name": name, "labels": {_LABEL: "true", "kubernetes.io/hostname": name}}
+    status = {"capacity": _ROOM, "allocatable": _ROOM, "conditions": [{"type": "Ready", "status": "True"}]}
+    node = cluster.api.create("/api/v1/nodes", {"metadata": metadata, "status": status})
     # Like the token of an agent's pod, it names the node, which the admission policy insists on.
     bound = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
     _write_identity(cluster, folder, name, RELEASE, boundObjectRef=bound)

@@ -1,5 +1,6 @@
 """Patches, `pinfold drain` and evictions, with every component real."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ from lab.isolation.workspace import CHECKOUT
 from lab.waiting import wait_for
 from pinfold.model.device import OFFLINE
 from pinfold.patches.rules.patch import PATCHES
+from pinfold.slices.stoppers import real_devices
 from testing.patches import patch_object, selector
 from testing.workloads import DRA, request
 from tests.e2e.examples import apply, pod_group
@@ -95,6 +97,32 @@ def test_an_added_attribute_makes_a_pending_claim_run(admin, agent, workloads):
     admin.api.delete(f"{PATCHES}/gold-tier")
     wait_for("the slice to be restored", lambda: agent.devices() == before)
     assert "running" in pod.status()["state"]
+
+
+def test_a_cordon_holds_through_each_edit_of_whom_it_names(admin, agent):
+    def edit(reason, **named):
+        chosen = {"nodeName": None, "pool": None} | named
+        devices = {"filter": chosen, "attributes": {OFFLINE: {"string": reason}}}
+        admin.api.patch(f"{PATCHES}/moving", {"spec": {"devices": devices}})
+
+    def reasons(devices):
+        return {one["attributes"].get(OFFLINE, {}).get("string") for one in devices}
+
+    name, before = admin.node.name, agent.devices()
+    chosen = {"nodeName": name, "driver": "dra.cpu"}
+    admin.create("moving", filter=chosen, attributes={OFFLINE: {"string": "r0"}}, offlineEffect="NoSchedule")
+    wait_for("the cordon", lambda: reasons(agent.devices()) == {"r0"})
+    with contextlib.closing(admin.api.watch(f"{DRA}/resourceslices")) as events:
+        specs = (one["object"]["spec"] for one in events)
+        written = (reasons(real_devices(spec)) for spec in specs if spec["driver"] == "dra.cpu")
+        seen = next(written)
+        for number, named in enumerate([{}, {"pool": name}, {"nodeName": name}, {}, {"nodeName": name}], 1):
+            edit(f"r{number}", **named)
+            while f"r{number}" not in seen:
+                seen |= next(written)
+    assert None not in seen
+    edit("elsewhere", nodeName="another")
+    wait_for("the cordon to leave", lambda: agent.devices() == before)
 
 
 @pytest.mark.needs(kubernetes=(1, 36))
