@@ -19,12 +19,12 @@ import aiohttp
 
 from benchmarks.fleet.kubelets import ADMIN, NODE, Kubelets, Node
 from benchmarks.fleet.meter import MeteredResponse
-from pinfold.agent.claims import ClaimService
 from pinfold.agent.main import serve
 from pinfold.agent.reconciler import Reconciler
 from pinfold.config.programs import AgentConfig
 from pinfold.daemon.endpoints import HealthServer
 from pinfold.daemon.running import run_until_signalled
+from pinfold.daemon.supervisor import Loop, Supervisor
 from pinfold.environment import Environment, Sockets, evaluate_cel
 from pinfold.health.monitor import HealthMonitor
 from pinfold.kube.client import Client
@@ -36,10 +36,13 @@ from pinfold.nri.connection import Connection, Handler
 from pinfold.resources.cpu.shape import Shape
 from pinfold.resources.cpu.unplugging import Unplugging
 from pinfold.resources.memory.supply import MemorySupply
+from testing.waiting import running
 
 STARTING_AT_ONCE = 5
 _HOSTS = Path("/run/fleet")  # Private to the lab, and in memory.
-_make_plugin = KubeletPlugin.__init__
+# The last asks about claims that have no container, as all are here.
+_LOOPS_LEFT_OUT = ("files", "mounts", "abandoned")
+_make_plugin, _start_loop, _follow_shape = KubeletPlugin.__init__, Supervisor.start, Shape.run
 _answers: dict[str, asyncio.Future[list[Verdict]]] = {}
 
 
@@ -76,6 +79,18 @@ def _register(plugin: KubeletPlugin, name: str, driver: Driver, **options: Any) 
     _make_plugin(plugin, name, driver, **options)
 
 
+def _start_unless_left_out(supervisor: Supervisor, name: str, loop: Loop, **options: Any) -> None:
+    if name.rpartition("/")[2] not in _LOOPS_LEFT_OUT:
+        _start_loop(supervisor, name, loop, **options)
+
+
+async def _shape_once(shape: Shape) -> None:
+    """No CPU is offered until it has taken in what the kubelet reserves."""
+    async with running(_follow_shape(shape)):
+        while shape.books is None:  # noqa: ASYNC110 - it has no event.
+            await asyncio.sleep(0.05)
+
+
 async def _reconcile_only_on_request(reconciler: Reconciler[Any]) -> None:
     NODE.get().reconcilers.append(reconciler)
 
@@ -107,10 +122,10 @@ def _leave_out_host_loops() -> None:
     """Names what is left out, so that whatever else the agent comes to do is measured."""
     for owner, name, replacement in (
         (Reconciler, "run", _reconcile_only_on_request),
-        (ClaimService, "keep_tidy", _left_out),  # It asks about claims with no container, as all are here.
+        (Supervisor, "start", _start_unless_left_out),
         (HealthMonitor, "run", _left_out),
         (HealthMonitor, "keep_counting", _left_out),
-        (Shape, "run", _left_out),
+        (Shape, "run", _shape_once),
         (Unplugging, "run", _left_out),
         (MemorySupply, "run", _left_out),
         (KubeletPlugin, "__init__", _register),

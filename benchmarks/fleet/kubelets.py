@@ -16,6 +16,7 @@ from pinfold.model.claim import ClaimRef
 from pinfold.model.device import CPU_DRIVER
 
 ADMIN = "admin.kubeconfig"
+_STOPPING_SECONDS = 1.0  # What a container takes to end.
 
 
 @dataclass
@@ -71,6 +72,7 @@ class Kubelets:
         status = {"phase": "Running", "startTime": client.clock.timestamp()}
         await unless([404], client.patch(f"{path}/status", {"status": status}))
         await self._ending[metadata["uid"]].wait()
+        await asyncio.sleep(_STOPPING_SECONDS)
         for ref in claims:
             await driver.unprepare(ref)
         ending = {"metadata": {"name": metadata["name"]}, "deleteOptions": {"gracePeriodSeconds": 0}}

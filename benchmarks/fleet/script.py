@@ -11,7 +11,7 @@ from benchmarks.figures import WrongAnswerError
 from benchmarks.fleet import objects
 from benchmarks.fleet.meter import ANSWER_BYTES, CALLS, REQUESTS, THROTTLED, WATCH_BYTES
 from benchmarks.fleet.simulated import CLAIMS, PODS, URGENT, Fleet
-from benchmarks.fleet.witness import MARKED, PATCHED, PUBLISHED, TAINTED, Witness
+from benchmarks.fleet.witness import MARKED, PATCHED, PUBLISHED, TAINTED, WITHHELD, Witness
 from lab.progress import say
 from pinfold.cli.admin.cordon import ALL_DEVICES
 from pinfold.kube.client import Client
@@ -28,7 +28,7 @@ START, QUIET, PATCH, CLAIM, PREEMPT, DRAIN, UNPATCH = (
     "drain",
     "unpatch",
 )
-_AT_ONCE = 25  # Drains or pod starts, and never more than a fifth of the nodes.
+_AT_ONCE = 25  # Drains or pod starts, and never more than a third of the nodes.
 _QUIET_SECONDS = 5.0
 _SETTLE_SECONDS = 1.0
 _PATIENCE_SECONDS, _PATIENCE_FOR_EACH_NODE = 30.0, 0.5
@@ -135,9 +135,12 @@ class _Script:
         patch = await self._admin.create(PATCHES, ALL_DEVICES.patch(node, "repair", NO_EXECUTE))
         await self._until(f"the taints of {node}", lambda: witness.on(node, TAINTED) == MARKED[TAINTED])
         await self._until(f"the eviction from {node}", lambda: witness.is_gone(self._pods[node]))
+        await self._until(f"the accounts of {node}", lambda: witness.on(node, WITHHELD) == MARKED[WITHHELD])
         await self._until_counted(patch["metadata"]["name"], 1, TAINTED)
         await self._admin.delete(f"{PATCHES}/{patch['metadata']['name']}")
-        await self._until(f"the taints of {node} to go", lambda: not witness.on(node, TAINTED))
+        await self._until(
+            f"{node} to be as before", lambda: not witness.on(node, TAINTED) + witness.on(node, WITHHELD)
+        )
 
     async def _unpatch(self) -> None:
         await self._admin.delete(f"{PATCHES}/tier")
@@ -149,7 +152,7 @@ class _Script:
                 await work(node)
 
         waiting = iter(self._fleet.names)
-        await asyncio.gather(*(take_turns(waiting) for _ in range(min(_AT_ONCE, len(self._all) // 5))))
+        await asyncio.gather(*(take_turns(waiting) for _ in range(min(_AT_ONCE, len(self._all) // 3))))
 
     async def _until_counted(self, patch: str, nodes: int, mark: str) -> None:
         wanted = nodes, nodes * MARKED[mark]

@@ -35,6 +35,7 @@ PODS = "/api/v1/namespaces/default/pods"
 URGENT = "urgent"  # A PriorityClass.
 DEVICES_ON_EACH = 4  # CPUs and memory, on two NUMA nodes.
 _MACHINE = regular_machine(sockets=2, cores=4)
+CPUS_OFFERED = len(_MACHINE.cpus) - 2  # One core stays shared.
 _PORTS = (7001, 7002)  # One for each process of agents.
 _LABEL = "simulated"
 _AUTHORITY = "ca.pem"

@@ -3,16 +3,18 @@
 import asyncio
 from collections import Counter
 
-from benchmarks.fleet.simulated import CLAIMS, DEVICES_ON_EACH, PODS, SLICES
+from benchmarks.fleet.simulated import CLAIMS, CPUS_OFFERED, DEVICES_ON_EACH, PODS, SLICES
 from pinfold.kube.client import Client, Object
 from pinfold.kube.informer import Informer
 from pinfold.patches.rules.patch import PATCHES
+from pinfold.slices.accounts import ACCOUNTS, decode_accounts
 from pinfold.slices.stoppers import real_devices
 
 ATTRIBUTE, VALUE = "example.com/tier", {"string": "gold"}
-PUBLISHED, PATCHED, TAINTED = "published", "patched", "tainted"
+PUBLISHED, PATCHED, TAINTED, WITHHELD = "published", "patched", "tainted", "withheld"
 # How many of a node's devices get each mark. The patch selects one of the two NUMA nodes.
 MARKED = {PUBLISHED: DEVICES_ON_EACH, PATCHED: DEVICES_ON_EACH // 2, TAINTED: DEVICES_ON_EACH}
+MARKED[WITHHELD] = CPUS_OFFERED  # This one counts CPUs, in the node's accounts.
 
 
 class Witness:
@@ -65,7 +67,9 @@ class Witness:
 
 def _digest(item: Object) -> Object:
     devices = real_devices(item["spec"])
+    accounts = decode_accounts(item["metadata"].get("annotations", {}).get(ACCOUNTS, ""))
     return {
+        WITHHELD: sum(one.withheld // 1000 for one in accounts if one.resource == "cpu"),
         "node": item["spec"]["nodeName"],
         PUBLISHED: len(devices),
         PATCHED: sum(device["attributes"].get(ATTRIBUTE) == VALUE for device in devices),
