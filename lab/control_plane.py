@@ -1,6 +1,7 @@
 """etcd, the API server, the scheduler and the controller manager. It knows nothing of nodes."""
 
 import socket
+from functools import partial
 from pathlib import Path
 
 from lab.credentials import Credentials
@@ -25,7 +26,7 @@ class ControlPlane:
         self._tls = self.credentials.client_tls()
         commands = _commands(options)
         self.daemons = Daemons(
-            enclosure.spawn,
+            partial(enclosure.spawn, env=options.control_plane_env),
             {
                 "etcd": Daemon(commands["etcd"], self._etcd_ready),
                 "kube-apiserver": Daemon(

@@ -23,6 +23,8 @@ class Options:
     feature_gates: Mapping[str, bool] = field(default_factory=lambda: dict(DRA_GATES))
     # The API server's --runtime-config.
     runtime_config: tuple[str, ...] = ("resource.k8s.io/v1alpha3=true",)
+    # Variables for the programs of the control plane.
+    control_plane_env: Mapping[str, str] = field(default_factory=dict)
     # Fields of KubeletConfiguration that replace the lab's.
     kubelet_config: Mapping[str, object] = field(default_factory=dict)
     # None means the packaged programs.

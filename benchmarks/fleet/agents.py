@@ -15,10 +15,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 from unittest import mock
 
-import aiohttp
-
 from benchmarks.fleet.kubelets import ADMIN, NODE, Kubelets, Node
-from benchmarks.fleet.meter import MeteredResponse
+from benchmarks.fleet.meter import MeteredClient
 from pinfold.agent.main import serve
 from pinfold.agent.reconciler import Reconciler
 from pinfold.config.programs import AgentConfig
@@ -27,6 +25,7 @@ from pinfold.daemon.running import run_until_signalled
 from pinfold.daemon.supervisor import Loop, Supervisor
 from pinfold.environment import Environment, Sockets, evaluate_cel
 from pinfold.health.monitor import HealthMonitor
+from pinfold.host.topology import read_machine
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.kubelet.plugin import KubeletPlugin
@@ -143,9 +142,8 @@ def _config(folder: Path, name: str) -> AgentConfig:
 
 
 async def _serve(config: AgentConfig, turns: asyncio.Semaphore) -> None:
-    metered = partial(aiohttp.ClientSession, response_class=MeteredResponse)
     sockets = Sockets(connect_nri=_connect_nri, serve_http=partial(_let_next_start_when_ready, turns))
-    async with Client(load_credentials(config.kubeconfig), transport=metered) as client:
+    async with MeteredClient(load_credentials(config.kubeconfig)) as client:
         shared = {"evaluate": _evaluate_once, "thread": _shared_thread}
         await serve(config, Environment(client=client, boot_id="boot", sockets=sockets, **shared))
 
@@ -175,6 +173,8 @@ def main(folder: str, port: str, *names: str) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     gc.set_threshold(100_000)  # A collection walks every agent's objects, which no real agent has to.
     _leave_out_host_loops()
+    machine = read_machine(Path(folder))  # It is the same for all, and a fifth of an agent's start.
+    mock.patch("pinfold.resources.cpu.shape.read_machine", return_value=machine).start()
     run_until_signalled(_run(Path(folder), int(port), list(names)), verbosity=2)
 
 

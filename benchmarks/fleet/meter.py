@@ -1,13 +1,23 @@
 """Counts each agent's traffic below its client, so that retries count too."""
 
 from collections import Counter
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from contextvars import ContextVar
+from functools import partial
+from typing import Any
 
 import aiohttp
+import msgspec
+
+from pinfold.kube.client import Client, Object
+from pinfold.kube.credentials import Credentials
 
 REQUESTS, THROTTLED, ANSWER_BYTES, WATCH_BYTES = "requests", "throttled", "answer bytes", "watch bytes"
 # Those that open no watch. A watch is renewed every five to ten minutes, whatever happens.
 CALLS = "calls"
+# A part of the watch bytes. Each watch gets one a minute, whatever happens.
+BOOKMARK_BYTES = "bookmark bytes"
 
 
 class Meter:
@@ -41,3 +51,17 @@ class MeteredResponse(aiohttp.ClientResponse):
         body = await super().read()
         METER.get().counts[ANSWER_BYTES] += len(body)
         return body
+
+
+class MeteredClient(Client):
+    def __init__(self, credentials: Credentials) -> None:
+        super().__init__(
+            credentials, transport=partial(aiohttp.ClientSession, response_class=MeteredResponse)
+        )
+
+    async def stream(self, *arguments: Any, **options: Any) -> AsyncGenerator[Object, None]:
+        async with aclosing(super().stream(*arguments, **options)) as events:
+            async for event in events:
+                if event["type"] == "BOOKMARK":
+                    METER.get().counts[BOOKMARK_BYTES] += len(msgspec.json.encode(event) + b"\n")
+                yield event

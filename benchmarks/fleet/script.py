@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.figures import WrongAnswerError
 from benchmarks.fleet import objects
-from benchmarks.fleet.meter import ANSWER_BYTES, CALLS, REQUESTS, THROTTLED, WATCH_BYTES
+from benchmarks.fleet.meter import ANSWER_BYTES, BOOKMARK_BYTES, CALLS, REQUESTS, THROTTLED, WATCH_BYTES
 from benchmarks.fleet.simulated import CLAIMS, PODS, URGENT, Fleet
 from benchmarks.fleet.witness import MARKED, PATCHED, PUBLISHED, TAINTED, WITHHELD, Witness
 from lab.progress import say
@@ -28,7 +28,8 @@ START, QUIET, PATCH, CLAIM, PREEMPT, DRAIN, UNPATCH = (
     "drain",
     "unpatch",
 )
-_AT_ONCE = 25  # Drains or pod starts, and never more than a third of the nodes.
+_AT_ONCE = 12  # Drains or pod starts, and never more than a third of the nodes.
+_NODES_FOR_EACH_POD = 9  # It divides 9 and 999, so the same share of the nodes has one.
 _QUIET_SECONDS = 5.0
 _SETTLE_SECONDS = 1.0
 _PATIENCE_SECONDS, _PATIENCE_FOR_EACH_NODE = 30.0, 0.5
@@ -62,7 +63,9 @@ class _Script:
         self._witness = witness
         self._all = set(fleet.names)
         self._contested, *self._others = fleet.names
-        self._pods = {name: name for name in fleet.names}  # By node.
+        self._pods = {
+            node: node for node in (self._contested, *self._others[::_NODES_FOR_EACH_POD])
+        }  # By node.
         self._patience = _PATIENCE_SECONDS + _PATIENCE_FOR_EACH_NODE * len(fleet.names)
         self._outcome = Outcome()
 
@@ -73,7 +76,7 @@ class _Script:
             PATCH: self._patch,
             CLAIM: self._claim,
             PREEMPT: self._preempt,
-            DRAIN: lambda: self._in_turn(self._drain),
+            DRAIN: lambda: self._in_turn(self._drain, self._fleet.names),
             UNPATCH: self._unpatch,
         }
         meters: dict[str, Counter[str]] = {name: Counter() for name in self._all}
@@ -98,7 +101,9 @@ class _Script:
 
     async def _keep_quiet(self) -> None:
         """No agent has any business with claims that are not allocated."""
-        claiming = self._in_turn(lambda node: self._admin.create(CLAIMS, objects.claim(node)))
+        claiming = self._in_turn(
+            lambda node: self._admin.create(CLAIMS, objects.claim(node)), self._fleet.names
+        )
         await asyncio.gather(claiming, asyncio.sleep(_QUIET_SECONDS))
 
     async def _patch(self) -> None:
@@ -110,9 +115,9 @@ class _Script:
         self._outcome.seconds_to_status = time.monotonic() - began
 
     async def _claim(self) -> None:
-        await self._in_turn(lambda node: self._create_pod(node, node))
+        await self._in_turn(lambda node: self._create_pod(node, node), self._pods)
         await self._until(
-            "every pod's Ready claim", lambda: all(map(self._witness.is_served, self._all)), 0.2
+            "every pod's Ready claim", lambda: all(map(self._witness.is_served, self._pods)), 0.2
         )
 
     async def _create_pod(self, name: str, node: str, **spec: str) -> None:
@@ -134,7 +139,8 @@ class _Script:
         witness = self._witness
         patch = await self._admin.create(PATCHES, ALL_DEVICES.patch(node, "repair", NO_EXECUTE))
         await self._until(f"the taints of {node}", lambda: witness.on(node, TAINTED) == MARKED[TAINTED])
-        await self._until(f"the eviction from {node}", lambda: witness.is_gone(self._pods[node]))
+        if pod := self._pods.get(node):
+            await self._until(f"the eviction of {pod}", lambda: witness.is_gone(pod))
         await self._until(f"the accounts of {node}", lambda: witness.on(node, WITHHELD) == MARKED[WITHHELD])
         await self._until_counted(patch["metadata"]["name"], 1, TAINTED)
         await self._admin.delete(f"{PATCHES}/{patch['metadata']['name']}")
@@ -146,13 +152,14 @@ class _Script:
         await self._admin.delete(f"{PATCHES}/tier")
         await self._until("the patch to leave every device", lambda: not self._witness.devices(PATCHED))
 
-    async def _in_turn(self, work: Callable[[str], Awaitable[object]]) -> None:
-        async def take_turns(nodes: Iterable[str]) -> None:
-            for node in nodes:
+    async def _in_turn(self, work: Callable[[str], Awaitable[object]], nodes: Iterable[str]) -> None:
+        waiting = iter(nodes)
+
+        async def take_turns() -> None:
+            for node in waiting:
                 await work(node)
 
-        waiting = iter(self._fleet.names)
-        await asyncio.gather(*(take_turns(waiting) for _ in range(min(_AT_ONCE, len(self._all) // 3))))
+        await asyncio.gather(*(take_turns() for _ in range(min(_AT_ONCE, len(self._all) // 3))))
 
     async def _until_counted(self, patch: str, nodes: int, mark: str) -> None:
         wanted = nodes, nodes * MARKED[mark]
@@ -193,7 +200,7 @@ class _Script:
     def _tell(self, step: str, seconds: float, cpu: Counter[str]) -> None:
         costs = (
             f"{self._outcome.mean(what, step):,.1f} {what}"
-            for what in (REQUESTS, THROTTLED, WATCH_BYTES, ANSWER_BYTES)
+            for what in (REQUESTS, THROTTLED, WATCH_BYTES, BOOKMARK_BYTES, ANSWER_BYTES)
         )
         say(f"  {step}, {seconds:.1f} s. Each agent: {', '.join(costs)}")
         say(f"    CPU seconds: {', '.join(f'{name} {used:.1f}' for name, used in cpu.items())}")
