@@ -88,12 +88,13 @@ def create(node: NodeState, container: Container) -> Reply:
     for rules in node.rules:
         if own := rules.adjust(node, tracked):
             adjustment |= own
-    containers = {
-        container_id: other
-        for container_id, other in node.containers.items()
-        if not (other.has_yet_to_start and _slot(other.container) == _slot(container))
-    }
-    containers[container.id] = Tracked(container.adjusted(adjustment), Phase.STARTING, holds, adjustment.cpus)
+    superseded = [
+        other.container.id
+        for other in _in_sandbox(node, container.sandbox)
+        if other.has_yet_to_start and other.container.name == container.name
+    ]
+    created = Tracked(container.adjusted(adjustment), Phase.STARTING, holds, adjustment.cpus)
+    containers = {**_without(node, superseded), container.id: created}
     node = sandbox_started(node, container.sandbox)
     users = {**node.users, **dict.fromkeys(used, container.sandbox)} if used else node.users
     reply = catch_up(_used(replace(node, containers=containers), users), notices)
@@ -134,13 +135,12 @@ def resize(node: NodeState, container: Container, requested: CpuResources) -> Re
 
 
 def stop(node: NodeState, container_id: str) -> Reply:
-    return catch_up(replace(remove(node, container_id), stopped=node.stopped | {container_id}))
+    containers = _without(node, [container_id])
+    return catch_up(replace(node, containers=containers, stopped=node.stopped | {container_id}))
 
 
 def remove(node: NodeState, container_id: str) -> NodeState:
-    containers = dict(node.containers)
-    containers.pop(container_id, None)
-    return replace(node, containers=containers, stopped=node.stopped - {container_id})
+    return replace(node, containers=_without(node, [container_id]), stopped=node.stopped - {container_id})
 
 
 def sandbox_started(node: NodeState, sandbox: Sandbox) -> NodeState:
@@ -152,22 +152,20 @@ def sandbox_stopped(node: NodeState, sandbox: Sandbox, *, pod_lasts: bool = Fals
 
     A pod that lasts may get another sandbox. This is to be repeated when it has ended.
     """
-    node = replace(node, sandboxes=frozenset(pod for pod in node.sandboxes if pod.id != sandbox.id))
-    containers = {
-        container_id: tracked
-        for container_id, tracked in node.containers.items()
-        if tracked.container.sandbox.id != sandbox.id
-    }
+    if ended := [pod for pod in node.sandboxes if pod.id == sandbox.id]:
+        node = replace(node, sandboxes=node.sandboxes.difference(ended))
+    if left := [tracked.container.id for tracked in _in_sandbox(node, sandbox)]:
+        node = replace(node, containers=_without(node, left))
     users = {uid: user for uid, user in node.users.items() if user.id != sandbox.id}
     if pod_lasts or len(users) == len(node.users):
-        return Outcome(replace(node, containers=containers))
+        return Outcome(node)
     notices: list[Notice] = []
-    for old in [tracked for tracked in containers.values() if tracked.is_denied]:
+    for old in [tracked for tracked in node.containers.values() if tracked.is_denied]:
         new, own = found(node, old.container, old.phase, users)
         if new.holds != old.holds:
-            containers[old.container.id] = new.telling(NO_CPUS)
+            node = _with(node, new.telling(NO_CPUS))
             notices += own
-    return Outcome(replace(node, containers=containers, users=users), notices)
+    return Outcome(replace(node, users=users), notices)
 
 
 def catch_up(node: NodeState, notices: Sequence[Notice] = (), *, running_only: bool = False) -> Reply:
@@ -233,6 +231,20 @@ def _used(node: NodeState, users: Mapping[str, Sandbox]) -> NodeState:
 
 def _with(node: NodeState, tracked: Tracked) -> NodeState:
     return replace(node, containers={**node.containers, tracked.container.id: tracked})
+
+
+def _without(node: NodeState, container_ids: Collection[str]) -> Mapping[str, Tracked]:
+    """The same mapping if it has none of them: a new one would wake every loop that follows it."""
+    if node.containers.keys().isdisjoint(container_ids):
+        return node.containers
+    containers = dict(node.containers)
+    for container_id in container_ids:
+        containers.pop(container_id, None)
+    return containers
+
+
+def _in_sandbox(node: NodeState, sandbox: Sandbox) -> list[Tracked]:
+    return [tracked for tracked in node.containers.values() if tracked.container.sandbox.id == sandbox.id]
 
 
 def _slot(container: Container) -> tuple[str, str]:

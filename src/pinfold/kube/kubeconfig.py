@@ -1,13 +1,13 @@
 """Reading a kubeconfig file down to its current cluster and user."""
 
+import contextlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from pinfold.model.errors import InputError
 
@@ -92,14 +92,37 @@ def _anchor(fields: dict[str, Any], directory: Path) -> None:
 
 def _load(path: Path) -> dict[str, Any]:
     try:
-        document = YAML(typ="safe", pure=True).load(path.read_bytes())
+        content = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read it ({error.strerror}); name another with --kubeconfig") from error
+    document = _from_json(content) or _from_yaml(content)
+    return document if isinstance(document, dict) else {}
+
+
+def _from_json(content: bytes) -> object:
+    """None leaves it to the YAML parser, which also has the word on a key that is repeated."""
+
+    def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        if len(fields := dict(pairs)) < len(pairs):
+            raise ValueError("a key is repeated")
+        return fields
+
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(content, object_pairs_hook=unique)
+    return None
+
+
+def _from_yaml(content: bytes) -> object:
+    # It takes 1.6 MiB, and an agent in a pod has no kubeconfig.
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(content)
     except (YAMLError, ValueError) as error:
         # The parser's own message quotes the line, which may hold a secret.
         mark = error.problem_mark if isinstance(error, MarkedYAMLError) else None
         raise InputError("it is not valid YAML" + (f"; see line {mark.line + 1}" if mark else "")) from None
-    return document if isinstance(document, dict) else {}
 
 
 def _choose(document: dict[str, Any], name: str | None) -> tuple[Cluster, User]:

@@ -128,7 +128,7 @@ def merge_updates(updates: Iterable[Update]) -> dict[str, Update]:
         key = update.container_id
         if earlier := merged.get(key):
             merged[key] = earlier | update
-        elif update.cpus or update.lift_quota:
+        elif update.cpus.mask or update.lift_quota:
             merged[key] = update
     return merged
 
@@ -139,9 +139,13 @@ def write_updates(
     *,
     ignore_failure: bool = True,  # Or CRI-O fails the request at hand over another container's trouble.
 ) -> None:
+    last, linux = None, api.LinuxContainerUpdate()
     for update in updates:
-        message = target.add(container_id=update.container_id, ignore_failure=ignore_failure)
-        _write_resources(message.linux.resources, update)
+        # A change of the pool says the same to hundreds, and a copy costs a third of setting the fields.
+        if (change := (update.cpus.mask, update.lift_quota, update.memory)) != last:
+            last, linux = change, api.LinuxContainerUpdate()
+            _write_resources(linux.resources, update)
+        target.add(container_id=update.container_id, linux=linux, ignore_failure=ignore_failure)
 
 
 def _write_resources(target: api.LinuxResources, change: Adjustment | Update) -> None:

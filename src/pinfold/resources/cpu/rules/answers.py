@@ -128,8 +128,11 @@ class CpuRules(Rules[CpuGrant, Observed, CgroupWrite]):
         return tracked.telling(NO_CPUS) if moves or (cpu.quota and sheds_quota(tracked)) else tracked
 
     def outdated(self, node: NodeState, among: Collection[Tracked]) -> Collection[str]:
-        wanted = Confinement(node).wanted
-        return [tracked.container.id for tracked in among if tracked.told.mask != wanted(tracked).mask]
+        confinement = Confinement(node)
+        if confinement.is_uniform:  # Every reply asks, and nearly all containers have the pool already.
+            pool = confinement.pool.mask
+            among = [tracked for tracked in among if tracked.holds or tracked.told.mask != pool]
+        return [one.container.id for one in among if one.told.mask != confinement.wanted(one).mask]
 
     def updates(self, node: NodeState, due: Sequence[Tracked]) -> Iterable[Update]:
         wanted = Confinement(node).wanted

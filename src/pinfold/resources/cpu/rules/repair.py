@@ -58,7 +58,10 @@ def plan_repairs(node: NodeState, observed: Observed) -> Plan[CgroupWrite]:
     # By name within the pod, so that a container and its successor count once.
     members: dict[str, dict[str, Tracked]] = {sandbox.uid: {} for sandbox in observed.pods}
     sandboxed: dict[str, list[Tracked]] = {}  # By sandbox id.
-    for tracked in node.containers.values():
+    # The check of one container's start is about its own pod.
+    known = node.containers
+    read = {*members, *(known[id_].container.sandbox.uid for id_ in observed.containers if id_ in known)}
+    for tracked in [one for one in known.values() if one.container.sandbox.uid in read]:
         container = tracked.container
         if container.sandbox.uid in members:
             members[container.sandbox.uid][container.name] = tracked

@@ -147,13 +147,16 @@ class Confinement:
         unoffered = (state.offer.shared | state.offer.reserved) & node.machine.usable
         sound = unoffered - state.claimed - node.unplugged - state.offer.carving.vacated
         self._for_agent = sound - state.offer.isolated if state.relocatable else NO_CPUS
+        self.is_uniform = not (self._for_agent or self._borrowers)  # All without a hold get just the pool.
 
     def borrowed(self, tracked: Tracked) -> CpuSet:
         is_borrower = tracked.container.sandbox.uid in self._borrowers and not cpu_hold(tracked).held
         return self._lent if is_borrower else NO_CPUS
 
     def wanted(self, tracked: Tracked) -> CpuSet:
-        if not tracked.holds or not (hold := cpu_hold(tracked)).held:
+        if self.is_uniform and not tracked.holds:
+            return self.pool
+        if not (hold := cpu_hold(tracked)).held:
             if self._for_agent and tracked.container.is_agent(self._node.namespace):
                 return self._for_agent
             return self.pool | self.borrowed(tracked) if self._borrowers else self.pool
