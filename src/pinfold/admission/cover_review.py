@@ -3,17 +3,15 @@
 from functools import partial
 
 from pinfold.admission.inventory import Inventory
-from pinfold.admission.pod_claims import PodClaims
+from pinfold.admission.pod_claims import Claims, PodClaims
 from pinfold.admission.reviews import Admitted, Review
 from pinfold.admission.rules.amounts import RefusedError
 from pinfold.admission.rules.cover import shortfalls
 from pinfold.admission.rules.holdings import Holding, holdings
-from pinfold.admission.rules.pods import containers, keeps_its_pods, stated
+from pinfold.admission.rules.pods import containers, keeps_its_pods, pod_of, stated
 from pinfold.admission.rules.raising import patch_for, raise_requests, resize_problems
 from pinfold.config.programs import Cover
 from pinfold.kube.client import Object
-from pinfold.kube.paths import DRA
-from pinfold.model.claim import SHARING_ANNOTATION
 from pinfold.model.errors import InputError
 
 _POD_GROUP_VERSIONS = ("v1beta1", "v1alpha2")
@@ -54,8 +52,7 @@ class _Raising:
         """Never refuses."""
         namespace, pod = request["namespace"], request["object"]
         try:
-            spec, claims = await self._pod_claims.as_it_will_run(request)
-            held = await self._held(namespace, spec, claims)
+            spec, claims, held = await self._read(request)
             raised = raise_requests(pod, claims, held)
             # A LimitRange's maximum or ratio admits only pods that have limits.
             if raised.pod["spec"] != spec and any(stated(one, "limits") for one in (spec, *containers(spec))):
@@ -72,20 +69,25 @@ class _Raising:
         return Admitted(raised.warnings + unknown, patch_for(pod, raised.pod))
 
     async def resize(self, request: Object) -> Admitted:
-        spec, claims = await self._pod_claims.as_it_will_run(request)
-        held = await self._held(request["namespace"], spec, claims)
+        spec, _, held = await self._read(request)
         if problems := resize_problems(request["oldObject"]["spec"], spec, held):
             raise RefusedError(". Also, ".join(problems))
         return Admitted()
 
-    async def _held(self, namespace: str, spec: Object, claims: dict[str, Object]) -> list[Holding]:
+    async def _read(self, request: Object) -> tuple[Object, dict[str, Object], list[Holding]]:
+        """The pod's spec, those of its claims, and what its requests must cover."""
+        namespace, pod = request["namespace"], pod_of(request["object"])
+        claims = await self._pod_claims.read(namespace, pod["spec"], pod.get("status"))
+        return pod["spec"], claims.specs, await self._held(namespace, pod["spec"], claims)
+
+    async def _held(self, namespace: str, spec: Object, claims: Claims) -> list[Holding]:
         """Counted once for each of its pods, a shared claim could keep them from fitting its one node."""
         catalog = await self._inventory.catalog()
-        if not holdings(spec, claims, catalog):  # Other drivers' pods wait for no further request.
+        if not holdings(spec, claims.specs, catalog):  # Other drivers' pods wait for no further request.
             return []
-        of_group, own = await self._group_claims(namespace, spec), dict(claims)
+        of_group, own = await self._group_claims(namespace, spec), dict(claims.specs)
         for entry in spec.get("resourceClaims") or ():
-            if entry in of_group or await self._is_shared(namespace, entry.get("resourceClaimName") or ""):
+            if entry in of_group or entry["name"] in claims.shared:
                 own.pop(entry["name"], None)
         return holdings(spec, own, catalog)
 
@@ -98,7 +100,3 @@ class _Raising:
             ):
                 return list(group["spec"].get("resourceClaims") or ())
         return list(spec.get("resourceClaims") or ())  # A group that is yet to come may have any of them.
-
-    async def _is_shared(self, namespace: str, name: str) -> bool:
-        claim = await self._pod_claims.find(DRA, namespace, "resourceclaims", name)
-        return bool(claim and (claim["metadata"].get("annotations") or {}).get(SHARING_ANNOTATION) == "true")

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Collection
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,11 +16,19 @@ from pinfold.admission.rules.shapes import named_claim
 from pinfold.admission.templates import made_templates, no_room
 from pinfold.kube.client import ApiError, Client, Object
 from pinfold.kube.paths import DRA
+from pinfold.model.claim import SHARING_ANNOTATION
 
 # Mutation comes before the API server's validation, so a name may be anything.
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
 _READS_AT_ONCE = 8  # The lease and the watches need the client's other connections.
 _MOST_BYTES = 512 << 10
+
+
+class Claims(NamedTuple):
+    """Those of one pod, by its names for them."""
+
+    specs: dict[str, Object]  # Of those that exist or that the leader will make.
+    shared: Collection[str]  # Other pods may use these at the same time.
 
 
 class PodClaims:
@@ -55,15 +64,19 @@ class PodClaims:
         return pod["spec"], await self.specs(namespace, pod["spec"], status=pod.get("status"))
 
     async def specs(self, namespace: str, spec: Object, status: Object | None = None) -> dict[str, Object]:
-        """The specs of those that exist or that the leader will make, by the pod's names for them."""
+        return (await self.read(namespace, spec, status)).specs
+
+    async def read(self, namespace: str, spec: Object, status: Object | None = None) -> Claims:
         statuses = (status or {}).get("resourceClaimStatuses") or ()
         made = {one["name"]: one.get("resourceClaimName") for one in statuses}
-        found, size = {}, 0
+        found, shared, size = {}, set(), 0
         for entry in spec.get("resourceClaims") or ():
             name, template = entry["name"], entry.get("resourceClaimTemplateName") or ""
             if claim := entry.get("resourceClaimName") or made.get(name):
                 if item := await self.find(DRA, namespace, "resourceclaims", claim):
                     found[name] = item["spec"]
+                    if entry.get("resourceClaimName") and _is_shared(item):
+                        shared.add(name)
             elif item := await self.find(DRA, namespace, "resourceclaimtemplates", template):
                 found[name] = item["spec"]["spec"]
             elif self._pins and (generated := named_claim(template)):
@@ -71,7 +84,7 @@ class PodClaims:
             size += len(msgspec.json.encode(found.get(name)))
             at_most(_MOST_BYTES, size, "bytes of claims")
         check_claims(found.values())
-        return found
+        return Claims(found, shared)
 
     async def find(self, group: str, namespace: str, collection: str, name: str) -> Object | None:
         """Reviews read through this and `list_all`, which let only a few requests out at once."""
@@ -91,3 +104,7 @@ class PodClaims:
             if error.status != 404:
                 raise
             return None
+
+
+def _is_shared(claim: Object) -> bool:
+    return (claim["metadata"].get("annotations") or {}).get(SHARING_ANNOTATION) == "true"

@@ -81,6 +81,7 @@ async def test_a_claim_that_pods_share_is_left_to_the_node(api, client, shared, 
     api.put(f"{DRA}/namespaces/team/resourceclaims/ours", stored)
     item = using(pod(box("app", 1), resourceClaims=[{"name": "it", "resourceClaimName": "ours"}]))
     assert len((await raised(client, item))[0]) == patches
+    assert api.requests.count(("GET", f"{DRA}/namespaces/team/resourceclaims/ours")) == 1  # The pod waits.
 
 
 async def test_of_a_group_only_the_claims_that_are_the_pods_own_are_raised(api, client):

@@ -317,3 +317,16 @@ def test_a_listed_container_that_never_started_gives_way_to_the_one_in_its_place
         "first",
         "second",
     }
+
+
+def test_the_removal_of_what_has_stopped_replaces_nothing_that_loops_follow(node):
+    node.run(container("web"))
+    node.run(ending := container("job"))
+    node.answer(containers.stop, ending.id)
+    node.hear(containers.sandbox_stopped, ending.sandbox)
+    stopped = node.state
+    assert (list(stopped.containers), len(stopped.sandboxes)) == (["web"], 1)
+    node.state = containers.remove(stopped, ending.id)
+    node.hear(containers.sandbox_stopped, ending.sandbox)
+    assert node.state.containers is stopped.containers
+    assert node.state.sandboxes is stopped.sandboxes

@@ -279,3 +279,11 @@ def test_kubeconfigs_merge_as_for_kubectl(tmp_path):
     second.write_text(json.dumps({"contexts": contexts, "clusters": clusters, "users": users}))
     cluster, user = read_kubeconfigs([first, second], "other")
     assert (cluster.server, user.token_file) == ("https://first", str(tmp_path / "b/token"))
+
+
+def test_a_kubeconfig_in_json_may_not_repeat_a_key_either(tmp_path):
+    path = write_kubeconfig(tmp_path / "config", {"server": "https://one.test"})
+    assert load_credentials(path).server == "https://one.test"
+    path.write_text(path.read_text().replace('"server"', '"server": "https://other.test", "server"'))
+    with pytest.raises(InputError, match="not valid YAML"):
+        load_credentials(path)

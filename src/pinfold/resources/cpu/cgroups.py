@@ -39,6 +39,8 @@ class Cgroups:
             cpus = _parse_cpus(read(f"{layers.own}/cpuset.cpus"))
         except (OSError, ValueError):
             return None
+        if self._unified and not (with_quota or layers.inner):  # Nearly all, and a start waits for hundreds.
+            return ContainerReading(cpus)
         has_quota = scope_has_quota = is_behind = False
         with contextlib.suppress(OSError, ValueError):
             if with_quota:

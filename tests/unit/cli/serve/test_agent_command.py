@@ -113,3 +113,9 @@ def test_the_agents_libraries_load_no_extras_and_leave_all_as_it_was() -> None:
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env={}, check=True)
     assert done.stdout.split() == ["True", "False", "False"]
+
+
+def test_the_agent_loads_no_yaml_parser_until_it_meets_yaml() -> None:
+    script = "import sys, pinfold.cli.serve.agent, pinfold.agent.main; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert "ruamel.yaml" not in done.stdout.split()
