@@ -7,11 +7,14 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import __main__ as bench
+from benchmarks import pod_start
 from benchmarks.drivers import drivers
 from benchmarks.figures import Figure, WrongAnswerError, percentile
 from benchmarks.handover.kubelet_counts import failures
+from benchmarks.protocols import hooks
 from benchmarks.protocols.claims import Held
 from benchmarks.protocols.node import Node, Workload
+from benchmarks.start_steps import STEPS, steps
 from pinfold.model.cpuset import CpuSet
 from testing.machines import regular_machine
 
@@ -98,3 +101,49 @@ def test_the_kubelets_failures_are_counted_whichever_way_round_it_labels_them(go
     for readings in ((before, before), ("", before)):
         with pytest.raises(WrongAnswerError):
             failures(*readings)
+
+
+def missed(figures):
+    return [figure.measure for figure in figures if figure.is_missed]
+
+
+def churn(shared=1.0, claimant=4.0, start=None, peak=40.0):
+    times = {"CreateContainer, shared": shared, "CreateContainer, claimant": claimant, "StopContainer": 1}
+    times |= {"StartContainer, claimant": start} if start else {}
+    return hooks.Churn({hook: [ms / 1000] for hook, ms in times.items()}, peak)
+
+
+def test_hooks_and_memory_are_held_to_the_peers_and_to_limits_of_their_own():
+    assert missed(hooks.judge(churn(1.2, 3.9, 19, 43), churn())) == []
+    over = churn(1.3, 4.1, 21, 45)
+    assert missed(hooks.judge(over, churn())) == [
+        "CreateContainer, shared, p99",
+        "CreateContainer, claimant, p99",
+        "StartContainer, claimant, p99",
+        "Peak RSS, 250 containers",
+    ]
+    assert missed(hooks.judge(over, None)) == ["StartContainer, claimant, p99"]
+    assert missed(hooks.judge(churn(6, start=1), churn(9))) == ["CreateContainer, shared, p99"]
+
+
+@pytest.mark.parametrize(("ours", "misses"), [(0.29, 0), (0.31, 1)])
+def test_a_start_with_a_claim_is_held_to_the_peers(ours, misses):
+    pinfold, peer = everyone = drivers("peer")
+    seconds = {("plain", one): 0.2 for one in (None, *everyone)}
+    seconds |= {("pinned", pinfold): ours, ("pinned", peer): 0.3}
+    starts = {key: [dict.fromkeys(STEPS, total / len(STEPS))] for key, total in seconds.items()}
+    assert missed(pod_start.judge(starts, everyone)) == ["Pod start with a claim, against the peer"] * misses
+
+
+def test_a_start_is_cut_into_steps_at_the_runtimes_calls():
+    calls = {
+        0: "RunPodSandbox for an earlier pod",
+        4: "RunPodSandbox for it",
+        6: "RunPodSandbox for it returns sandbox id",
+        7: "CreateContainer within sandbox",
+        11: "StartContainer for it",
+    }
+    lines = [f'time="1970-01-01T00:00:{at:02}.000000000Z" level=info msg="{it}"' for at, it in calls.items()]
+    assert steps("\n".join(lines), 1, 2, 16) == dict(zip(STEPS, (1, 2, 3, 4, 5), strict=True))
+    with pytest.raises(WrongAnswerError, match="StartContainer"):
+        steps("\n".join(lines[:-1]), 1, 2, 16)

@@ -7,6 +7,7 @@ import time
 from datetime import datetime
 
 from benchmarks.figures import Figure
+from benchmarks.pod_memory import mebibytes, whole_pod
 from lab import chart
 from lab.cluster import Cluster
 from lab.node import Node
@@ -22,17 +23,15 @@ _CONNECTED = re.compile(r'time="(\S+)".*99-pinfold-standby\\?" connected')
 def measure(cluster: Cluster) -> list[Figure]:
     node = cluster.node
     pid = chart.agent_pod(cluster, component="standby").pid()
-    shim = _field(node.read(f"/proc/{pid}/status"), "PPid")
-    # The shim's children are the standby and its pause container.
-    pod = [shim, *map(int, node.run(["pgrep", "-P", str(shim)]).split())]
+    pod = whole_pod(node, pid)
     time.sleep(_SETTLE_SECONDS)
     before = _activity(node, pid)
     time.sleep(IDLE_SECONDS)
     milliseconds, wakeups = (now - then for now, then in zip(_activity(node, pid), before, strict=True))
     figures = [
-        Figure("The standby's RSS", _mebibytes(node, [pid], "Rss"), "MiB", _MOST_MEBIBYTES),
-        Figure("With pause container and shim, PSS", _mebibytes(node, pod, "Pss"), "MiB", _MOST_MEBIBYTES),
-        Figure("The same, private", _mebibytes(node, pod, "Private_Clean", "Private_Dirty"), "MiB"),
+        Figure("The standby's RSS", mebibytes(node, [pid], "Rss"), "MiB", _MOST_MEBIBYTES),
+        Figure("With pause container and shim, PSS", mebibytes(node, pod, "Pss"), "MiB", _MOST_MEBIBYTES),
+        Figure("The same, private", mebibytes(node, pod, "Private_Clean", "Private_Dirty"), "MiB"),
         Figure(f"The standby's CPU time in {IDLE_SECONDS} idle seconds", milliseconds, "ms", 0),
         Figure("Its wake-ups in that time", wakeups, "", 0),
     ]
@@ -42,15 +41,6 @@ def measure(cluster: Cluster) -> list[Figure]:
         Figure("From a new NRI socket to the standby's connection, median", statistics.median(delays), "ms"),
         Figure("The same, longest", max(delays), "ms"),
     ]
-
-
-def _field(text: str, name: str) -> int:
-    return int(re.search(rf"^{name}:\s*(\d+)", text, re.MULTILINE)[1])
-
-
-def _mebibytes(node: Node, pids: list[int], *fields: str) -> float:
-    rollups = [node.read(f"/proc/{pid}/smaps_rollup") for pid in pids]
-    return sum(_field(rollup, name) for rollup in rollups for name in fields) / 1024
 
 
 def _activity(node: Node, pid: int) -> tuple[int, int]:

@@ -1,33 +1,68 @@
 """How long the runtime waits for NRI replies."""
 
+import math
 import statistics
+from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import NamedTuple
 
-from benchmarks.drivers import Driver
+from benchmarks.drivers import PINFOLD, Driver
 from benchmarks.figures import Figure, percentile
 from benchmarks.protocols.node import CLAIMANTS, CONTAINERS, Node, full_node
 from benchmarks.protocols.rig import Site, new_host, running
 
 ROUNDS = 200
 SIZES, SYNCHRONIZATIONS = (250, 1250, 2500), 5
-_LIMITS_MS = {"CreateContainer, shared": 5, "CreateContainer, claimant": 20, "StartContainer, claimant": 20}
-_OTHER_HOOKS_MS, _SYNCHRONIZE_MS, _RSS_MIB = 20, 400, 64
+_OTHER_HOOKS_MS, _SYNCHRONIZE_MS = 20, 400
 _LINEAR = 1.25  # Twice the containers may cost this much more for each.
 
 
+class _Limit(NamedTuple):
+    most: float
+    times_the_peer: float = math.inf
+
+    def beside(self, peer: float | None) -> float:
+        return min(self.most, peer * self.times_the_peer) if peer else self.most
+
+
+_LIMITS = {  # In milliseconds.
+    "CreateContainer, shared": _Limit(5, 1.25),
+    "CreateContainer, claimant": _Limit(20, 1),
+    "StartContainer, claimant": _Limit(20),
+}
+_RSS = _Limit(64, 1.1)  # In MiB.
+
+
+class Churn(NamedTuple):
+    seconds: Mapping[str, list[float]]  # By hook.
+    peak_mib: float
+
+
 async def on_a_full_node(site: Site) -> list[Figure]:
-    (ours, peak), theirs = await site.on_each(_churn)
-    peer, peer_peak = theirs or ({}, None)
-    figures = [
-        Figure(f"{hook}, p99", ours.pop(hook), "ms", limit, peer.pop(hook, None))
-        for hook, limit in _LIMITS_MS.items()
-    ]
-    worst = max(ours.values()), max(peer.values(), default=None)
-    return [
-        *figures,
-        Figure("Any other hook, p99", worst[0], "ms", _OTHER_HOOKS_MS, worst[1]),
-        Figure(f"Peak RSS, {CONTAINERS} containers", peak, "MiB", _RSS_MIB, peer_peak),
-    ]
+    new_host()
+    async with running(site, PINFOLD):  # An image has its bytecode compiled. Compiling would raise the peak.
+        pass
+    ours, theirs = await site.on_each(_churn)
+    return list(judge(ours, theirs))
+
+
+def judge(ours: Churn, theirs: Churn | None) -> Iterator[Figure]:
+    def of_both(hook: str, percent: int) -> list[float | None]:
+        times = (side.seconds.get(hook) if side else None for side in (ours, theirs))
+        return [percentile(one, percent) * 1000 if one else None for one in times]
+
+    def slowest_other(side: Churn) -> float:
+        return max(percentile(one, 99) for hook, one in side.seconds.items() if hook not in _LIMITS) * 1000
+
+    for hook, limit in _LIMITS.items():
+        own, peer = of_both(hook, 50)
+        yield Figure(f"{hook}, p50", own, "ms", peer=peer)
+        own, peer = of_both(hook, 99)
+        yield Figure(f"{hook}, p99", own, "ms", limit.beside(peer), peer)
+    peer = theirs and slowest_other(theirs)
+    yield Figure("Any other hook, p99", slowest_other(ours), "ms", _OTHER_HOOKS_MS, peer)
+    peer = theirs and theirs.peak_mib
+    yield Figure(f"Peak RSS, {CONTAINERS} containers", ours.peak_mib, "MiB", _RSS.beside(peer), peer)
 
 
 async def synchronize(site: Site) -> list[Figure]:
@@ -56,11 +91,10 @@ async def churn(node: Node, rounds: int) -> None:
         node.check()
 
 
-async def _churn(site: Site, driver: Driver) -> tuple[dict[str, float], float]:
+async def _churn(site: Site, driver: Driver) -> Churn:
     async with full_node(site, driver) as node:
         await churn(node, ROUNDS)
-        p99 = {hook: percentile(seconds, 99) * 1000 for hook, seconds in node.seconds.items()}
-        return p99, node.rig.memory_mib("VmHWM")
+        return Churn(node.seconds, node.rig.memory_mib("VmHWM"))
 
 
 async def _first_connection(containers: int, site: Site, driver: Driver) -> float:
