@@ -36,10 +36,12 @@ class Kubepods:
             self._directory = _search(self.root)
         return self._directory
 
-    def pods(self) -> list[Path]:
+    def pods(self) -> list[str]:
+        """Below the root. As paths they would cost far more, and churn Python's table of interned names."""
         top = self.directory()
         classes = (top, *_children(top, _QOS_CLASS)) if top else ()
-        return [pod for parent in classes for pod in _children(parent, _POD)]
+        names = {str(parent.relative_to(self.root)): _names(parent, _POD) for parent in classes}
+        return [f"{parent}/{pod}" for parent, pods in names.items() for pod in pods]
 
     def cpu_directory(self) -> Path | None:
         """The same cgroup, where the `cpu` controller has it."""
@@ -94,12 +96,16 @@ def _search(root: Path) -> Path | None:
 
 
 def _children(directory: Path, name: re.Pattern[str] | None = None) -> list[Path]:
+    return [directory / one for one in _names(directory, name)]
+
+
+def _names(directory: Path, name: re.Pattern[str] | None) -> list[str]:
     try:
         with os.scandir(directory) as entries:
             names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
     except OSError:
         return []
-    return [directory / one for one in sorted(names) if name is None or name.fullmatch(one)]
+    return [one for one in sorted(names) if name is None or name.fullmatch(one)]
 
 
 def _effective(directory: Path, spelling: str) -> PodCpuset | None:

@@ -33,7 +33,7 @@ class Cpusets:
     def of_pods(self) -> Iterator[str]:
         """The cgroups of all containers, pause containers included."""
         for pod in self._kubepods.pods():
-            yield from self._children(str(pod)[len(str(self._root)) + 1 :])
+            yield from self._children(pod)
 
     def is_idle(self, name: str) -> bool:
         """Whether it has one thread. Version 1 shows none of another pid namespace."""
