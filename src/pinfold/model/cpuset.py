@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from pinfold.model.errors import InputError
 
@@ -62,15 +63,7 @@ class CpuSet:
         return (self.mask & -self.mask).bit_length() - 1
 
     def __str__(self) -> str:
-        parts = []
-        rest = self.mask
-        while rest:
-            low_bit = rest & -rest
-            carried = rest + low_bit  # The carry ends just above the lowest run of ones.
-            first, last = low_bit.bit_length() - 1, (carried & -carried).bit_length() - 2
-            parts.append(str(first) if first == last else f"{first}-{last}")
-            rest &= carried
-        return ",".join(parts)
+        return _spell(self.mask)
 
     def __repr__(self) -> str:
         return f"CpuSet({str(self)!r})"
@@ -102,6 +95,19 @@ class CpuSet:
 
     def __le__(self, other: CpuSet) -> bool:
         return not self.mask & ~other.mask
+
+
+@lru_cache(maxsize=64)  # A change of the pool writes one set for hundreds of containers.
+def _spell(mask: int) -> str:
+    parts = []
+    rest = mask
+    while rest:
+        low_bit = rest & -rest
+        carried = rest + low_bit  # The carry ends just above the lowest run of ones.
+        first, last = low_bit.bit_length() - 1, (carried & -carried).bit_length() - 2
+        parts.append(str(first) if first == last else f"{first}-{last}")
+        rest &= carried
+    return ",".join(parts)
 
 
 NO_CPUS = CpuSet()

@@ -32,7 +32,6 @@ log = structlog.get_logger()
 
 # Most containers of a node share one set.
 _parse_cpus = lru_cache(maxsize=64)(CpuSet.parse)
-_format_cpus = lru_cache(maxsize=64)(CpuSet.__str__)
 _parse_page_size = lru_cache(maxsize=16)(parse_page_size)
 
 
@@ -150,11 +149,11 @@ def write_updates(
 
 def _write_resources(target: api.LinuxResources, change: Adjustment | Update) -> None:
     if change.cpus:
-        target.cpu.cpus = _format_cpus(change.cpus)
+        target.cpu.cpus = str(change.cpus)
     if change.lift_quota:
         target.cpu.quota.value = _NO_LIMIT
     if (memory := change.memory) is not NO_MEMORY:
-        target.cpu.mems = _format_cpus(memory.mems)
+        target.cpu.mems = str(memory.mems)
         if memory.limit:
             target.memory.limit.value = memory.limit
         for size, limit in memory.hugepages.items():

@@ -113,11 +113,20 @@ def cpu_shortfalls(
         for uid, grant in state.grants.items()
         if (barred := grant.cpus & node.machine.barred)
     }
+
+    def cpus_to_guard() -> int:
+        """Those of the claims that are in use, and of which nothing is known to be wrong yet."""
+        sound = in_use - found.keys()
+        return CpuSet.union(grant.cpus for uid, grant in state.grants.items() if uid in sound).mask
+
+    guarded = cpus_to_guard()
     for tracked in node.containers.values():
         container = tracked.container
         failure = failures.get(container.id)
         # Until it starts, the runtime is still at work on its cgroup.
         if (cpus := effective.get(container.id)) is None or not (failure or tracked.phase is Phase.RUNNING):
+            continue
+        if not (tracked.holds or failure or cpus.mask & guarded):  # Nearly all, and hooks wait meanwhile.
             continue
         causes = list(_of_claimant(node, tracked, cpus, failure or failures.get(container.sandbox.id)))
         cpus -= confinement.borrowed(tracked)
@@ -128,6 +137,7 @@ def cpu_shortfalls(
             )
         for uid, cause in causes:
             found.setdefault(uid, cause)
+        guarded = cpus_to_guard() if causes else guarded
     return {uid: verdict.shortfall for uid, verdict in state.tuned.items() if verdict.shortfall} | found
 
 
