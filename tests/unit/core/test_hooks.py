@@ -11,7 +11,7 @@ from pinfold.model.container import NO_ADJUSTMENT, Adjustment, CpuResources, Upd
 from pinfold.model.errors import ContainerRefusedError
 from pinfold.resources.cpu.rules.repair import LiftQuota, Observed, SetPodQuota, WriteCpuset
 from pinfold.resources.cpu.rules.state import Confinement, cpu_hold
-from pinfold.resources.cpu.rules.status import unused_claims
+from pinfold.resources.cpu.rules.status import cpu_shortfalls, unused_claims
 from testing.values import CPU_RULES, claim, container, cpus, injected, node_state, sandbox, share
 
 ALL, POOL, OWN = cpus("0-7"), cpus("0-3,6-7"), cpus("4-5")
@@ -330,3 +330,18 @@ def test_the_removal_of_what_has_stopped_replaces_nothing_that_loops_follow(node
     node.hear(containers.sandbox_stopped, ending.sandbox)
     assert node.state.containers is stopped.containers
     assert node.state.sandboxes is stopped.sandboxes
+
+
+def test_each_claim_in_use_names_the_first_neighbour_on_its_own_cpus(node):
+    first, second, unused = (node.prepare(name) for name in "abc")
+    effective = {"clear": cpus("0"), "one": first.cpus | unused.cpus, "both": ALL, "late": ALL}
+    for name in effective:
+        node.run(container(name))
+    for grant in (first, second):
+        node.run(container(grant.claim.name, env=injected(grant)))
+        effective[grant.claim.name] = grant.cpus
+    found = cpu_shortfalls(node.state, effective, {})
+    assert {uid: cause.split()[1] for uid, cause in found.items()} == {
+        first.claim.uid: "one",
+        second.claim.uid: "both",
+    }
