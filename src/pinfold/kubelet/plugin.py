@@ -9,7 +9,8 @@ import structlog
 
 from pinfold.daemon.clock import SYSTEM_CLOCK, Clock, seconds_to_beat
 from pinfold.kubelet import api_pb2 as api
-from pinfold.kubelet.server import Methods, SocketServer, unary
+from pinfold.kubelet.calls import Methods, Unary
+from pinfold.kubelet.server import SocketServer
 from pinfold.kubelet.service import SERVICES, DraService, Driver
 from pinfold.model.errors import InputError, Problem, StopError
 
@@ -49,9 +50,9 @@ class KubeletPlugin:
         self._registration = grpc_server(
             local_kubelet_root / registration_socket,
             {
-                "/pluginregistration.Registration/GetInfo": unary(self._get_info, api.Empty, api.PluginInfo),
-                "/pluginregistration.Registration/NotifyRegistrationStatus": unary(
-                    self._notify, api.RegistrationStatus, api.Empty
+                "/pluginregistration.Registration/GetInfo": Unary(self._get_info, api.Empty),
+                "/pluginregistration.Registration/NotifyRegistrationStatus": Unary(
+                    self._notify, api.RegistrationStatus
                 ),
             },
         )
