@@ -6,9 +6,10 @@ import os
 from dataclasses import dataclass
 from unittest.mock import patch
 
-from pinfold.agent.claims import ClaimService
+from pinfold.agent.held_grants import HeldGrants
 from pinfold.agent.hooks import RuntimeHooks
 from pinfold.agent.publisher import Publisher
+from pinfold.agent.releaser import Releaser
 from pinfold.core.rules import Plan
 from pinfold.host.files import Files
 from pinfold.kube.informer import Informer
@@ -35,8 +36,8 @@ class Bug:
             yield
 
 
-async def _write_behind(_, claims, write):
-    asyncio.get_running_loop().run_in_executor(claims._thread, write)
+async def _write_behind(_, held, write):
+    asyncio.get_running_loop().run_in_executor(held._thread, write)
 
 
 def _write_in_place(_, files, path, content):
@@ -89,7 +90,7 @@ async def _do_nothing(*_):
 
 _MOVING = ("drain under a relocatable claim", "slow thread")
 BUGS = {
-    "ledger-after-reply": Bug(ClaimService, "_write", _write_behind),
+    "ledger-after-reply": Bug(HeldGrants, "_write", _write_behind),
     "placement-ignores-grant": Bug(booking, "grant_claim", _forget_oldest_grant),
     "write-in-place": Bug(Files, "replace", _write_in_place, ("crash",)),
     "write-around-files": Bug(Files, "replace", _write_directly),
@@ -98,7 +99,7 @@ BUGS = {
     "idle-republish": Bug(Publisher, "_follow", _republish),
     "ledger-not-recovered": Bug(CpuRecords, "recover", lambda *_: Recovery([], []), ("agent killed",)),
     "no-audit": Bug(CpuResource, "plan", lambda *_: Plan()),
-    "abandoned-claims-stay": Bug(ClaimService, "_release_abandoned", _do_nothing, ("lost unprepare",)),
+    "abandoned-claims-stay": Bug(Releaser, "_release_abandoned", _do_nothing, ("lost unprepare",)),
     "token-unchecked": Bug(entitlement, "is_token", lambda *_: True, ("forged token",)),
     "bad-patch-drops-all": Bug(PatchSource, "_parse", _parse_carelessly, ("bad patch", "patch changed")),
     "offline-cpu-granted": Bug(carving, "carved", _ignore_carving, ("patch changed",)),
