@@ -80,13 +80,13 @@ class Connection:
         self,
         accepted: socket.socket,
         answer: Callable[[Stream], Coroutine[None, None, None]],
-        on_close: Callable[["Connection"], None],
+        on_end: Callable[["Connection"], None],
     ) -> None:
         self.has_spoken = False
-        self._socket, self._answer, self._on_close = accepted, answer, on_close
+        self._socket, self._answer, self._on_end = accepted, answer, on_end
         self._loop = asyncio.get_running_loop()
         self._received, self._unsent = b"", bytearray()
-        self._is_greeted = self._is_blocked = self._is_closed = False
+        self._is_greeted = self._is_blocked = self._has_ended = False
         self._decoder = hpack.Decoder(MAX_FIELDS)
         self._unfinished: tuple[int, int, bytearray] | None = None  # Of headers: stream, flags and content.
         self._streams: dict[int, Stream] = {}
@@ -113,7 +113,7 @@ class Connection:
     # Sending
 
     def put(self, kind: int, flags: int, stream: int, content: bytes = b"") -> None:
-        if not self._is_closed:
+        if not self._has_ended:
             self._unsent += _HEAD.pack(len(content) << 8 | kind, flags, stream) + content
 
     def flush(self) -> None:
@@ -125,10 +125,10 @@ class Connection:
         except BlockingIOError:
             pass
         except OSError:
-            self._close()
+            self._end()
             return
         if len(self._unsent) > MAX_UNREAD:
-            self._close()
+            self._end()
         elif bool(self._unsent) != self._is_blocked:
             self._is_blocked = not self._is_blocked
             if self._is_blocked:
@@ -158,21 +158,20 @@ class Connection:
     def _go_away(self, last_stream: int, code: int) -> None:
         self.put(_GO_AWAY, 0, 0, _NUMBER.pack(last_stream) + _NUMBER.pack(code))
         self.flush()
-        self._close()
+        self._end()
 
-    def _close(self) -> None:
-        if self._is_closed:
+    def _end(self) -> None:
+        """The socket stays open until the client closes. One whose write failed might never read a GOAWAY."""
+        if self._has_ended:
             return
-        self._is_closed = True
+        self._has_ended = True
         self._unsent.clear()
-        self._loop.remove_reader(self._socket)
         self._loop.remove_writer(self._socket)
-        with contextlib.suppress(OSError):  # A child process may have the descriptor for a moment.
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._socket.close()
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
         for stream in list(self._streams.values()):
             self._cancel(stream)
-        self._on_close(self)
+        self._on_end(self)
 
     # Receiving
 
@@ -184,7 +183,10 @@ class Connection:
         except OSError:
             data = b""
         if not data:
-            self._close()
+            self._end()
+            self._loop.remove_reader(self._socket)
+            self._socket.close()
+        if self._has_ended:
             return
         self.has_spoken = True
         try:

@@ -303,6 +303,9 @@ async def test_a_client_that_never_reads_is_dropped(server, monkeypatch):
     with socket.socket(socket.AF_UNIX) as deaf:
         deaf.connect(str(server.path))
         deaf.setblocking(False)
-        with pytest.raises(ConnectionError):
-            await loop.sock_sendall(deaf, PREFACE + frames.PingFrame(0).serialize() * 1_000_000)
-    assert not server.has_client
+        await loop.sock_sendall(deaf, PREFACE + frames.PingFrame(0).serialize())
+        await until(lambda: server.has_client)
+        for _ in range(200):  # Their answers are more than a socket holds.
+            if server.has_client:
+                await loop.sock_sendall(deaf, frames.PingFrame(0).serialize() * 5000)
+        assert not server.has_client
