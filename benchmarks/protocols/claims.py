@@ -1,5 +1,6 @@
 """Plays the scheduler and the kubelet for claims, and checks what the driver grants."""
 
+import shutil
 import time
 import uuid
 from dataclasses import dataclass
@@ -28,7 +29,8 @@ class Held:
     env: dict[str, str]
 
 
-async def allocate(rig: Rig, device: str, count: int) -> Allocated:
+async def allocate(rig: Rig, device: str, count: int, *, is_raised: bool = True) -> Allocated:
+    """`is_raised`: its pod requests its CPUs, as admission sees to by default."""
     api, name, pod_uid = rig.site.api, f"claim-{uuid.uuid4().hex}", str(uuid.uuid4())
     amount = {"dra.cpu/cpu": str(count)}
     request = {"name": "cpus", "exactly": {"deviceClassName": "dra.cpu", "capacity": {"requests": amount}}}
@@ -41,6 +43,10 @@ async def allocate(rig: Rig, device: str, count: int) -> Allocated:
         "reservedFor": [{"resource": "pods", "name": "pod", "uid": pod_uid}],
     }
     await api.patch(f"{_CLAIMS}/{name}/status", {"status": status})
+    # The kubelet makes a pod's cgroup before it prepares the pod's claims.
+    (cgroup := rig.pod_cgroup(pod_uid)).mkdir(parents=True)
+    shares = 1024 * count if is_raised else 2
+    (cgroup / "cpu.weight").write_text(f"{1 + (shares - 2) * 9999 // 262142}\n")
     return Allocated(ClaimRef("default", name, uid), device, count, pod_uid)
 
 
@@ -71,6 +77,7 @@ async def release(rig: Rig, held: Held) -> None:
     if error := (await rig.kubelet.unprepare(ref))[ref.uid]:
         raise WrongAnswerError(f"{rig.driver.name} failed to unprepare a claim: {error}")
     await rig.site.api.delete(f"{_CLAIMS}/{ref.name}")
+    shutil.rmtree(rig.pod_cgroup(held.claim.pod_uid))
 
 
 def disjoint_union(grants: list[Held]) -> CpuSet:

@@ -63,12 +63,11 @@ class Node:
             await self.start(await self.new_grant())
         self.seconds.clear()  # Only a full node counts.
 
-    async def new_claim(self) -> claims.Allocated:
+    async def new_claim(self, *, is_raised: bool = True) -> claims.Allocated:
         """On the device that has the fewest."""
         used = Counter(held.claim.device for held in self.grants)
-        return await claims.allocate(
-            self.rig, min(self.devices, key=used.__getitem__), self.choose.randint(1, 6)
-        )
+        device = min(self.devices, key=used.__getitem__)
+        return await claims.allocate(self.rig, device, self.choose.randint(1, 6), is_raised=is_raised)
 
     async def new_grant(self) -> Held:
         return (await claims.prepare(self.rig, await self.new_claim()))[0]

@@ -5,7 +5,7 @@ import statistics
 import time
 from functools import partial
 
-from benchmarks.drivers import Driver
+from benchmarks.drivers import PINFOLD, Driver
 from benchmarks.figures import Figure, percentile
 from benchmarks.protocols import claims
 from benchmarks.protocols.node import Node, full_node
@@ -27,7 +27,12 @@ async def one_at_a_time(site: Site) -> list[Figure]:
             theirs = percentile(peer, percent) if peer else None
             measure = f"Prepare, one at a time, {title}, p{percent}"
             figures.append(Figure(measure, percentile(ours, percent), "ms", limit=theirs, peer=theirs))
-    return figures
+    # Pinfold then adds up what all other pods request. The peer does not look.
+    slipped = await _one_by_one(_PACE_SECONDS, site, PINFOLD, is_raised=False)
+    return [
+        *figures,
+        Figure("Prepare for a pod that admission missed, paced, p50", percentile(slipped, 50), "ms"),
+    ]
 
 
 async def all_at_once(site: Site) -> list[Figure]:
@@ -35,12 +40,12 @@ async def all_at_once(site: Site) -> list[Figure]:
     return [Figure(f"{AT_ONCE} claims at once", ours, "ms", limit=peer and peer / 5, peer=peer)]
 
 
-async def _one_by_one(pace: float, site: Site, driver: Driver) -> list[float]:
+async def _one_by_one(pace: float, site: Site, driver: Driver, *, is_raised: bool = True) -> list[float]:
     times = []
     async with full_node(site, driver) as node:
         await asyncio.sleep(_REFILL_SECONDS)
         for _ in range(CALLS):
-            claim = await node.new_claim()
+            claim = await node.new_claim(is_raised=is_raised)
             await asyncio.sleep(pace / 2)
             held, seconds = await claims.prepare(node.rig, claim)
             times.append(seconds * 1000)

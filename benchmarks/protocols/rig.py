@@ -83,6 +83,9 @@ class Rig:
         edits = {f"{s['kind']}={d['name']}": d["containerEdits"] for s in specs for d in s["devices"]}
         return dict(entry.split("=", 1) for cdi_id in cdi_ids for entry in edits[cdi_id].get("env", ()))
 
+    def pod_cgroup(self, uid: str) -> Path:
+        return HOST_ROOT / f"sys/fs/cgroup/kubepods/burstable/pod{uid}"
+
     def cpuset_file(self, container: Container) -> Path:
         return HOST_ROOT / "sys/fs/cgroup" / container.cgroups_path.lstrip("/") / "cpuset.cpus"
 
