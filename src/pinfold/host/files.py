@@ -1,4 +1,7 @@
-"""The agent's writes to the host, which all pass through `Files`, and reads that end."""
+"""The agent's writes to the host, which all pass through `Files`, and reads that end.
+
+A prepare call names its files by strings, since building a `Path` costs more than a write to a tmpfs.
+"""
 
 import contextlib
 import fcntl
@@ -15,14 +18,20 @@ MAX_RECORD_BYTES = 1 << 20
 _NOTE_PREFIXES = ("user.pinfold.", "trusted.pinfold.")
 
 
-def read_record(path: Path) -> bytes:
+def exists(path: Path | str) -> bool:
+    """With a slash at its end, as a directory. The cheapest way to ask: it makes no exception."""
+    return os.access(path, os.F_OK)
+
+
+def read_record(path: Path | str) -> bytes:
     """Raises InputError, without opening it, for what could block or fill the memory; else OSError."""
-    found = path.lstat()
+    found = os.lstat(path)
     if not stat.S_ISREG(found.st_mode):
         raise InputError("it is not a plain file")
     if found.st_size > MAX_RECORD_BYTES:
         raise InputError(f"it has {found.st_size} bytes, and the limit is {MAX_RECORD_BYTES}")
-    return path.read_bytes()
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return file.readall()
 
 
 class Files:
@@ -47,12 +56,14 @@ class Files:
     def __init__(self) -> None:
         self._locks: dict[Path, int] = {}
 
-    def replace(self, path: Path, content: bytes) -> None:
+    def replace(self, path: Path | str, content: bytes) -> None:
         """Write by rename, within one directory: runtimes do not notice a CDI spec moved in from another."""
-        with contextlib.suppress(OSError, InputError):
-            if read_record(path) == content:  # Each change of a CDI spec has the runtime read all of them.
-                return
-        temporary = path.with_name(f".{path.name}{TEMPORARY_SUFFIX}")
+        if exists(path):
+            with contextlib.suppress(OSError, InputError):
+                if read_record(path) == content:  # Each change of a CDI spec has the runtime read them all.
+                    return
+        directory, slash, name = str(path).rpartition("/")
+        temporary = f"{directory}{slash}.{name}{TEMPORARY_SUFFIX}"
         try:
             with self._opened(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as descriptor:
                 self._write_all(descriptor, content)
@@ -61,7 +72,7 @@ class Files:
             self.remove(temporary)
             raise
 
-    def overwrite(self, path: Path, content: bytes, mode: int) -> None:
+    def overwrite(self, path: Path | str, content: bytes, mode: int) -> None:
         """Write in place, for readers that hold on to the inode."""
         with self._opened(path, os.O_WRONLY | os.O_CREAT, mode) as descriptor:
             self._fchmod(descriptor, mode)
@@ -75,7 +86,7 @@ class Files:
             with self._opened(each, os.O_RDONLY) as descriptor:
                 os.fsync(descriptor)
 
-    def remove(self, path: Path) -> None:
+    def remove(self, path: Path | str) -> None:
         # A read-only file system refuses to unlink even what is not there.
         if os.path.lexists(path):
             with contextlib.suppress(FileNotFoundError):
@@ -85,16 +96,16 @@ class Files:
         for path in directory.glob(f".*{TEMPORARY_SUFFIX}"):
             self.remove(path)
 
-    def make_directory(self, path: Path, mode: int = 0o777) -> None:
+    def make_directory(self, path: Path | str, mode: int = 0o777) -> None:
         """With those above it, unless it is there."""
-        if path.is_dir():
+        if exists(f"{path}/"):
             return
-        if not os.path.lexists(path.parent):
-            self.make_directory(path.parent)
+        if (parent := str(path).rpartition("/")[0]) and not os.path.lexists(parent):
+            self.make_directory(parent)
         try:
             self._mkdir(path, mode)
         except FileExistsError:
-            if not path.is_dir():
+            if not exists(f"{path}/"):
                 raise
 
     def remove_directory(self, path: Path) -> None:
@@ -160,7 +171,7 @@ class Files:
         return None
 
     @contextlib.contextmanager
-    def _opened(self, path: Path, flags: int, mode: int = 0o600) -> Iterator[int]:
+    def _opened(self, path: Path | str, flags: int, mode: int = 0o600) -> Iterator[int]:
         descriptor = self._open(path, flags, mode)
         try:
             yield descriptor

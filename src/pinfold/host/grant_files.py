@@ -65,7 +65,7 @@ class GrantFiles(Generic[Held]):
     def recover(self) -> tuple[list[Held], list[str]]:
         """Every grant of this boot, each with its CDI spec in place; and what is wrong with the others."""
         grants, problems = [], []
-        for path in sorted(self._directory.glob(self._record("*").name)):
+        for path in sorted(self._directory.glob(f"{self._format.driver}_*.json")):
             uid = path.stem.removeprefix(f"{self._format.driver}_")
             try:
                 if (grant := self._format.decode(read_record(path), self._boot_id)) is None:
@@ -88,8 +88,8 @@ class GrantFiles(Generic[Held]):
         spec = {"cdiVersion": CDI_VERSION, "kind": self._format.cdi_kind, "devices": devices}
         self._files.replace(self._spec(grant.claim.uid), msgspec.json.encode(spec))
 
-    def _record(self, uid: str) -> Path:
-        return self._directory / f"{self._format.driver}_{uid}.json"
+    def _record(self, uid: str) -> str:
+        return f"{self._directory}/{self._format.driver}_{uid}.json"
 
-    def _spec(self, uid: str) -> Path:
-        return self._cdi_directory / f"{self._format.cdi_kind.replace('/', '-')}_claim-{uid}.json"
+    def _spec(self, uid: str) -> str:
+        return f"{self._cdi_directory}/{self._format.cdi_kind.replace('/', '-')}_claim-{uid}.json"

@@ -1,13 +1,14 @@
 """Device metadata files and the CDI specs that mount them, where dra-driver-cpu keeps them."""
 
 import contextlib
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import msgspec
 
-from pinfold.host.files import Files
+from pinfold.host.files import Files, exists
 from pinfold.host.grant_files import CLAIM_UID
 from pinfold.host.ledger import CDI_VERSION
 from pinfold.model.claim import ClaimRef
@@ -17,6 +18,8 @@ from pinfold.slices.metadata import MetadataFile, cdi_kind, metadata_files
 
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]*")
 _MAX_FILE_NAME = 255
+_FILE = "metadata.json"
+_ALL_FILES = f"*/*/{_FILE}"
 
 
 class _Owner(msgspec.Struct):
@@ -36,6 +39,7 @@ class MetadataFiles:
     ) -> None:
         self._files = files
         self._driver = driver
+        self._prefix = f"{driver}_metadata_"
         self._cdi_directory = cdi_directory
         folder = f"plugins/{driver}/dra-device-metadata"
         self._host_root = kubelet_root / folder
@@ -46,11 +50,11 @@ class MetadataFiles:
         for file in metadata_files(granted):
             if (folder := _claim_folder(claim)) is None or not _NAME.fullmatch(file.request):
                 raise ClaimError(f"claim {claim} or its request has a name that Kubernetes does not allow")
-            relative = Path(folder, file.request, "metadata.json")
-            if not (granted.adopted and (self._root / relative).exists()):
-                _update(self._root / relative, file, claim.uid, self._files)
+            relative = f"{folder}/{file.request}/{_FILE}"
+            if not (granted.adopted and exists(f"{self._root}/{relative}")):
+                _update(f"{self._root}/{relative}", file, claim.uid, self._files)
             mount = {
-                "hostPath": str(self._host_root / relative),
+                "hostPath": f"{self._host_root}/{relative}",
                 "containerPath": file.container_path,
                 "options": ["ro", "bind"],
             }
@@ -61,10 +65,10 @@ class MetadataFiles:
     def remove(self, claim: ClaimRef) -> None:
         if not CLAIM_UID.fullmatch(claim.uid):  # Nothing was ever stored under any other.
             return
-        for spec in self._cdi_directory.glob(self._spec(claim.uid, "*").name):
-            self._files.remove(spec)
+        self._remove_specs(lambda uid: uid == claim.uid)
         # A grant without a name leaves only the files' content to go by.
-        for path in list(self._root.glob(f"{_claim_folder(claim) or '*'}/*/metadata.json")):
+        folder = _claim_folder(claim)
+        for path in list((self._root / folder).glob(f"*/{_FILE}") if folder else self._root.glob(_ALL_FILES)):
             content = _read(path)
             # A newer claim of the same name may have the folder by now.
             if f'"{claim.uid}"'.encode() in content or (claim.name and not content):
@@ -72,16 +76,20 @@ class MetadataFiles:
 
     def keep_only(self, uids: Collection[str]) -> None:
         """The files outlive a reboot, and grants do not."""
-        prefix = self._spec("", "").stem.removesuffix("_")
-        for spec in self._cdi_directory.glob(f"{prefix}*.json"):
-            if spec.name.removeprefix(prefix).partition("_")[0] not in uids:
-                self._files.remove(spec)
-        for path in list(self._root.glob("*/*/metadata.json")):
+        self._remove_specs(lambda uid: uid not in uids)
+        for path in list(self._root.glob(_ALL_FILES)):
             if (uid := _owner(_read(path)).uid) and uid not in uids:
                 _remove(path, self._files)
 
-    def _spec(self, uid: str, request: str) -> Path:
-        return self._cdi_directory / f"{self._driver}_metadata_{uid}_{request}.json"
+    def _remove_specs(self, is_due: Callable[[str], bool]) -> None:
+        """By their claim's UID. A glob for each claim would be compiled, and kept in a cache."""
+        for name in os.listdir(self._cdi_directory) if exists(f"{self._cdi_directory}/") else ():  # noqa: PTH208
+            is_spec = name.startswith(self._prefix) and name.endswith(".json")
+            if is_spec and is_due(name.removeprefix(self._prefix).partition("_")[0]):
+                self._files.remove(f"{self._cdi_directory}/{name}")
+
+    def _spec(self, uid: str, request: str) -> str:
+        return f"{self._cdi_directory}/{self._prefix}{uid}_{request}.json"
 
 
 def _claim_folder(claim: ClaimRef) -> str | None:
@@ -91,17 +99,20 @@ def _claim_folder(claim: ClaimRef) -> str | None:
     return folder if len(folder) <= _MAX_FILE_NAME else claim.uid
 
 
-def _update(path: Path, file: MetadataFile, uid: str, files: Files) -> None:
+def _update(path: str, file: MetadataFile, uid: str, files: Files) -> None:
     """In place: a container's bind mount holds on to the inode, and would miss a rename."""
 
     def content(generation: int) -> bytes:
         return b"".join(msgspec.json.encode(document) + b"\n" for document in file.documents(generation))
 
-    before = _read(path)
-    generation = owner.generation if (owner := _owner(before)).uid == uid else 0
-    if before == content(generation):
-        return
-    files.make_directory(path.parent)
+    generation = 0
+    if not exists(path):
+        files.make_directory(path.removesuffix(f"/{_FILE}"))
+    else:
+        before = _read(Path(path))
+        generation = owner.generation if (owner := _owner(before)).uid == uid else 0
+        if before == content(generation):
+            return
     files.overwrite(path, content(generation + 1), 0o644)
 
 

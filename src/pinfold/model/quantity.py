@@ -16,6 +16,8 @@ _BINARY_EXPONENTS = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
 
 def parse_quantity(text: str) -> Fraction:
     """The exact value of a quantity such as `4`, `500m` or `1Gi`."""
+    if len(text) <= 40 and text.isascii() and text.isdecimal():  # The usual kind, at a tenth of the cost.
+        return Fraction(int(text))
     match = _QUANTITY.fullmatch(text) if len(text) <= MAX_QUANTITY_LENGTH else None
     if match is None:
         limit = (

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from pinfold.host.files import Files, read_record
+from pinfold.host.files import Files, exists, read_record
 from pinfold.host.ledger import CDI_VERSION
 from pinfold.model.errors import InputError
 from pinfold.model.seal import seal_mount
@@ -41,13 +41,13 @@ class CdiSpecs:
         self._decoded: tuple[bytes, dict[str, list[str]]] | None = None
 
     def path(self, uid: str) -> Path:
-        return self._directory / f"{_PREFIX}{uid}.json"
+        return Path(self._name(uid))
 
     def claim_uids(self) -> list[str]:
         return sorted(path.stem.removeprefix(_PREFIX) for path in self._directory.glob(f"{_PREFIX}*.json"))
 
     def combined_claim_uids(self) -> list[str]:
-        devices = self._combined_devices() if self.combined.exists() else {}
+        devices = self._combined_devices() if exists(self.combined) else {}
         return [name.removeprefix("claim-") for name in devices if name.startswith("claim-")]
 
     def write(self, grant: CpuGrant) -> None:
@@ -58,7 +58,7 @@ class CdiSpecs:
         # First, since a runtime drops a device that two files define.
         self.drop_from_combined(uid)
         if devices:
-            self._files.replace(self.path(uid), msgspec.json.encode(_Spec(CDI_VERSION, CDI_KIND, devices)))
+            self._files.replace(self._name(uid), msgspec.json.encode(_Spec(CDI_VERSION, CDI_KIND, devices)))
         else:
             self._files.remove(self.path(uid))
 
@@ -83,6 +83,9 @@ class CdiSpecs:
             self._files.replace(self.combined, msgspec.json.encode(spec))
         else:
             self._files.remove(self.combined)
+
+    def _name(self, uid: str) -> str:
+        return f"{self._directory}/{_PREFIX}{uid}.json"
 
     def _combined_devices(self) -> dict[str, list[str]]:
         """Recovery asks once for each claim in the file, so the same content is decoded only once."""

@@ -174,7 +174,7 @@ class CpuRecords:
             ).exists():  # Later versions of dra-driver-cpu never pruned the older file.
                 self._specs.drop_from_combined(uid)
 
-    def _record(self, uid: str) -> Path:
+    def _record(self, uid: str) -> str:
         if not CLAIM_UID.fullmatch(uid):
             raise ClaimError(f"{uid[:80]!r} is not a claim UID; recreate the claim")
-        return self.directory / f"{_PREFIX}{uid}.json"
+        return f"{self.directory}/{_PREFIX}{uid}.json"

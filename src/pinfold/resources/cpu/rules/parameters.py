@@ -34,6 +34,9 @@ class Parameters:
     alignment: Alignment | None = None  # None: the node's default.
 
 
+_DEFAULTS = Parameters()
+
+
 @dataclass(frozen=True, slots=True)
 class _Config:
     values: Mapping[str, object]
@@ -43,6 +46,8 @@ class _Config:
 
 def parameters_for(claim: Claim, request: str) -> Parameters:
     """What holds for a request (`parent` or `parent/sub`). Raises InvalidClaimError."""
+    if not claim.configs:
+        return _DEFAULTS
     configs = [
         _Config(_values(config), not config.from_class, rank)
         for config in claim.configs
