@@ -1,6 +1,7 @@
 """Requests to the API server. Objects are plain dicts, so no field is ever dropped."""
 
 import asyncio
+import asyncio.sslproto
 import os
 import ssl
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
@@ -26,6 +27,9 @@ REQUEST_TIMEOUT = 15.0
 _THROTTLE_SECONDS = 40
 _THROTTLE_RETRIES = 10
 PAGE_SIZE = 500
+
+# asyncio would keep 256 KiB for each TLS connection, and allocate as much for every read. A record has 16.
+asyncio.sslproto.SSLProtocol.max_size = 32 << 10
 
 
 class ApiError(PinfoldError):
