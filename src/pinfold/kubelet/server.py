@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,7 @@ class SocketServer:
         self._listeners = listeners or Listeners()
         self._listeners.wanted.add(path)
         self._clients: set[Connection] = set()
+        self.on_last_leave: Callable[[], None] = lambda: None  # Called as `has_client` becomes false.
 
     @property
     def has_client(self) -> bool:
@@ -82,8 +84,13 @@ class SocketServer:
             asyncio.get_running_loop().remove_reader(listener)
             asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._watch, listener)
             return
-        self._clients.add(client := Connection(accepted, self._answer, self._clients.discard))
+        self._clients.add(client := Connection(accepted, self._answer, self._forget))
         client.start()
+
+    def _forget(self, client: Connection) -> None:
+        self._clients.discard(client)
+        if client.has_spoken and not self.has_client:
+            self.on_last_leave()
 
     def _stop_listening(self) -> None:
         self._listeners.release(self.path)

@@ -214,11 +214,13 @@ async def test_a_stream_beyond_the_limit_is_refused(client, waiting):
 
 
 async def test_a_client_that_goes_cancels_its_calls(server, waiting):
+    left = []
+    server.on_last_leave = lambda: left.append(server.has_client)
     async with connected(server) as ends:
         (client := Client(*ends)).call("wait", message(0))
         await client.settle()
     await until(waiting[0].cancelled)
-    assert not server.has_client
+    assert left == [False]
 
 
 async def test_at_a_handover_no_call_counts_as_begun(server, client):
