@@ -26,6 +26,17 @@ def test_a_failed_replacement_leaves_only_the_old_file(tmp_path):
     assert {each.name: each.read_bytes() for each in tmp_path.iterdir()} == {"record": b"old"}
 
 
+def test_a_file_that_is_right_stays_and_any_other_is_replaced(tmp_path):
+    path = tmp_path / "record"
+    path.symlink_to(tmp_path / "nothing")
+    Files().replace(str(path), b"same")
+    first = path.lstat().st_ino
+    Files().replace(str(path), b"same")
+    assert (path.lstat().st_ino, [each.name for each in tmp_path.iterdir()]) == (first, ["record"])
+    Files().replace(str(path), b"other")
+    assert path.read_bytes() == b"other"
+
+
 def test_a_directory_gets_its_mode_and_a_file_in_its_place_is_an_error(tmp_path):
     for _ in range(2):
         Files().make_directory(tmp_path / "a/b", 0o700)
