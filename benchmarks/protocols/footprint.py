@@ -40,7 +40,7 @@ async def idle(site: Site) -> list[Figure]:
     ours, theirs = await site.on_each(_idle)
     peer = theirs or (None, None)
     return [
-        Figure("Idle, share of a CPU", ours[0], "%", 0.2, peer[0]),
+        Figure("Idle, share of a CPU", ours[0], "%", 0.03, peer[0]),
         Figure(f"Idle, API writes in {IDLE_SECONDS} s", ours[1], "", 0, peer[1]),
     ]
 

@@ -79,6 +79,8 @@ class Node:
         if held:
             container = replace(container, sandbox=replace(container.sandbox, uid=held.claim.pod_uid))
         self.rig.cpuset_file(container).parent.mkdir(parents=True)
+        # Without it, the agent would find every claim out of force.
+        self.rig.cpuset_file(container).with_name("cpuset.cpus.effective").symlink_to("cpuset.cpus")
         self.workloads[container.id] = Workload(container, held)
         return self.workloads[container.id]
 

@@ -97,6 +97,7 @@ def new_host(machine: Machine = MACHINE) -> None:
         files[f"{CPU}/cpu{cpu.id}/node{cpu.numa}/cpulist"] = str(machine.numa_nodes[cpu.numa])
         files[f"{CPU}/cpu{cpu.id}/topology/cluster_id"] = str(cpu.core)
     write_files(HOST_ROOT, files)
+    (HOST_ROOT / "sys/fs/cgroup/kubepods").mkdir()  # A kubelet makes it before it starts any driver.
     (HOST_ROOT / "var").symlink_to("/var")
 
 

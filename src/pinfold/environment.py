@@ -16,6 +16,7 @@ from pinfold.daemon.endpoints import HealthServer
 from pinfold.host.files import Files
 from pinfold.host.mounts import hugetlb_is_memory
 from pinfold.host.records import read_boot_id
+from pinfold.host.watches import NO_WATCHES, Watches
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import SERVICE_ACCOUNT, Credentials, load_credentials
 from pinfold.kubelet import pod_resources
@@ -59,7 +60,7 @@ class Sockets:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Environment:
-    """The defaults are the real things."""
+    """The defaults are the real things, but for those that must be opened."""
 
     client: Client  # Open. Give it the same `clock` and `random`.
     boot_id: str
@@ -69,6 +70,7 @@ class Environment:
     hugetlb_is_memory: bool = False  # Whether the kernel charges hugepages to the memory limit too.
     clock: Clock = SYSTEM_CLOCK
     files: Files = field(default_factory=Files)
+    watches: Watches = NO_WATCHES  # The kernel's events. Without them the agent polls.
     sockets: Sockets = field(default_factory=Sockets)
     token: Callable[[], str] = secrets.token_hex  # A fresh secret.
     random: Callable[[], float] = system_random  # From 0 to 1, for jitter.
@@ -91,11 +93,13 @@ async def real_environment(config: AgentConfig) -> AsyncIterator[Environment]:
         return (await credentials.identity()).token
 
     async with Client(credentials) as client:
-        yield Environment(
-            client=client,
-            boot_id=read_boot_id(),
-            namespace=_own_namespace(),
-            configz=partial(read_configz, token),
-            hugetlb_is_memory=hugetlb_is_memory(),
-            credentials_error=error,
-        )
+        with contextlib.closing(Watches(listens=True)) as watches:
+            yield Environment(
+                watches=watches,
+                client=client,
+                boot_id=read_boot_id(),
+                namespace=_own_namespace(),
+                configz=partial(read_configz, token),
+                hugetlb_is_memory=hugetlb_is_memory(),
+                credentials_error=error,
+            )

@@ -15,6 +15,7 @@ from pinfold.core import claims
 from pinfold.core.resource import Resource
 from pinfold.core.state import GrantT, NodeState
 from pinfold.daemon.backoff import Backoff
+from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import Signal
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
@@ -247,7 +248,7 @@ class ClaimService(Generic[GrantT]):
         while True:
             await self._store.until(lambda node: node.in_sync)
             await self._release_abandoned(claims.idle_uids(self._store.state, self._resource))
-            await asyncio.sleep(_TIDY_SECONDS)
+            await asyncio.sleep(seconds_to_beat(self._env.clock.monotonic(), _TIDY_SECONDS))
 
     async def _require_ended(self, ref: ClaimRef, presented_as: Collection[str]) -> None:
         """A kubelet that is refused keeps its own record, which it needs to restart a container."""

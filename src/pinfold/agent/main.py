@@ -33,8 +33,10 @@ from pinfold.daemon.supervisor import Loop, Supervisor
 from pinfold.environment import Environment, real_environment
 from pinfold.handover.succession import Succession, TakeTurn
 from pinfold.health.monitor import HealthMonitor
+from pinfold.host.cgroup_sources import pod_weight_sources
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
 from pinfold.host.ledger import Ledger
+from pinfold.host.pod_cpuset import Kubepods
 from pinfold.model.device import CPU_DRIVER, Carving
 from pinfold.model.errors import Problem
 from pinfold.model.layout import CDI_DIRECTORY, NRI_SOCKET
@@ -182,19 +184,20 @@ class _Wiring:
     def keep_books(self, driver: ServedDriver) -> None:
         env, store = self._env, self._store
         record = KubeletRecord(self._ledger.directory, env.boot_id, env.files)
-        watch = KubeletWatch(env, store, record, lambda: driver.plugin.registered)
+        watch = KubeletWatch(env, store, record, lambda: driver.plugin.registered, driver.plugin.answered)
         self._supervisor.start("kubelet-books", watch.run)
         if self._config.retire:
             driver.publisher.publish_accounts("")
             return
         bookkeeper = Bookkeeper(store, env.clock, driver.publisher, self._metrics.show_account)
+        weights = partial(pod_weight_sources, Kubepods(self._config.host_path(CGROUP_DIRECTORY)))
 
         async def draw_up() -> None:
             with self._supervisor.guard("accounts"):
                 await bookkeeper.draw_up()
 
         driver.publisher.draw_up_accounts = draw_up
-        self._supervisor.start("accounts", bookkeeper.run)
+        self._supervisor.start("accounts", partial(bookkeeper.run, env.watches, weights))
 
 
 async def _wait_for_end(obstacle: Callable[[], str | None]) -> None:

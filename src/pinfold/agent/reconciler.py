@@ -1,4 +1,7 @@
-"""Keeps the host as one resource wants it: observe, plan, apply, on a change and on a timer."""
+"""Keeps the host as one resource wants it: observe, plan, apply, on a change and on a timer.
+
+A round of the timer is left out if it would find and do just what the last one did.
+"""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -12,10 +15,12 @@ from pinfold.core.resource import Resource
 from pinfold.core.rules import ObservedT, Review
 from pinfold.core.sandboxed import sandboxed_claims
 from pinfold.core.state import NodeState, Tracked
+from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import Signal
 from pinfold.daemon.standing import Standing
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
+from pinfold.host.watches import Watch
 from pinfold.model.notice import Notice
 
 _UNSETTLED = 2  # The last of a resource's pauses that is used while a verdict is about to change.
@@ -36,10 +41,14 @@ class Reconciler(Generic[ObservedT]):
         store: Store[NodeState],
         changed: Signal,
         count_repairs: Callable[[int], None],
+        features: Callable[[], object] = lambda: None,
     ) -> None:
+        """`features` gives what a review may go by beside the state."""
         self.resource = resource
         self.round_ended = Signal()
         self._clock = env.clock
+        self._watches = env.watches
+        self._features = features
         self._store = store
         self._count_repairs = count_repairs
         # One thread, so that writes land in the order in which they were decided.
@@ -49,6 +58,8 @@ class Reconciler(Generic[ObservedT]):
         self._served: tuple[object, ...] | None = None  # The inputs of the last round. None: a round is due.
         self._standing = Standing(store.notify, env.clock)
         self._unheard_since: float | None = None
+        self._observed: ObservedT | None = None  # By the last round.
+        self._is_steady = False  # Whether that found what the one before it had, and all in order.
 
     @property
     def is_reconciled(self) -> bool:
@@ -61,16 +72,22 @@ class Reconciler(Generic[ObservedT]):
     async def run(self) -> None:
         # After a change others may still be applying older ones, so look again, ever less often.
         pauses, quiet_rounds = self.resource.pauses, 0
-        while True:
-            if not await self.reconcile():
-                quiet_rounds = min(quiet_rounds, _UNSETTLED)
-            try:
-                async with asyncio.timeout(pauses[min(quiet_rounds, len(pauses) - 1)]):
-                    await self._wait_for_news()
-            except TimeoutError:
-                quiet_rounds += 1
-            else:
-                quiet_rounds = 0
+        watched: NodeState | None = None
+        with self._watches.watch(self.resource.name) as watch:
+            while True:
+                node, features = self._store.state, self._features()
+                if quiet_rounds >= len(pauses) - 1:  # No sooner, or each pod's start would pay for it.
+                    if node is not watched:
+                        watch.stirred.set()
+                    await watch.renew(self.resource.sources(watched := node))
+                if not await self.reconcile():
+                    quiet_rounds = min(quiet_rounds, _UNSETTLED)
+                may_rest = partial(self._may_rest, watch, node, features)
+                if quiet_rounds >= len(pauses) - 1 and may_rest():
+                    has_news = await self._rest(pauses[-1], may_rest)
+                else:
+                    has_news = await self._has_news(pauses[min(quiet_rounds, len(pauses) - 1)])
+                quiet_rounds = 0 if has_news else quiet_rounds + 1
 
     async def reconcile(self) -> bool:
         """One whole round. False if a claim's verdict is not final yet."""
@@ -78,8 +95,16 @@ class Reconciler(Generic[ObservedT]):
             began = self._store.state
             self._served = self.resource.inputs(began)
             try:
-                observed = await self._converge(None)
-                return self._conclude(began, self.resource.review(self._store.state, began, observed))
+                self._is_steady = False
+                observed, has_written = await self._converge(None)
+                review = self.resource.review(self._store.state, began, observed)
+                is_final = self._conclude(began, review)
+                # Twice the same, since what cannot be read for a moment is left out of a reading.
+                is_same, self._observed = observed == self._observed, observed
+                self._is_steady = (
+                    is_same and is_final and not (has_written or review.shortfalls or review.standing)
+                )
+                return is_final
             except asyncio.CancelledError:
                 self.soon()
                 raise
@@ -100,14 +125,30 @@ class Reconciler(Generic[ObservedT]):
     def _is_due(self) -> bool:
         return self._served is None or any(map(is_not, self.resource.inputs(self._store.state), self._served))
 
-    async def _wait_for_news(self) -> None:
-        while True:
-            await self._wake.wait()
-            self._wake.clear()
-            if self._is_due():
-                return
+    def _may_rest(self, watch: Watch, node: NodeState, features: object) -> bool:
+        is_unchanged = self._store.state is node and self._features() == features
+        return self._is_steady and is_unchanged and node.in_sync and watch.is_calm
 
-    async def _converge(self, starting: Tracked | None) -> ObservedT:
+    async def _rest(self, pause: float, may_rest: Callable[[], bool]) -> bool:
+        """Whether news has ended it."""
+        while not await self._has_news(seconds_to_beat(self._clock.monotonic(), pause)):
+            if not may_rest():
+                return False
+        return True
+
+    async def _has_news(self, seconds: float) -> bool:
+        try:
+            async with asyncio.timeout(seconds):
+                while True:
+                    await self._wake.wait()
+                    self._wake.clear()
+                    if self._is_due():
+                        return True
+        except TimeoutError:
+            return False
+
+    async def _converge(self, starting: Tracked | None) -> tuple[ObservedT, bool]:
+        """The reading at the end, and whether it took writes."""
         resource, store = self.resource, self._store
         observed = await self.in_thread(partial(resource.observe, store.state, starting))
         plan = resource.plan(store.state, observed)
@@ -121,7 +162,7 @@ class Reconciler(Generic[ObservedT]):
             )
         for notice in resource.failures(observed):
             store.notify(notice)
-        return observed
+        return observed, bool(plan.writes)
 
     def _conclude(self, began: NodeState, review: Review) -> bool:
         for notice in review.notices:

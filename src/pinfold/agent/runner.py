@@ -50,6 +50,7 @@ class ServedDriver:
             local_kubelet_root=config.host_path(root),
             grpc_server=env.sockets.grpc_server,
             clock=env.clock,
+            watches=env.watches,
         )
 
     async def publish(self) -> None:
@@ -66,7 +67,8 @@ class ResourceRunner:
     ) -> None:
         resource = self.resource = make(config, env, store, self)
         changed = store.changes(resource.inputs)
-        self.reconciler = Reconciler(resource, env, store, changed, metrics.repairs.labels("audit").inc)
+        count_repairs = metrics.repairs.labels("audit").inc
+        self.reconciler = Reconciler(resource, env, store, changed, count_repairs, lambda: self.features)
         self.driver: ServedDriver | None = None
         if resource.driver:
             cdi, root = config.host_path(CDI_DIRECTORY), config.kubelet_root

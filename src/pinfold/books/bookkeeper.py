@@ -2,22 +2,25 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from pinfold.books.rules.warnings import patience, shortfall_notice, uncovered_notice
 from pinfold.core.state import NodeState
-from pinfold.daemon.clock import Clock
+from pinfold.daemon.clock import Clock, seconds_to_beat
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.standing import Standing
 from pinfold.daemon.store import Store
+from pinfold.host.watches import Watch, Watches
 from pinfold.model.books import Account
+from pinfold.model.sources import Source
 from pinfold.slices.accounts import decode_accounts, encode_accounts
 from pinfold.slices.features import ServerFeatures
 
 _GATHER_SECONDS = 0.5  # Keeps the work out of the way of a pod's start.
 _REVIEW_SECONDS = 30.0  # No hook tells when the kubelet has resized a pod's cgroup.
+_SETTLED_SECONDS = 10.0  # After a change. Watching is worth its cost only from then on.
 
 
 class Board(Protocol):
@@ -47,11 +50,32 @@ class Bookkeeper:
         self._short_since: dict[str, float] = {}  # By resource.
         self._warned: set[tuple[str, str]] = set()  # Resource and pod UID.
 
-    async def run(self) -> None:
-        while True:
-            await asyncio.sleep(_GATHER_SECONDS)
-            self._changed.clear()
-            await wait_or_timeout(self._changed, await self._draw_up())
+    async def run(self, watches: Watches, sources: Callable[[], Iterable[Source]]) -> None:
+        """`sources` gives all that the accounts read of the host."""
+        with watches.watch("accounts") as watch:
+            while True:
+                await asyncio.sleep(_GATHER_SECONDS)
+                if self._changed.is_set():
+                    self._changed.clear()
+                    await wait_or_timeout(self._changed, min(await self._draw_up(), _SETTLED_SECONDS))
+                else:
+                    await watch.renew(sources())
+                    await self._review(watch)
+
+    async def _review(self, watch: Watch) -> None:
+        """Returns when the next one is due, and could come out otherwise."""
+        node, features = self._store.state, self._board.features
+
+        def may_rest() -> bool:
+            is_unchanged = self._store.state is node and self._board.features == features
+            return is_unchanged and not (self._short_since or self._changed.is_set()) and watch.is_calm
+
+        pause = await self._draw_up()
+        if not may_rest():
+            await wait_or_timeout(self._changed, pause)
+            return
+        while may_rest():
+            await wait_or_timeout(self._changed, seconds_to_beat(self._clock.monotonic(), _REVIEW_SECONDS))
 
     async def draw_up(self) -> None:
         """At once, for the first slices."""

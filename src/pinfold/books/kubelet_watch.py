@@ -13,7 +13,7 @@ from pinfold.books.rules.kubelet import kubelet_status, reservations, with_amoun
 from pinfold.core.state import NodeState
 from pinfold.daemon.backoff import Backoff
 from pinfold.daemon.clock import seconds_to_beat
-from pinfold.daemon.signal import wait_or_timeout
+from pinfold.daemon.signal import Signal, wait_or_timeout
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.kube.client import ApiError, Object
@@ -32,10 +32,19 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 600.0
 
 class KubeletWatch:
     def __init__(
-        self, env: Environment, store: Store[NodeState], record: KubeletRecord, is_up: Callable[[], bool]
+        self,
+        env: Environment,
+        store: Store[NodeState],
+        record: KubeletRecord,
+        is_up: Callable[[], bool],
+        registered: Signal,
     ) -> None:
-        """`is_up` tells whether the kubelet is there. Only a restart changes its config."""
+        """`is_up` tells whether the kubelet is there, and `registered` when it has come.
+
+        Only a restart changes its config.
+        """
         self._env, self._store, self._record, self._is_up = env, store, record, is_up
+        self._registered = registered
         selector = {"fieldSelector": f"metadata.name={store.state.name}"}
         self._informer = Informer(env.client, _NODES, selector, may_be_forbidden=True, keep=kubelet_status)
         self._saved = store.state.kubelet
@@ -55,8 +64,12 @@ class KubeletWatch:
 
     async def _follow(self) -> None:
         was_up = has_left = False
+        has_come = self._registered.connect()
+        self._registered.connect(self._informer.changed)
         while True:
             self._informer.changed.clear()
+            has_left |= was_up and has_come.is_set()
+            has_come.clear()
             if not self._is_up():
                 has_left = was_up
             else:
@@ -64,8 +77,16 @@ class KubeletWatch:
                     self._asked_about = self._fetched = None
                 was_up, has_left = True, False
             await self._update()
-            pause = seconds_to_beat(self._env.clock.monotonic(), _LOOK_SECONDS)
-            await wait_or_timeout(self._informer.changed, pause)
+            await wait_or_timeout(self._informer.changed, self._pause(was_up and not has_left))
+
+    def _pause(self, is_up: bool) -> float | None:
+        """Until something is due that no event will announce."""
+        now, books = self._env.clock.monotonic(), self._store.state.kubelet
+        due = min(self._ask_at, self._fetch_at if self._informer.absence else math.inf)
+        is_unsaved = books is None or (books != self._saved and books.capacity)
+        if not is_up or is_unsaved or (self._informer.absence and self._fetched is None):
+            due = now
+        return None if due == math.inf else max(due - now, seconds_to_beat(now, _LOOK_SECONDS))
 
     async def _update(self) -> None:
         if (status := await self._status()) is None:

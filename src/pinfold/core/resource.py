@@ -1,7 +1,7 @@
 """A resource: a part of the machine that a claim can hold. Its rules, and its ways to the host."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from pinfold.core.rules import ObservedT, Rules, WriteT
@@ -10,6 +10,7 @@ from pinfold.model.claim import Claim, ClaimRef
 from pinfold.model.container import Container
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.device import Carving, Device, HeldCpus
+from pinfold.model.sources import Source
 from pinfold.slices.features import ServerFeatures
 
 Loop = Callable[[], Coroutine[None, None, None]]
@@ -107,6 +108,10 @@ class Resource(Rules[GrantT, ObservedT, WriteT]):
     @abstractmethod
     def apply(self, observed: ObservedT, writes: Sequence[WriteT]) -> ObservedT:
         """Makes the writes in order and reads back, on the same thread. There is at least one."""
+
+    def sources(self, node: NodeState) -> Iterable[Source] | None:
+        """All that `observe` reads, if each change of it raises an event. Idle rounds are then left out."""
+        return None
 
     def loops(self) -> Mapping[str, Loop]:
         """Its further work, by name. A loop that fails is run again."""

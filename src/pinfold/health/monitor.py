@@ -56,9 +56,11 @@ class HealthMonitor:
 
     async def keep_counting(self) -> None:
         while True:
-            await asyncio.sleep(_COUNTER_SECONDS)
+            before = self._counted
+            await asyncio.sleep(seconds_to_beat(self._clock.monotonic(), _COUNTER_SECONDS))
             await asyncio.to_thread(self._count)
-            self._wake.set()
+            if self._counted != before:
+                self._wake.set()
 
     def _count(self) -> None:
         sensors = Sensors(self._config.host_root, self._config.sysfs_overlay, self._store.state.machine)

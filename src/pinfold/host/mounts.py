@@ -16,6 +16,10 @@ class BindMounts:
         self._directories = {_spelt(directory.resolve()): directory for directory in directories}
         self._first = self._sources()
 
+    @property
+    def mounted(self) -> list[Path]:
+        return [self._directories[point] for point in self._first]
+
     def dead(self) -> list[Path]:
         if not self._first:  # Outside a container.
             return []
@@ -42,6 +46,11 @@ def hugetlb_is_memory(mount_table: Path = Path("/proc/self/mounts")) -> bool:
 def has_nsdelegate() -> bool:
     """Whether the kernel lets a process move others only within its cgroup namespace."""
     return b"nsdelegate" in _MOUNT_TABLE.read_bytes()
+
+
+def has_cpuset_v2_mode() -> bool:
+    """Whether cpusets of cgroup v1 follow the rules of version 2."""
+    return b"cpuset_v2_mode" in _MOUNT_TABLE.read_bytes()
 
 
 def _spelt(path: Path) -> bytes:

@@ -70,6 +70,10 @@ class Kubepods:
         return found
 
 
+def qos_classes(kubepods: Path) -> list[Path]:
+    return _children(kubepods, _QOS_CLASS)
+
+
 def kubelet_children(directory: Path) -> list[Path]:
     """The cgroups of QoS classes and of pods in this one. Those of containers are the runtime's."""
     return [*_children(directory, _QOS_CLASS), *_children(directory, _POD)]

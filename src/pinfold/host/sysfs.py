@@ -1,6 +1,7 @@
 """The one way to read sysfs. Paths are the host's own, such as `/sys/devices/system/cpu/online`."""
 
 import errno
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +18,17 @@ _MAX_BYTES = 1 << 20
 _PADDING = "\0 \t\r\n"
 
 NO_OVERLAY: Mapping[str, str] = MappingProxyType({})
+
+
+# Plain descriptors: some files are read every few seconds, and paths and file objects triple the cost.
+def _read(path: str) -> bytes:
+    descriptor, content = os.open(path, os.O_RDONLY), b""
+    try:
+        while part := os.read(descriptor, min(_MAX_BYTES - len(content), 1 << 15)):
+            content += part
+    finally:
+        os.close(descriptor)
+    return content
 
 
 class Sysfs:
@@ -43,8 +55,7 @@ class Sysfs:
         if path in self._overlay:
             return self._overlay[path].strip(_PADDING)
         try:
-            with self.locate(path).open("rb") as file:
-                return file.read(_MAX_BYTES).decode(errors="replace").strip(_PADDING)
+            return _read(f"{self._root}/{path.lstrip('/')}").decode(errors="replace").strip(_PADDING)
         except OSError as error:
             if error.errno in _ABSENT:
                 return None

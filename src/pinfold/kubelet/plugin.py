@@ -7,14 +7,18 @@ from pathlib import Path
 
 import structlog
 
-from pinfold.daemon.clock import SYSTEM_CLOCK, Clock, seconds_to_beat
+from pinfold.daemon.clock import SYSTEM_CLOCK, Clock
+from pinfold.daemon.signal import Signal
+from pinfold.host.watches import NO_WATCHES, Watch, Watches
 from pinfold.kubelet import api_pb2 as api
 from pinfold.kubelet.server import Methods, SocketServer, unary
 from pinfold.kubelet.service import SERVICES, DraService, Driver
 from pinfold.model.errors import InputError, Problem, StopError
+from pinfold.model.sources import Source
 
 MAX_SOCKET_PATH = 107
 CHECK_INTERVAL = 1.0
+_CALM_CHECK_INTERVAL = 10.0  # Whether the kubelet is still there.
 # How long to stay unregistered before asking again. Asking while the kubelet is at it starts it over.
 RETRY_AFTER_SILENCE = 30.0
 RETRY_AFTER_REFUSAL = 5.0
@@ -34,11 +38,14 @@ class KubeletPlugin:
         local_kubelet_root: Path,
         grpc_server: Callable[[Path, Methods], SocketServer] = SocketServer,
         clock: Clock = SYSTEM_CLOCK,
+        watches: Watches = NO_WATCHES,
     ) -> None:
         dra_socket = _dra_socket(driver_name)
         registration_socket = Path("plugins_registry", f"{driver_name}-reg.sock")
         self._name = driver_name
         self._clock = clock
+        self._watches = watches
+        self.answered = Signal()  # The kubelet has registered the driver anew, or refused to.
         self._endpoint = kubelet_root / dra_socket
         self._paths = [
             root / path
@@ -99,19 +106,24 @@ class KubeletPlugin:
                 raise InputError(self._cannot_listen(error)) from error
             self._socket_problem = None
             self.has_listened.set()
-            await self._supervise()
+            with self._watches.watch(f"{self._name} sockets", wakes=True) as watch:
+                self.answered.connect(watch.stirred)
+                await self._supervise(watch)
         finally:
             self._socket_problem = "the kubelet plugin has stopped"
             self._registration.close()
             self._dra.close()
 
-    async def _supervise(self) -> None:
+    async def _supervise(self, watch: Watch) -> None:
         waiting_since = self._clock.monotonic()
         while True:
-            await asyncio.sleep(seconds_to_beat(self._clock.monotonic(), CHECK_INTERVAL))
+            if not self.registered:
+                watch.stirred.set()
+            await watch.pause(CHECK_INTERVAL, _CALM_CHECK_INTERVAL)
             now = self._clock.monotonic()
             if self.registered:
                 waiting_since = now
+                await watch.renew(Source(str(one.path.parent)) for one in (self._dra, self._registration))
             overdue = now - waiting_since >= (RETRY_AFTER_REFUSAL if self._refusal else RETRY_AFTER_SILENCE)
             if overdue:
                 log.warning("not registered with the kubelet", driver=self._name, reason=self.problem)
@@ -153,6 +165,7 @@ class KubeletPlugin:
         else:
             self._refusal = status.error or "it gave no reason"
             log.error("the kubelet refused the registration", driver=self._name, reason=self._refusal)
+        self.answered.send()
         return api.Empty()
 
     def _cannot_listen(self, error: OSError) -> str:

@@ -44,6 +44,11 @@ class Readmission:
         self._settled: tuple[CpuSet, CpuSet] | None = None
         self._last_due = NO_CPUS
 
+    @property
+    def is_done(self) -> bool:
+        """Whether the last look has left nothing to the next."""
+        return not self._last_due
+
     def look(self) -> CpuSet:
         """Gives the pods' CPUs that were away since the last look. Raises OSError."""
         top = self._kubepods.directory()

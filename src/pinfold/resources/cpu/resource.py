@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import errno
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,9 +14,12 @@ from pinfold.config.programs import AgentConfig
 from pinfold.core.claims import recovered
 from pinfold.core.resource import Check, Loop, Resource, Services
 from pinfold.core.state import NodeState, Tracked
+from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
+from pinfold.host.cgroup_sources import container_sources
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY, GONE, can_write_cpusets, is_unified
+from pinfold.host.pod_cpuset import Kubepods
 from pinfold.kube.client import ApiError
 from pinfold.kube.pci import pci_addresses
 from pinfold.model.books import Account
@@ -25,6 +28,7 @@ from pinfold.model.device import CPU_DRIVER
 from pinfold.model.errors import ClaimError, StopError, TransientError
 from pinfold.model.layout import CDI_DIRECTORY
 from pinfold.model.notice import Notice
+from pinfold.model.sources import Source
 from pinfold.resources.cpu.carving import CpuCarver
 from pinfold.resources.cpu.cgroups import Cgroups
 from pinfold.resources.cpu.dra_checkpoint import Checkpoint
@@ -75,6 +79,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         self._store = store
         self._services = services
         self._client = env.client
+        self._clock = env.clock
         self._quiet = config.quiet
         self._is_retiring = config.retire
         self._wants_mapping = config.cpu.node_allocatable
@@ -82,6 +87,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         self._kubelet_root = config.host_path(config.kubelet_root)
         cgroup_root = config.host_path(CGROUP_DIRECTORY)
         self._cgroups = Cgroups(cgroup_root, env.files)
+        self._kubepods = Kubepods(cgroup_root)
         self._requests = PodRequests(cgroup_root)
         self._idle_pods = IdlePods(cgroup_root, env.files)
         self._is_enabled = can_write_cpusets(cgroup_root)
@@ -208,6 +214,15 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         quotas = {pod: quota for pod in pods if (quota := self._cgroups.read_pod(pod.cgroup_parent))}
         return Observed(readings, quotas, effective, priorities=priorities)
 
+    def sources(self, node: NodeState) -> Iterable[Source] | None:
+        if not self._is_enabled or needs_look(CpuState.of(node)):
+            return None
+        members = node.containers.values()
+        holders = [tracked.container for tracked in members if tracked.holds]
+        pods = {pod.cgroup_parent for pod in (*node.users.values(), *(one.sandbox for one in holders))}
+        cpusets = {*pods, *(tracked.container.cpuset_cgroup for tracked in members)}
+        return container_sources(self._kubepods, cpusets, {*pods, *(one.cgroups_path for one in holders)})
+
     def apply(self, observed: Observed, writes: Sequence[CgroupWrite]) -> Observed:
         failures: dict[str, Notice] = {}
         for write in writes:
@@ -252,7 +267,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         while True:
             await self._store.until(lambda node: node.in_sync)
             await asyncio.to_thread(require_no_static_policy, self._kubelet_root)
-            await asyncio.sleep(_SLOW_CHECK_SECONDS)
+            await asyncio.sleep(seconds_to_beat(self._clock.monotonic(), _SLOW_CHECK_SECONDS))
 
     async def _report_unused(self) -> None:
         before: set[str] = set()
@@ -265,7 +280,8 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
             for uid in due - reported:
                 self._store.notify(unused[uid])
             before, reported = set(unused), due
-            await asyncio.sleep(_SLOW_CHECK_SECONDS)
+            to_beat = seconds_to_beat(self._clock.monotonic(), _SLOW_CHECK_SECONDS)
+            await asyncio.sleep(_SLOW_CHECK_SECONDS if unused else to_beat)
 
 
 def require_no_static_policy(kubelet_root: Path) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +14,14 @@ from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
+from pinfold.host.cgroup_sources import pod_cpuset_sources
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
 from pinfold.host.cpufiles import CPU_DIR
 from pinfold.host.files import Files
 from pinfold.host.pod_cpuset import Kubepods, PodCpuset
 from pinfold.host.sysfs import Sysfs
 from pinfold.host.topology import read_machine
+from pinfold.host.watches import Watch
 from pinfold.model.books import KubeletBooks
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import NO_NAMES, CpuOffer, DeviceNames
@@ -26,6 +29,7 @@ from pinfold.model.errors import InputError
 from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.model.machine import Machine
 from pinfold.model.notice import Notice
+from pinfold.model.sources import Source
 from pinfold.resources.cpu.rules.names import with_held
 from pinfold.resources.cpu.rules.offer import offer
 from pinfold.resources.cpu.rules.reshape import found_at_start, joined, reshaped
@@ -54,6 +58,12 @@ def read_shape(
     if last and are_claims_held(ledger_directory):  # They need an agent, whatever has become of the CPUs.
         return _fitted(config, books, machine, last, names)[:2]
     return machine, _offer(config, books, machine, names)
+
+
+def cpu_sources(sysfs: Sysfs, kubepods: Kubepods) -> Iterator[Source]:
+    """Of the CPUs that are online, and of those that pods may use."""
+    yield Source(str(sysfs.locate(CPU_DIR)), ("online",))  # Under a --host-root it may be a plain file.
+    yield from pod_cpuset_sources(kubepods)
 
 
 def _fitted(
@@ -93,7 +103,8 @@ class Shape:
         self._has_warned = False
         self._seen = self._glance()
         self.books = store.state.kubelet  # Those that the offer was made with.
-        self._books_changed = store.changes(lambda node: (node.kubelet,)).connect()
+        self._new_books = store.changes(lambda node: (node.kubelet,))
+        self._books_changed = self._new_books.connect()
         known, state = store.state.machine, CpuState.of(store.state)
         names = self._saved or with_held(state.whole_offer.names, state.grants.values())
         machine, offered, misfit = _fitted(config, self.books, joined(known, self._read()), known, names)
@@ -112,13 +123,19 @@ class Shape:
         async with asyncio.TaskGroup() as tasks:
             if self._config.retire:
                 tasks.create_task(self._retire())
-            await self._follow()
+            with self._env.watches.watch("shape", wakes=True) as watch:
+                self._new_books.connect(watch.stirred)
+                await self._follow(watch)
 
-    async def _follow(self) -> None:
+    async def _follow(self, watch: Watch) -> None:
         while True:
             if self._store.state.kubelet == self.books:
                 pause = seconds_to_beat(self._env.clock.monotonic(), _LOOK_SECONDS)
+                if watch.is_calm:
+                    await watch.rest()
+                    pause = _LOOK_SECONDS / 2  # As `Unplugging`, which may have CPUs to give back.
                 await wait_or_timeout(self._books_changed, pause)
+            await watch.renew(cpu_sources(self._sysfs, self._kubepods))
             self._books_changed.clear()
             await self._adopt(self._store.state.machine)
             try:
@@ -130,10 +147,12 @@ class Shape:
                         self._seen = seen
             except InputError as error:
                 log.debug("cannot read the machine's CPUs", error=str(error))
+                watch.stirred.set()
             if (
                 names := CpuState.of(self._store.state).whole_offer.names
             ) != self._saved and not self._config.retire:
                 await asyncio.to_thread(self._save, names)
+                watch.stirred.set()
 
     def _glance(self) -> tuple[CpuSet | None, PodCpuset | None]:
         return self._sysfs.cpu_list(f"{CPU_DIR}/online"), self._kubepods.cpuset()

@@ -50,6 +50,11 @@ class HugepagePools:
         except OSError:
             return False
 
+    @property
+    def has_grown(self) -> bool:
+        """For any thread."""
+        return bool(self._entries)
+
     def recover(self) -> str | None:
         """Gives the problem, if the record is damaged."""
         try:

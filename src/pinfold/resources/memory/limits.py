@@ -67,6 +67,10 @@ class MemoryLimits:
                     return replace(container, memory=memory)
         return container
 
+    @property
+    def has_raised(self) -> bool:
+        return bool(self._raised)
+
     def observe(self, desired: Desired) -> Observed:
         """Each call must bring a state that is no older than the last one's."""
         self._latest = desired

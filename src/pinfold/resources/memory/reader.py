@@ -1,10 +1,11 @@
 """Reads a machine's memory from sysfs."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pinfold.host import numa
+from pinfold.host.cgroup_sources import pod_cpuset_sources
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
 from pinfold.host.cpufiles import NODE_DIR
 from pinfold.host.pod_cpuset import Kubepods
@@ -12,6 +13,7 @@ from pinfold.host.sysfs import NO_OVERLAY, Sysfs
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.machine import Machine
 from pinfold.model.memory import MemoryNode, Pool
+from pinfold.model.sources import Source
 from pinfold.resources.memory.rules.free_pages import FreePages
 from pinfold.resources.memory.rules.steering import NumaReading
 
@@ -50,6 +52,18 @@ class MemoryReader:
             )
             for number, bank in numa.banks(sysfs, self.machine.numa_nodes).items()
         )
+
+    def glance(self, nodes: Iterable[MemoryNode]) -> list[int | None]:
+        """The sizes of these, which change with no event. All else in a reading has `sources`."""
+        sizes: list[int | None] = []
+        for node in nodes:
+            meminfo = f"{NODE_DIR}/node{node.id}/meminfo" if self._has_numa else "/proc/meminfo"
+            sizes.append(numa.memory_total(self._sysfs, meminfo))
+            sizes += (self.pages(Pool(node.id, size)) for size in node.hugepages)
+        return sizes
+
+    def sources(self) -> Iterator[Source]:
+        return pod_cpuset_sources(self._kubepods)
 
     def pods_mems(self) -> CpuSet:
         """Also those that are not offered, such as a GPU's. Empty where that is not known."""

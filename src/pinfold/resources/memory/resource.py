@@ -1,7 +1,7 @@
 """Memory and hugepages as a resource: NUMA nodes and limits in the cgroups, and the kernel's pools."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from pinfold.model.container import Container
 from pinfold.model.device import MEMORY_DRIVER
 from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER
 from pinfold.model.notice import Notice
+from pinfold.model.sources import Source
 from pinfold.resources.memory.binding import Binder
 from pinfold.resources.memory.cgroups import MemoryCgroups
 from pinfold.resources.memory.growth import Growth
@@ -155,6 +156,11 @@ class MemoryResource(MemoryRules, Resource[MemoryGrant, Reading | None, LimitWri
             return None
         desired = desired_limits(node)
         return Reading(desired, self._limits.observe(desired))
+
+    def sources(self, node: NodeState) -> Iterable[Source] | None:
+        """What can be set depends on how much memory is in use, which has no event."""
+        state = MemoryState.of(node)
+        return None if state.grants or state.steered or self._limits.has_raised else ()
 
     def apply(self, observed: Reading | None, writes: Sequence[LimitWrite]) -> Reading | None:
         assert observed

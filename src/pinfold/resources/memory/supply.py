@@ -10,8 +10,10 @@ from typing import TypeVar
 import structlog
 
 from pinfold.core.state import NodeState
+from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
+from pinfold.host.watches import Watch
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ClaimError, InputError, TransientError
 from pinfold.model.memory import MemoryNode, Pool
@@ -39,6 +41,7 @@ class MemorySupply:
     def __init__(
         self, env: Environment, store: Store[NodeState], pools: HugepagePools, hugetlb: Hugetlb
     ) -> None:
+        self._env = env
         self._store = store
         self._pools = pools
         self._hugetlb = hugetlb
@@ -68,20 +71,38 @@ class MemorySupply:
         self._store.commit(self._store.state.having(state))
 
     async def run(self) -> None:
-        before = self._nodes
+        with self._env.watches.watch("supply") as watch:
+            await self._follow(watch)
+
+    async def _follow(self, watch: Watch) -> None:
+        before, reader = self._nodes, self._pools.reader
+        seen = None
         while True:
             await asyncio.sleep(_READ_SECONDS)
-            self._pools.reader.machine = self._store.state.machine
+            while seen and watch.is_calm and seen == self._glance(before):  # noqa: ASYNC110
+                await asyncio.sleep(seconds_to_beat(self._env.clock.monotonic(), _READ_SECONDS))
+            await watch.renew(reader.sources())
+            reader.machine, seen = self._store.state.machine, None
+            glance = self._glance(before) if watch.is_calm else None
             try:
                 now, everywhere = await self._in_thread(self._read)
             except ClaimError as error:
                 log.warning("cannot read the machine's memory; the offer stays", error=str(error))
                 continue
+            if now == before:  # Otherwise a second reading is due.
+                seen = glance
             if (settled := settle(self._nodes, before, now)) != self._nodes:
                 self._commit(replace(self.state, supplies=self._supplies(settled)))
                 self._nodes = settled
             self._commit(replace(self.state, everywhere=everywhere))
             before = now
+
+    def _glance(self, nodes: Sequence[MemoryNode]) -> tuple[object, ...] | None:
+        """Far cheaper than a reading, which stays the same while this does. None: it cannot tell."""
+        with contextlib.suppress(InputError):
+            if not self._pools.has_grown:
+                return self._store.state.machine, self._pools.reader.glance(nodes)
+        return None
 
     def _read(self) -> tuple[tuple[MemoryNode, ...], CpuSet]:
         return self._pools.nodes(), self._pools.reader.pods_mems()

@@ -1,7 +1,7 @@
 """Quiet CPUs as a resource. It follows the CPU grants, and has no driver of its own."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,10 +14,13 @@ from pinfold.core.rules import Plan
 from pinfold.core.state import NodeState, Tracked
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
-from pinfold.host.cgroupfs import cgroup_directory
+from pinfold.host.cgroup_sources import container_sources
+from pinfold.host.cgroupfs import CGROUP_DIRECTORY, cgroup_directory
+from pinfold.host.pod_cpuset import Kubepods
 from pinfold.model.cpuset import NO_CPUS
 from pinfold.model.errors import InputError
 from pinfold.model.layout import CDI_DIRECTORY, LEDGER_FOLDER
+from pinfold.model.sources import Source
 from pinfold.resources.cpu.rules.state import CpuState
 from pinfold.resources.quiet.host import QuietHost
 from pinfold.resources.quiet.journal import Journal
@@ -51,7 +54,8 @@ class QuietResource(QuietRules, Resource[Never, Observed, Write]):
         self._services = services
         self._metrics = metrics
         self._online = NO_CPUS  # At the last reading.
-        journal = Journal(_ledger(config), env.boot_id, env.files)
+        self._kubepods = Kubepods(config.host_path(CGROUP_DIRECTORY))
+        journal = self._journal = Journal(_ledger(config), env.boot_id, env.files)
         problem = journal.recover()
         self._host = QuietHost(config, env.files, journal)
         state = QuietState(is_enabled=config.quiet.enabled)
@@ -67,6 +71,13 @@ class QuietResource(QuietRules, Resource[Never, Observed, Write]):
         desired = Desired(node)
         self._online = desired.online
         return self._host.observe(desired, _containers(node))
+
+    def sources(self, node: NodeState) -> Iterable[Source] | None:
+        """Of all that it sets, only the cpusets of pause containers have events."""
+        desired, notes = Desired(node), self._journal.notes
+        if desired.tuned or any(setting.kind is not Kind.PAUSE for setting in notes):
+            return None
+        return container_sources(self._kubepods) if desired.for_pauses or notes else ()
 
     def plan(self, node: NodeState, observed: Observed) -> Plan[Write]:
         # A container that was created during the reading has been taken for a pause container.

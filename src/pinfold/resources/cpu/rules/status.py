@@ -80,6 +80,8 @@ def cpu_health(node: NodeState) -> list[DeviceHealth]:
 
 def unused_claims(node: NodeState) -> dict[str, Notice]:
     """By claim UID: those whose pod runs containers, none of which ever presented the grant."""
+    if not node.never_used:
+        return {}
     pods = {
         t.container.sandbox.uid: t.container.sandbox
         for t in node.containers.values()

@@ -92,7 +92,9 @@ def steered(node: NodeState, usage: Usage) -> MemoryState:
 
 def headroom(node: NodeState, usage: Usage) -> float | None:
     """The least share of a NUMA node that can be touched before the agent must act. None: no limit."""
-    state, rooms = MemoryState.of(node), rooms_of(node, usage)
+    if not ((state := MemoryState.of(node)).grants or state.steered):
+        return None
+    rooms = rooms_of(node, usage)
     places = {
         state.steered.get(id_, state.everywhere)
         for id_, tracked in node.containers.items()
