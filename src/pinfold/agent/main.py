@@ -184,7 +184,7 @@ class _Wiring:
     def keep_books(self, driver: ServedDriver) -> None:
         env, store = self._env, self._store
         record = KubeletRecord(self._ledger.directory, env.boot_id, env.files)
-        watch = KubeletWatch(env, store, record, lambda: driver.plugin.registered, driver.plugin.answered)
+        watch = KubeletWatch(env, store, record, lambda: driver.plugin.registered, driver.plugin.changed)
         self._supervisor.start("kubelet-books", watch.run)
         if self._config.retire:
             driver.publisher.publish_accounts("")

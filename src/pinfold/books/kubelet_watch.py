@@ -37,14 +37,14 @@ class KubeletWatch:
         store: Store[NodeState],
         record: KubeletRecord,
         is_up: Callable[[], bool],
-        registered: Signal,
+        came_or_left: Signal,
     ) -> None:
-        """`is_up` tells whether the kubelet is there, and `registered` when it has come.
+        """`is_up` tells whether the kubelet is there, and `came_or_left` when to ask.
 
         Only a restart changes its config.
         """
         self._env, self._store, self._record, self._is_up = env, store, record, is_up
-        self._registered = registered
+        self._came_or_left = came_or_left
         selector = {"fieldSelector": f"metadata.name={store.state.name}"}
         self._informer = Informer(env.client, _NODES, selector, may_be_forbidden=True, keep=kubelet_status)
         self._saved = store.state.kubelet
@@ -64,12 +64,12 @@ class KubeletWatch:
 
     async def _follow(self) -> None:
         was_up = has_left = False
-        has_come = self._registered.connect()
-        self._registered.connect(self._informer.changed)
+        has_moved = self._came_or_left.connect()
+        self._came_or_left.connect(self._informer.changed)
         while True:
             self._informer.changed.clear()
-            has_left |= was_up and has_come.is_set()
-            has_come.clear()
+            has_left |= was_up and has_moved.is_set()
+            has_moved.clear()
             if not self._is_up():
                 has_left = was_up
             else:

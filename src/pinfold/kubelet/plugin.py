@@ -18,7 +18,7 @@ from pinfold.model.sources import Source
 
 MAX_SOCKET_PATH = 107
 CHECK_INTERVAL = 1.0
-_CALM_CHECK_INTERVAL = 10.0  # Whether the kubelet is still there.
+_CALM_CHECK_INTERVAL = 30.0  # No event tells that a directory above the sockets' was renamed.
 # How long to stay unregistered before asking again. Asking while the kubelet is at it starts it over.
 RETRY_AFTER_SILENCE = 30.0
 RETRY_AFTER_REFUSAL = 5.0
@@ -45,7 +45,7 @@ class KubeletPlugin:
         self._name = driver_name
         self._clock = clock
         self._watches = watches
-        self.answered = Signal()  # The kubelet has registered the driver anew, or refused to.
+        self.changed = Signal()  # The kubelet has left, registered the driver, or refused to.
         self._endpoint = kubelet_root / dra_socket
         self._paths = [
             root / path
@@ -62,6 +62,7 @@ class KubeletPlugin:
                 ),
             },
         )
+        self._dra.on_last_leave = self.changed.send
         self._socket_problem: str | None = "the kubelet plugin is not serving"
         self.has_listened = asyncio.Event()
         self._confirmed = False
@@ -107,7 +108,7 @@ class KubeletPlugin:
             self._socket_problem = None
             self.has_listened.set()
             with self._watches.watch(f"{self._name} sockets", wakes=True) as watch:
-                self.answered.connect(watch.stirred)
+                self.changed.connect(watch.stirred)
                 await self._supervise(watch)
         finally:
             self._socket_problem = "the kubelet plugin has stopped"
@@ -119,10 +120,12 @@ class KubeletPlugin:
         while True:
             if not self.registered:
                 watch.stirred.set()
+            was_calm = watch.is_calm
             await watch.pause(CHECK_INTERVAL, _CALM_CHECK_INTERVAL)
             now = self._clock.monotonic()
-            if self.registered:
+            if self.registered or was_calm:
                 waiting_since = now
+            if self.registered:
                 await watch.renew(Source(str(one.path.parent)) for one in (self._dra, self._registration))
             overdue = now - waiting_since >= (RETRY_AFTER_REFUSAL if self._refusal else RETRY_AFTER_SILENCE)
             if overdue:
@@ -165,7 +168,7 @@ class KubeletPlugin:
         else:
             self._refusal = status.error or "it gave no reason"
             log.error("the kubelet refused the registration", driver=self._name, reason=self._refusal)
-        self.answered.send()
+        self.changed.send()
         return api.Empty()
 
     def _cannot_listen(self, error: OSError) -> str:

@@ -62,6 +62,7 @@ class SocketServer:
         self._listeners = listeners or Listeners()
         self._listeners.wanted.add(path)
         self._clients: set[_Connection] = set()
+        self.on_last_leave: Callable[[], None] = lambda: None  # Called as `has_client` becomes false.
 
     def __mapping__(self) -> dict[str, Handler]:
         return self._methods
@@ -96,7 +97,9 @@ class SocketServer:
             client.hang_up()
 
     async def _accept(self) -> None:
-        listener = _Listener(Server([self]), self._clients, self._listeners.duplicate(self.path))
+        listener = _Listener(
+            Server([self]), self._clients, self._forget, self._listeners.duplicate(self.path)
+        )
         try:
             await listener.grpc.start(sock=listener)
             self._listener = listener
@@ -104,6 +107,11 @@ class SocketServer:
             self._stop_listening()
             listener.close()
             raise
+
+    def _forget(self, client: "_Connection") -> None:
+        self._clients.discard(client)
+        if client.has_spoken and not self.has_client:
+            self.on_last_leave()
 
     def _stop_listening(self) -> None:
         self._listeners.release(self.path)
@@ -115,10 +123,17 @@ class SocketServer:
 class _Listener(socket.socket):
     """grpclib does not show connections come and go, and cannot close them. So our sockets do."""
 
-    def __init__(self, grpc: Server, clients: set["_Connection"], descriptor: int) -> None:
+    def __init__(
+        self,
+        grpc: Server,
+        clients: set["_Connection"],
+        forget: Callable[["_Connection"], None],
+        descriptor: int,
+    ) -> None:
         super().__init__(fileno=descriptor)
         self.grpc = grpc
         self._clients = clients
+        self._forget = forget
         self._retired = False
 
     def accept(self) -> tuple[socket.socket, Any]:
@@ -134,7 +149,7 @@ class _Listener(socket.socket):
             self.grpc.close()
 
     def forget(self, connection: "_Connection") -> None:
-        self._clients.discard(connection)
+        self._forget(connection)
         if self._retired:
             self.retire()
 
