@@ -20,7 +20,7 @@ pytestmark = pytest.mark.lengthy
 @pytest.mark.parametrize("cgroups", [("cgroupfs", 2), ("systemd", 1)], ids=["v2", "v1"])
 def test_the_kernel_reports_each_change_that_the_agent_sleeps_on(cgroups):
     with start_bare_guest(Machine(Topology(1, 4, 1, node_mebibytes=512), *cgroups)) as guest:
-        print(run_in_guest(guest, [Path(__file__).with_name("guest") / "kernel_events.py"], "-s"))
+        print(run_in_guest(guest, [Path(__file__).with_name("guest") / "kernel_events.py"]))
 
 
 def test_drift_is_repaired_by_an_agent_that_has_stopped_reading(node, agent, workloads, online):

@@ -22,6 +22,7 @@ APP = f"{POD}/app"
 TREE = ("kubepods", "kubepods/besteffort", "kubepods/burstable", POD, APP, "other", "other/inner")
 QUOTA, WEIGHT = ("cpu.max", "cpu.weight") if IS_V2 else ("cpu.cfs_quota_us", "cpu.shares")
 EFFECTIVE = "cpuset.cpus.effective" if IS_V2 else "cpuset.effective_cpus"
+MOUNT = "mount -t cgroup2 none" if IS_V2 else "mount -t cgroup -o cpuset none"
 ONLINE = "/sys/devices/system/cpu/cpu3/online"
 only_v2 = pytest.mark.skipif(not IS_V2, reason="needs cgroup v2")
 
@@ -103,12 +104,8 @@ def can_be_calm():
         f"mkdir {CPUSET}/{POD}/pause",
         f"rmdir {CPUSET}/{APP}",
         pytest.param(f"echo -cpuset > {ROOT}/{POD}/cgroup.subtree_control", marks=only_v2),
-        # As a privileged container writes its own, through a mount of its own.
-        pytest.param(
-            f"echo $$ > {ROOT}/{APP}/cgroup.procs; "
-            "unshare -Cm sh -ec 'mount -t cgroup2 none /mnt; mkdir /mnt/nested'",
-            marks=only_v2,
-        ),
+        # As a privileged container does, through a mount of its own.
+        f"mkdir -p /run/own; unshare -m sh -ec '{MOUNT} /run/own; echo 1 > /run/own/{APP}/cpuset.cpus'",
     ],
 )
 def test_a_write_to_a_container_or_its_pod_shows(script):
@@ -206,5 +203,5 @@ def test_a_mounts_source_shows_as_it_is_emptied_or_renamed():
     mounts, sources = BindMounts([Path("/run/target")]), [Source("/run/target")]
     assert calm_after("mv /run/source /run/moved", lambda: sources, wakes=True) == (False, True)
     assert calm_after("rm /run/moved/file", lambda: sources, wakes=True) == (False, True)
-    print("calm after rmdir:", calm_after("rmdir /run/moved", lambda: sources, wakes=True))
+    sh("rmdir /run/moved")  # It raises no event.
     assert mounts.dead() == [Path("/run/target")]
