@@ -18,6 +18,9 @@ class QuietMemory(MemoryRules):
     def observe(self, node, starting):
         return None
 
+    def sources(self, node):
+        return None
+
 
 async def test_a_memory_claim_is_in_doubt_as_soon_as_the_cgroups_are_out_of_sight():
     memory, grant = QuietMemory(), granted("db", result("1Gi"))
