@@ -66,7 +66,7 @@ class ClaimService(Generic[GrantT]):
         self._metrics = metrics
         self._refusals = refusals
         held = self._held = HeldGrants(resource, store, metadata, env.thread("ledger"))
-        releaser = self._releaser = Releaser(resource, env.client, store, held)
+        releaser = self._releaser = Releaser(resource, env, store, held)
         # What the agent's loops use of these two.
         self.held_uids, self.described, self.described_anew = held.uids, held.described, held.described_anew
         self.restore_files, self.refresh_metadata = held.restore_files, held.refresh_metadata

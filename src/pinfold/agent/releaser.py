@@ -10,9 +10,11 @@ from pinfold.agent.held_grants import HeldGrants
 from pinfold.core import claims
 from pinfold.core.resource import Resource
 from pinfold.core.state import NodeState
+from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.store import Store
+from pinfold.environment import Environment
 from pinfold.kube.claims import fetch_claim
-from pinfold.kube.client import ApiError, Client
+from pinfold.kube.client import ApiError
 from pinfold.model.claim import ClaimRef
 from pinfold.model.errors import ClaimError, PinfoldError
 from pinfold.model.notice import Notice
@@ -32,14 +34,14 @@ class Releaser:
     def __init__(
         self,
         resource: Resource[Any, Any, Any],
-        client: Client,
+        env: Environment,
         store: Store[NodeState],
         held: HeldGrants[Any],
     ) -> None:
         assert resource.driver
         self._driver = resource.driver
         self._resource = resource
-        self._client = client
+        self._client, self._clock = env.client, env.clock
         self._store = store
         self._held = held
         self._making_room: set[str] = set()  # The claims that hold their lock and wait for others'.
@@ -68,7 +70,7 @@ class Releaser:
         while True:
             await self._store.until(lambda node: node.in_sync)
             await self._release_abandoned(claims.idle_uids(self._store.state, self._resource))
-            await asyncio.sleep(_TIDY_SECONDS)
+            await asyncio.sleep(seconds_to_beat(self._clock.monotonic(), _TIDY_SECONDS))
 
     async def _require_ended(self, ref: ClaimRef, presented_as: Collection[str]) -> None:
         """A kubelet that is refused keeps its own record, which it needs to restart a container."""
