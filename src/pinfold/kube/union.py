@@ -8,8 +8,11 @@ from typing import Any
 
 import structlog
 
-from pinfold.kube.client import ApiError, Client, Object
-from pinfold.kube.informer import Informer, key_of
+from pinfold.daemon.backoff import Backoff
+from pinfold.kube.client import ApiError, Client, Object, UnreadableError
+from pinfold.kube.informer import FIRST_PAUSE, LONGEST_PAUSE, Informer, key_of
+
+_PASSING = (0, 429, 500, 502, 503)  # The statuses of a list that may succeed if it is repeated.
 
 log = structlog.get_logger()
 
@@ -74,7 +77,7 @@ class UnionInformer(Informer):
             await super()._watch()
             self._version = None  # An upgrade of the CRD ends its watches, so the selectors get another try.
             return
-        await self._combine()  # The last attempt may have failed in it.
+        self._stirred.set()  # The last attempt may have ended while it combined.
         # No TaskGroup: that loses a cancellation which comes just as one of its tasks fails.
         tasks = [*map(asyncio.create_task, (*map(self._watch_part, self._parts), self._keep_combined()))]
         try:
@@ -96,9 +99,12 @@ class UnionInformer(Informer):
         if (version := int(item["metadata"]["resourceVersion"])) <= part.version:
             return  # A list has overtaken the watch.
         if kind in ("ADDED", "MODIFIED"):
-            if (kept := self._keep(item)) != part.objects.get(key_of(item)):
-                part.objects[key_of(item)] = kept
+            if (kept := self._keep(item)) != part.objects.get(key := key_of(item)):
+                part.objects[key] = kept
                 self._stirred.set()
+                if key not in self.objects:  # It waits for no list, not even one that is under way.
+                    self.objects[key] = kept
+                    self._tell([key])
         elif kind == "DELETED":
             part.objects.pop(key_of(item), None)
             self._stirred.set()
@@ -113,9 +119,13 @@ class UnionInformer(Informer):
     async def _combine(self) -> None:
         self._stirred.clear()
         views = [part.objects for part in self._parts]
-        objects = _joined(views)
-        if not all(view.items() <= objects.items() for view in (self.objects, *views)):
-            objects = _joined(await self._catch_up())
+        if _joined(views) == self.objects and all(view.items() <= self.objects.items() for view in views):
+            return
+        known = set(self.objects)
+        objects = _joined(await self._catch_up())
+        for key in self.objects.keys() - known:  # These came meanwhile, and have stirred up another round.
+            if objects.setdefault(key, self.objects[key]) != self.objects[key]:
+                return  # That round will tell which of the two is the later.
         keys = [key for key in self.objects | objects if self.objects.get(key) != objects.get(key)]
         self.objects.clear()
         self.objects.update(objects)
@@ -128,10 +138,27 @@ class UnionInformer(Informer):
         views = [dict(part.objects) if part.version == newest else None for part in self._parts]
         caught_up = []
         for part, view in zip(self._parts, views, strict=True):
-            caught_up.append(objects := await self._read_at(part.params, newest) if view is None else view)
+            caught_up.append(objects := await self._keep_reading(part, newest) if view is None else view)
             if part.version < newest:
                 part.objects, part.version = dict(objects), newest
         return caught_up
+
+    async def _keep_reading(self, part: _Part, version: int) -> dict[str, Object]:
+        """To raise would end the watches, and a busy server's new objects would wait too."""
+        backoff, has_failed = Backoff(FIRST_PAUSE, LONGEST_PAUSE), False
+        while True:
+            try:
+                objects = await self._read_at(part.params, version)
+            except ApiError as error:
+                if error.status not in _PASSING or isinstance(error, UnreadableError):
+                    raise
+                self._note_failure(error)
+                has_failed = True
+                await asyncio.sleep(error.retry_after + backoff.next() * self._jitter())
+            else:
+                if has_failed:
+                    self._note_opening()
+                return objects
 
 
 def _joined(views: Sequence[dict[str, Object]]) -> dict[str, Object]:

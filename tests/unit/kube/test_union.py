@@ -23,7 +23,8 @@ class Server:
         self.states = [{}]  # By version.
         self.lagging = set()  # The selectors whose watches tell nothing for now.
         self.is_outdated = False  # It knows no selector.
-        self.list_status = 200
+        self.list_status = 200  # None: a list waits.
+        self.hindered_lists = 0
         self.watches = []  # The selectors of the open ones.
         self.lists = []
         self.sent = set()  # The names of all that went out.
@@ -65,6 +66,9 @@ class Server:
 
     async def get(self, _, params):
         await self.dawdle()
+        self.hindered_lists += self.list_status != 200
+        if self.list_status is None:
+            await until(lambda: self.list_status is not None)
         if self.list_status != 200:
             raise ApiError(self.list_status, "no list for now")
         selector, version = self._admit(params)
@@ -108,6 +112,7 @@ class Server:
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
     monkeypatch.setattr("pinfold.kube.informer.FIRST_PAUSE", 0)
+    monkeypatch.setattr("pinfold.kube.union.FIRST_PAUSE", 0)
 
 
 def follow(server):
@@ -195,6 +200,42 @@ async def test_nothing_goes_until_the_other_parts_can_be_read(status):
     assert shown == [{"drain": "n"}, {"drain": "all"}]
 
 
+@pytest.mark.parametrize("status", [None, 0, 429, 500])
+async def test_a_new_object_does_not_wait_for_the_list_that_a_deletion_needs(status):
+    server = Server()
+    server.put("old", "all")
+    informer, shown = follow(server)
+    with capture_logs():
+        async with running(informer.run()):
+            await until(lambda: server.watches)
+            server.list_status = status
+            server.remove("old")
+            await until(lambda: server.hindered_lists)
+            server.put("drain", "n")
+            await until(lambda: "drain" in informer.objects)
+            server.list_status = 200
+            await until(lambda: "old" not in informer.objects and not informer.problem)
+    assert shown == [{"old": "all"}, {"old": "all", "drain": "n"}, {"drain": "n"}]
+
+
+async def test_a_slow_list_does_not_take_a_new_object_back_to_an_earlier_edit():
+    server = Server()
+    server.put("old", "n")
+    informer, shown = follow(server)
+    async with running(informer.run()):
+        await until(lambda: server.watches)
+        server.lagging.add("place=all")
+        server.list_status = None
+        server.put("drain", "all")
+        server.remove("old")
+        await until(lambda: server.hindered_lists)
+        server.put("drain", "n")
+        await until(lambda: "drain" in informer.objects)
+        server.list_status = 200
+        await until(lambda: "old" not in informer.objects)
+    assert shown == [{"old": "n"}, {"old": "n", "drain": "n"}, {"drain": "n"}]
+
+
 @pytest.mark.parametrize("is_outdated", [True, False])
 async def test_it_follows_the_whole_collection_for_just_as_long_as_the_selectors_are_refused(is_outdated):
     server = Server()
@@ -233,7 +274,18 @@ async def test_whatever_lags_or_breaks_each_change_and_deletion_shows_a_state_th
         server.put("last", "n")
         await until(lambda: informer.objects == server.selected(-1, *SELECTORS), 60)
     true, version = [server.selected(one, *SELECTORS) for one in range(len(server.states))], 0
+    early = {}  # What has shown at once since the last change or deletion. Only that may be ahead.
     for before, after in pairwise(shown):
-        if not before.items() <= after.items():
-            version = true.index(after, version)  # Nor does it go back in time.
+        if before.items() <= after.items():
+            early |= {name: after[name] for name in after.keys() - before.keys()}
+            continue
+        replaced = (item for name, item in before.items() if after.get(name) != item)
+        # Nor does it go back in time.
+        first = max(version, *(int(item["metadata"]["resourceVersion"]) for item in replaced))
+        version = next(
+            number
+            for number, state in enumerate(true[first:], first)
+            if state.items() <= after.items() <= (early | state).items()
+        )
+        early = {}
     assert version
