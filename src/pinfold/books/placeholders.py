@@ -18,7 +18,7 @@ from pinfold.kube.informer import Informer
 from pinfold.kube.queue import WorkQueue
 from pinfold.model.books import spell
 from pinfold.model.container import PLACEHOLDER_LABEL
-from pinfold.model.placeholder import Placeholder, read_placeholder
+from pinfold.model.placeholder import RESIZABLE, Placeholder, read_placeholder
 from pinfold.patches.view import View
 from pinfold.slices.pool_accounts import SliceAccounts, pool_accounts
 
@@ -84,6 +84,7 @@ class Placeholding:
                 tasks.create_task(self._templates.run())
                 for informer in (self._pods, self._templates, self._view.slices, self._view.nodes):
                     await informer.synced.wait()
+                await self._uncovered.started.wait()
                 self._view.slices.listen(self._slice_changed)
                 self._view.nodes.listen(self._look_at)
                 self._uncovered.listen(self._look_at)
@@ -150,9 +151,14 @@ class Placeholding:
                 return 0
             self._queue.add_after(f"{node}/{resource}", left)
         least = self._uncovered.on(node)[resource]
-        if holding.withheld is None and least <= sum(pod.requested for pod in holding.pods.values()):
-            return None
-        withheld = max(holding.withheld or 0, least)  # The agent's figure may include some of ours.
+        requested = sum(pod.requested for pod in holding.pods.values())
+        if holding.withheld is None:
+            if least <= requested:
+                return None
+            holding.withheld = requested  # To go back to, once those claims have ended.
+        withheld = max(holding.withheld, least)  # The agent's figure may include some of ours.
+        if resource in RESIZABLE and not self._uncovered.is_complete(node):
+            withheld = max(withheld, requested)
         return holdable(resource, withheld, self._view.nodes.objects[node]["allocatable"])
 
     async def _reconcile(self, key: str) -> None:

@@ -4,6 +4,7 @@ The agent learns a pod's memory request only from a running container. That may 
 container or an outage away, and meanwhile the scheduler would sell the claim again.
 """
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote
@@ -39,10 +40,18 @@ class UncoveredClaims:
         self._claims_of: dict[str, set[str]] = defaultdict(set)
         self._node_of: dict[str, str] = {}  # Only for the keys that lack something.
         self._lacks: dict[str, dict[str, Counter[str]]] = defaultdict(dict)  # By node, then by key.
+        # By key, the nodes where what was counted before, here or by the last leader, is being counted anew.
+        self._recounts: dict[str, str] = {}
+        self._recounts_on = Counter[str]()
+        self.started = asyncio.Event()  # Until then `is_complete` cannot tell.
         self._changed: Callable[[str], None] = lambda _: None
 
     def on(self, node: str) -> Counter[str]:
         return sum(self._lacks.get(node, {}).values(), Counter())
+
+    def is_complete(self, node: str) -> bool:
+        """If not, `on` may be too low for a moment."""
+        return not self._recounts_on[node]
 
     def listen(self, changed: Callable[[str], None]) -> None:
         """`changed` gets the name of a node. It is for one listener."""
@@ -56,7 +65,9 @@ class UncoveredClaims:
         by_age = sorted(known, key=lambda name: known[name]["metadata"].get("creationTimestamp", ""))
         for turn, name in enumerate(reversed(by_age)):
             self._claim_changed(name, turn * _PACE_SECONDS)
+            self._recount(name)
         self._claims.listen(self._claim_changed)
+        self.started.set()
         await self._queue.run()
 
     def _claim_changed(self, name: str, delay: float = 0.0) -> None:
@@ -73,8 +84,23 @@ class UncoveredClaims:
             self._key_of[name] = after
             self._claims_of[after].add(name)
             self._queue.add_after(after, FIRST_LOOK_SECONDS + delay)
+        if before and after:  # A pod has joined or left a shared claim.
+            self._recount(name)
+
+    def _recount(self, name: str) -> None:
+        if (key := self._key_of[name]) not in self._recounts:
+            node = self._recounts[key] = results_of(self._claims.objects[name])[0]["pool"]
+            self._recounts_on[node] += 1
 
     async def _reconcile(self, key: str) -> None:
+        await self._count(key)
+        if node := self._recounts.pop(key, ""):
+            self._recounts_on[node] -= 1
+            if not self._recounts_on[node]:
+                del self._recounts_on[node]
+                self._changed(node)
+
+    async def _count(self, key: str) -> None:
         catalog = await self._catalog() if key in self._claims_of else Catalog()
         claims = [self._claims.objects[name] for name in self._claims_of.get(key, ())]
         results = [result for claim in claims for result in results_of(claim)]

@@ -111,24 +111,36 @@ class Rig:
         return len(self.api.pod_uids)
 
 
+@contextlib.asynccontextmanager
+async def leading(api, metrics):
+    async with Client(Credentials(api.url)) as client, contextlib.AsyncExitStack() as loops:
+        view, claims, inventory = View(client), Informer(client, CLAIMS), Inventory(client)
+        count = uncovered.UncoveredClaims(client, claims, inventory.catalog, metrics.reconciles)
+        duty = placeholders.Placeholding(client, "own", view, count, metrics.reconciles, metrics.unheld)
+        for one in (duty, view.slices, view.nodes, claims, inventory, count):
+            await loops.enter_async_context(running(one.run()))
+        yield
+
+
 @pytest.fixture
 async def rig(monkeypatch):
     monkeypatch.setattr(stub_api, "_COLLECTIONS", (*stub_api._COLLECTIONS, "podtemplates"))
     monkeypatch.setattr(placeholders, "FIRST_PAUSE_SECONDS", 0.01)
     for pause in ("FIRST_LOOK_SECONDS", "LOOK_AGAIN_SECONDS", "RESIZE_SECONDS"):
         monkeypatch.setattr(uncovered, pause, 0.02)
-    async with PodApi() as api, Client(Credentials(api.url)) as client:
-        view, metrics = View(client), ControllerMetrics()
-        claims, inventory = Informer(client, CLAIMS), Inventory(client)
-        count = uncovered.UncoveredClaims(client, claims, inventory.catalog, metrics.reconciles)
-        duty = placeholders.Placeholding(client, "own", view, count, metrics.reconciles, metrics.unheld)
+    async with PodApi() as api, contextlib.AsyncExitStack() as term:
+        metrics = ControllerMetrics()
         rig = Rig(api, metrics)
         rig.node()
         rig.template("pinfold:1")
-        async with contextlib.AsyncExitStack() as loops:
-            for one in (duty, view.slices, view.nodes, claims, inventory, count):
-                await loops.enter_async_context(running(one.run()))
-            yield rig
+
+        async def elect():
+            await term.aclose()
+            await term.enter_async_context(leading(api, metrics))
+
+        rig.elect = elect
+        await elect()
+        yield rig
 
 
 async def a_while():
@@ -296,3 +308,33 @@ async def test_a_claim_that_the_scheduler_counts_or_nobody_needs_is_not_held(rig
     await until(lambda: rig.api.requests.count(read) >= reads)
     await a_while()
     assert (rig.pods, rig.api.requests.count(read)) == ([], reads)
+
+
+@pytest.mark.parametrize("change", ["another leader", "another pod"])
+async def test_a_hold_stands_while_its_claim_is_counted_anew(rig, monkeypatch, change):
+    rig.offer_memory()
+    rig.publish({})
+    rig.workload("a", "0")
+    rig.workload("b", "256Mi")
+    rig.claim("shared", "1Gi", "a")
+    await rig.holding(0, "memory", "1Gi")
+
+    monkeypatch.setattr(uncovered, "FIRST_LOOK_SECONDS", 0.3)
+    if change == "another leader":
+        await rig.elect()
+        rig.workload("a", "256Mi")
+    else:
+        rig.claim("shared", "1Gi", "a", "b")
+    await until(lambda: rig.requests("memory") == ["768Mi"])
+    assert [path for method, path in rig.api.requests if method == "DELETE"] == []
+
+
+async def test_a_hold_ends_with_its_claim_though_the_agent_was_never_heard(rig):
+    rig.offer_memory()
+    rig.workload("db", "0")
+    rig.claim("db", "1Gi", "db")
+    await until(lambda: rig.pods)
+    rig.report(phase="Running")
+    await until(lambda: rig.requests("memory") == ["1Gi"])
+    rig.claim("db", "1Gi")
+    await until(lambda: not rig.pods)

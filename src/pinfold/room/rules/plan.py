@@ -9,7 +9,7 @@ from pinfold.room.rules.pods import COMPONENTS, CONTROLLER, Pod
 
 PATIENCE_SECONDS = 30.0  # For each of: the scheduler or a resize, another component's rollout, a pod's end.
 STUCK_SECONDS = 120.0
-OVERSOLD_SECONDS = 240.0  # Within the time for which `helm upgrade --wait` waits.
+OVERSOLD_SECONDS = 240.0  # For each pod. Meanwhile the old one serves.
 SETTLE_SECONDS = 1.0  # For a pod that the scheduler placed just before a nomination to show as bound.
 HELD_SECONDS, MOST_RETRIES = 3.0, 40
 
