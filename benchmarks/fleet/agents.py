@@ -17,6 +17,7 @@ from unittest import mock
 
 from benchmarks.fleet.kubelets import ADMIN, NODE, Kubelets, Node
 from benchmarks.fleet.meter import MeteredClient
+from pinfold.agent import feature_log
 from pinfold.agent.main import serve
 from pinfold.agent.reconciler import Reconciler
 from pinfold.config.programs import AgentConfig
@@ -130,6 +131,7 @@ def _leave_out_host_loops() -> None:
         (KubeletPlugin, "__init__", _register),
         (KubeletPlugin, "run", _listen_to_nobody),
         (KubeletPlugin, "problem", None),
+        (feature_log, "_SETTLE_SECONDS", 1.0),  # No kubelet will dial for health.
     ):
         mock.patch.object(owner, name, replacement).start()
 

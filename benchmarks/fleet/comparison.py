@@ -27,6 +27,11 @@ def measure(nodes: int = MANY) -> list[Figure]:
     figures = []
     for title, unit, cost in (
         ("Bytes per agent while every node is drained in turn", "bytes", lambda one: _bytes(one, DRAIN)),
+        (
+            "Bytes per agent in those drains, bookmarks aside",
+            "bytes",
+            lambda one: _bytes(one, DRAIN) - one.mean(BOOKMARK_BYTES, DRAIN),
+        ),
         ("Bytes per agent in all", "bytes", _bytes),
         ("Requests per agent in all", "requests", lambda one: one.mean(REQUESTS)),
         (

@@ -1,5 +1,6 @@
 """Counts each agent's traffic below its client, so that retries count too."""
 
+import re
 from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -18,6 +19,10 @@ REQUESTS, THROTTLED, ANSWER_BYTES, WATCH_BYTES = "requests", "throttled", "answe
 CALLS = "calls"
 # A part of the watch bytes. Each watch gets one a minute, whatever happens.
 BOOKMARK_BYTES = "bookmark bytes"
+
+# Before a method and a collection, it counts those calls.
+CALLS_OF = "calls of "
+_COLLECTION = re.compile(r"/(?:api|apis/[^/]+)/v[^/]+/(?:namespaces/[^/]+/)?([^/]+)")
 
 
 class Meter:
@@ -39,7 +44,9 @@ class MeteredResponse(aiohttp.ClientResponse):
         meter = METER.get()
         meter.counts[REQUESTS] += 1
         is_watch = "watch" in self.url.query
-        meter.counts[CALLS] += not is_watch
+        if not is_watch:
+            found = _COLLECTION.match(self.url.path)
+            meter.counts.update([CALLS, f"{CALLS_OF}{self.method} {found[1] if found else 'discovery'}"])
         await super().start(connection)
         if self.status == 429:
             meter.counts[THROTTLED] += 1

@@ -9,7 +9,15 @@ from dataclasses import dataclass, field
 
 from benchmarks.figures import WrongAnswerError
 from benchmarks.fleet import objects
-from benchmarks.fleet.meter import ANSWER_BYTES, BOOKMARK_BYTES, CALLS, REQUESTS, THROTTLED, WATCH_BYTES
+from benchmarks.fleet.meter import (
+    ANSWER_BYTES,
+    BOOKMARK_BYTES,
+    CALLS,
+    CALLS_OF,
+    REQUESTS,
+    THROTTLED,
+    WATCH_BYTES,
+)
 from benchmarks.fleet.simulated import CLAIMS, PODS, URGENT, Fleet
 from benchmarks.fleet.witness import MARKED, PATCHED, PUBLISHED, TAINTED, WITHHELD, Witness
 from lab.progress import say
@@ -63,9 +71,8 @@ class _Script:
         self._witness = witness
         self._all = set(fleet.names)
         self._contested, *self._others = fleet.names
-        self._pods = {
-            node: node for node in (self._contested, *self._others[::_NODES_FOR_EACH_POD])
-        }  # By node.
+        hosts = self._contested, *self._others[::_NODES_FOR_EACH_POD]
+        self._pods = {node: node for node in hosts}  # By node.
         self._patience = _PATIENCE_SECONDS + _PATIENCE_FOR_EACH_NODE * len(fleet.names)
         self._outcome = Outcome()
 
@@ -203,4 +210,8 @@ class _Script:
             for what in (REQUESTS, THROTTLED, WATCH_BYTES, BOOKMARK_BYTES, ANSWER_BYTES)
         )
         say(f"  {step}, {seconds:.1f} s. Each agent: {', '.join(costs)}")
+        counted = {what for cost in self._outcome.costs[step].values() for what in cost}
+        if kinds := sorted(what for what in counted if what.startswith(CALLS_OF)):
+            calls = (f"{self._outcome.mean(one, step):.1f} {one.removeprefix(CALLS_OF)}" for one in kinds)
+            say(f"    Calls: {', '.join(calls)}")
         say(f"    CPU seconds: {', '.join(f'{name} {used:.1f}' for name, used in cpu.items())}")

@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 from lab.helm import CHART
+from lab.waiting import wait_for
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import load_credentials
 from pinfold.patches.rules.patch import DEFINITION, PATCHES
@@ -47,14 +48,19 @@ def cordon(name, chosen):
     return patch_object(name, filter=chosen, attributes=offline("repair"), offlineEffect="NoSchedule")
 
 
+def install(cluster):
+    selected = f"{PATCHES}?fieldSelector=spec.devices.filter.nodeName=n"
+    cluster.kubectl("apply", "--filename", CHART / "crds")
+    wait_for("the server to select patches by node", lambda: cluster.api.get(selected), PATIENCE)
+
+
 @pytest.fixture
 async def client(control_plane):
-    control_plane.kubectl("apply", "--filename", CHART / "crds")
-    control_plane.kubectl("wait", "--for=condition=Established", f"crd/{DEFINITION}")
+    install(control_plane)
     async with Client(load_credentials(control_plane.kubeconfig)) as client:
         yield client
+    install(control_plane)
     control_plane.api.delete(PATCHES)
-    control_plane.kubectl("apply", "--filename", CHART / "crds")
 
 
 async def test_stored_patches_stay_in_force_while_the_crd_is_upgraded_and_rolled_back(api, client):
@@ -68,10 +74,13 @@ async def test_stored_patches_stay_in_force_while_the_crd_is_upgraded_and_rolled
     follower = Follower(client)
     async with running(follower.source.run()):
         await follower.sees(OURS | THEIRS)
+        # Only a watch that is open ends at the upgrade. A later one would run its ten minutes.
+        await client.create(PATCHES, cordon("late", {"nodeName": "m"}))
+        await follower.sees([*OURS, *THEIRS, "late"])
         api.patch(CRD, upgrade)
         await follower.sees(OURS)
         api.patch(CRD, roll_back)
-        await follower.sees(OURS | THEIRS)
+        await follower.sees([*OURS, *THEIRS, "late"])
     assert all(one.keys() >= OURS.keys() for one in follower.seen)
 
 
