@@ -7,6 +7,7 @@ import sysconfig
 import pytest
 
 from lab.programs.catalog import packaged_programs
+from lab.waiting import wait_for
 from testing.workloads import container
 
 
@@ -25,15 +26,24 @@ def test_kubectl_completes_the_names_that_its_user_may_list(cluster, node, workl
         assert directive == ":4"
         return names
 
+    def offers(names, *words):
+        """The names come from the server's cache, which lags, and a slow answer counts as none."""
+
+        def check():
+            assert offered(*words) == names
+            return True
+
+        wait_for(f"the completion of {words}", check, timeout=30)
+
     ours = workloads.namespace
     for name in ("db-0", "web-0"):
         workloads.gated(name, container())
     workloads.claim("db-0-cpus")
-    assert offered("top", "") == [node.name]
-    assert offered("map", "node/") == [f"node/{node.name}"]
-    assert offered("explain", "-n", ours, "") == ["db-0", "web-0"]
-    assert offered("explain", "-n", ours, "claim/") == ["claim/db-0-cpus"]
-    assert offered("explain", "-A", "web-") == ["web-0"]
+    offers([node.name], "top", "")
+    offers([f"node/{node.name}"], "map", "node/")
+    offers(["db-0", "web-0"], "explain", "-n", ours, "")
+    offers(["claim/db-0-cpus"], "explain", "-n", ours, "claim/")
+    offers(["web-0"], "explain", "-A", "web-")
     assert offered("explain", "web-") == []
 
     cluster.kubectl("-n", ours, "create", "role", "pods", "--verb=list", "--resource=pods")
@@ -44,5 +54,5 @@ def test_kubectl_completes_the_names_that_its_user_may_list(cluster, node, workl
     server = cluster.kubectl("config", "view", "--output=jsonpath={.clusters[0].cluster.server}")
     (tmp_path / "tenant").write_text(cluster.control_plane.credentials.token_kubeconfig(server, token))
     tenant = f"--kubeconfig={tmp_path}/tenant"
-    assert offered("explain", tenant, "-n", ours, "db") == ["db-0"]
+    offers(["db-0"], "explain", tenant, "-n", ours, "db")
     assert offered("top", tenant, "") == []
