@@ -21,9 +21,10 @@ class WrittenCpusets:
     def take_lost(
         self, readings: Mapping[str, ContainerReading], known: Collection[str]
     ) -> dict[str, CpuSet]:
-        """Those that the cgroup no longer holds. They are forgotten, as are those of unknown containers."""
-        lost = {
-            id_: cpus for id_, cpus in self._cpus.items() if id_ in readings and readings[id_].cpus != cpus
-        }
-        self._cpus = {id_: cpus for id_, cpus in self._cpus.items() if id_ in known and id_ not in lost}
+        """Those that the cgroup no longer holds. They are forgotten, and in time so are ended containers."""
+        differing = (id_ for id_, one in readings.items() if self._cpus.get(id_, one.cpus) != one.cpus)
+        lost = {id_: self._cpus.pop(id_) for id_ in differing}
+        # Seldom, since a container's start waits for this.
+        if len(self._cpus) > 2 * len(known):
+            self._cpus = {id_: cpus for id_, cpus in self._cpus.items() if id_ in known}
         return lost
