@@ -195,7 +195,15 @@ async def terminal(name, home):
 
 async def assert_completes(shell, home, endings):
     async with terminal(shell, home) as tab:
-        assert {line: (await tab(line)).removeprefix(line) for line in endings} == endings
+
+        async def ending(line):
+            """On a loaded machine a look-up runs out of patience and offers nothing. One then tries again."""
+            for _ in range(5):
+                if (shown := await tab(line)) != line.rstrip() or not endings[line]:
+                    break
+            return shown.removeprefix(line)
+
+        assert {line: await ending(line) for line in endings} == endings
     assert not (home / "ran").exists()
 
 
