@@ -136,7 +136,8 @@ def test_who_is_preempted(board, workloads):
     low = workloads.pinned("low", request(None)).running()
     with board.checking("Preemption"):
         outrank(workloads, "high", request(None)).running()
-        assert workloads.cluster.api.find(low.path) is None
+        # Its room is free once it has ended, a moment before the kubelet removes it.
+        wait_for("the victim to go", lambda: workloads.cluster.api.find(low.path) is None)
         board.shows("Preemptions", {"placed": ONCE, "abandoned": 0, "failed": 0})
         board.shows("Victims", {"pods": ONCE})
         board.shows("Time to choose victims", {"p99": Between(0.001, 10)})
@@ -177,8 +178,10 @@ def test_the_pool_against_its_requests(board, cluster, node, workloads, online):
     board.shows("Withheld and not held", {})
 
 
-def test_another_program_writes_cpusets(board, node, workloads, online):
-    names = [f"c{number}" for number in range(6)]
+def test_another_program_writes_cpusets(board, cluster, node, workloads, online):
+    names = [f"c{number}" for number in range(12)]
+    # containerd 2 is told of a repair at once, and its own writes could undo a second change unseen.
+    changes = 2 if unmet(cluster, containerd=(2, 0)) else 1
     shared = workloads.pod("shared", *map(container, names))
     pool = online - workloads.pinned("db").running().cpus()
     files = [f"{shared.running(name).cgroup('cpuset', name)}/cpuset.cpus" for name in names]
@@ -186,10 +189,10 @@ def test_another_program_writes_cpusets(board, node, workloads, online):
         board.shows("Time to prepare", {"p99": Between(0.001, 10)})
         board.includes("Time to answer the runtime", {"CreateContainer": Between(0.0001, 0.5)})
         board.clears("PinfoldCpusetsOverwritten", "PinfoldSlowHooks", "PinfoldLoopFailing")
-        for _ in range(2):
+        for _ in range(changes):
             node.run(["tee", *files], stdin=str(online))
             becomes("the repair", lambda: set(node.run(["cat", *files]).split()), {str(pool)})
-        board.shows("Repairs", {"audit": approx(12, abs=1), "synchronize": 0})
+        board.shows("Repairs", {"audit": approx(changes * len(names), abs=1), "synchronize": 0})
     board.raises("PinfoldCpusetsOverwritten", node.address)
 
 
