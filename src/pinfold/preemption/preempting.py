@@ -81,7 +81,7 @@ class Preempting:
         self._holding = Holding(self._writer, survey, client.clock, metrics, self._hold_ended)
         self._paces: dict[str, _Pace] = {}  # By UID, as is the next.
         self._spared: dict[str, float] = {}
-        self._refused: dict[tuple[str, bool], float] = {}  # Only once so far. By UID and `dry_run`.
+        self._refused: dict[tuple[str, bool], float] = {}  # Lately. By UID and `dry_run`.
         self._avoided: dict[str, float] = {}  # By node.
         self._tended = asyncio.Event()
         self._known: Known = {}
@@ -195,6 +195,8 @@ class Preempting:
             await self._holding.begin(preemptor, plan, cluster, None)
             pace.backoff.reset()  # It has grown while the pod could not be helped, and now a node is held.
             await self._evict(preemptor, plan)
+        else:  # Or the first to refuse would be due again before the last of many has been asked.
+            pace.backoff.reset()
         return True
 
     def _put_off(self, pace: _Pace, seconds: float, *, is_next: bool = False) -> None:
@@ -303,9 +305,10 @@ class Preempting:
             if error.status in (0, 404, 409) or error.status > 500:
                 raise
             until = self._clock.monotonic() + _SPARED_SECONDS
+            is_first = (victim.uid, dry_run) not in self._refused
+            self._refused[victim.uid, dry_run] = until + _SPARED_SECONDS
             # Budgets and webhooks answer so, but so does a server that is busy or has lost etcd for a moment.
-            if error.status in (429, 500) and (victim.uid, dry_run) not in self._refused:
-                self._refused[victim.uid, dry_run] = until + _SPARED_SECONDS
+            if error.status in (429, 500) and is_first:
                 raise
             log.warning("cannot evict", pod=victim.key, error=str(error))
             self._spared[victim.uid] = until

@@ -284,6 +284,21 @@ async def test_a_pod_that_cannot_be_evicted_gives_way_to_the_next_best(scene, st
             await until(lambda: api.evictions == ["one"])
 
 
+async def test_the_pause_does_not_grow_with_each_pod_that_a_webhook_keeps(monkeypatch):
+    monkeypatch.setattr(preempting, "_FIRST_PAUSE_SECONDS", 0.01)
+    scene, kept = Scene(), [f"kept-{number}" for number in range(16)]
+    for name in (*kept, "last"):
+        scene.node(name)
+        scene.running(name, name, int(name == "last"), {"cpu0": 8})
+    scene.waiting("high", 100, ask(CPU, 4))
+    async with Rig(scene) as api:
+        api.refused.update({f"{PODS}/{name}/eviction": 429 for name in kept})
+        async with api.controller():
+            for name in kept:  # Each has the whole patience, so that a busy machine passes too.
+                await until(lambda name=name: api.requests.count(("POST", f"{PODS}/{name}/eviction")) > 1)
+            await until(lambda: api.evictions == ["last"])
+
+
 @pytest.mark.parametrize("status", [429, 500])
 async def test_a_server_that_fails_once_changes_no_victim(scene, status, monkeypatch):
     monkeypatch.setattr(preempting, "_FIRST_PAUSE_SECONDS", 0.01)
