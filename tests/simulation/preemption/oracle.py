@@ -118,11 +118,13 @@ class Oracle:
                 priority_of(self._pods[owner]),
                 size_of(self._api, owner),
             )
-            has_had_hold = any(one["uid"] == name for one in self._notes)
+            # The leader gives a pod the ticket first and its hold next, and the scheduler can come between.
+            tickets = {one["ticket"] for one in self._notes if one["uid"] == owner}
+            was_let_in = _label(pod) in tickets or any(one["uid"] == name for one in self._notes)
             is_replacement = any(_app(one) == _app(pod) for one in self.victims[owner])
             if not self._world.has_policy and not _label(pod) and not is_replacement:
                 self._story.fire("new pod slipped in", name)
-            elif not (is_alike and has_had_hold):
+            elif not (is_alike and was_let_in):
                 self._story.fail(ROOM, f"{name} takes the room that was made for {owner} on {node}")
 
     def best_cost(self, pod):
