@@ -11,6 +11,7 @@ import structlog
 
 from pinfold.daemon.clock import Clock
 from pinfold.environment import Environment, Sockets
+from pinfold.host.watches import Watches
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import Credentials
 from tests.simulation import admin
@@ -50,6 +51,7 @@ async def simulated_environment(process):
             configz=world.kubelet.configz,
             clock=clock,
             files=GatedFiles(process),
+            watches=Watches(clock),  # It hears no events, so the agent polls, by this clock.
             sockets=Sockets(
                 grpc_server=Socket,
                 is_served=lambda _: False,
