@@ -233,6 +233,8 @@ class Oracle:
             self._check_kept(claim, driver)
             if driver == CPU:
                 self._check_cpus(claim)
+                if claim.is_relocatable and claim.cpus and (record := self.records.get((CPU, claim.uid))):
+                    self._follow_move(claim, record["shares"])  # It can have begun before the answer.
             elif driver == MEMORY and attempt.is_first:
                 self._check_pages(attempt)
         elif cdi_ids != claim.cdi_ids[driver]:
