@@ -333,7 +333,7 @@ def test_the_removal_of_what_has_stopped_replaces_nothing_that_loops_follow(node
 
 
 def test_each_claim_in_use_names_the_first_neighbour_on_its_own_cpus(node):
-    first, second, unused = (node.prepare(name) for name in "abc")
+    first, second, unused = (node.prepare(name, share(1)) for name in "abc")
     effective = {"clear": cpus("0"), "one": first.cpus | unused.cpus, "both": ALL, "late": ALL}
     for name in effective:
         node.run(container(name))
