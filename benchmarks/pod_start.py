@@ -36,6 +36,7 @@ def measure(peer: Path | None) -> list[Figure]:
     everyone = drivers(peer)
     ready: dict[Driver, list[float]] = defaultdict(list)
     starts: Starts = defaultdict(list)
+    moved: dict[Driver | None, int] = {}
     with prepared_cluster() as cluster:
         workloads = Workloads(cluster, cluster.node)
         chart.import_image(cluster)
@@ -52,11 +53,14 @@ def measure(peer: Path | None) -> list[Figure]:
                 with _installed(cluster, driver):
                     for kind, new in _turn(workloads, driver).items():
                         starts[kind, driver] += new
+                    moved[driver] = _containers(cluster)
                     if driver == PINFOLD:
                         memory = _memory(cluster)
     ours, theirs = _pair(statistics.median(ready[driver]) for driver in everyone)
     readiness = Figure("Start to ready, with the real kubelet", ours, "s", _READY_SECONDS, theirs)
-    return [*judge(starts, everyone), readiness, *memory]
+    ours, theirs = _pair(moved[driver] for driver in everyone)
+    others = Figure("Containers that the runtime moves in that creation", ours, "", peer=theirs)
+    return [*judge(starts, everyone), others, readiness, *memory]
 
 
 def judge(starts: Starts, everyone: list[Driver]) -> Iterator[Figure]:
@@ -100,6 +104,12 @@ def _error(ours: list[float], others: list[float]) -> float:
         return statistics.median(draw.choices(times, k=len(times)))
 
     return statistics.stdev(median(ours) / median(others) for _ in range(1000))
+
+
+def _containers(cluster: Cluster) -> int:
+    """After a driver's turn these are its own. The runtime updates each before it creates a claimant."""
+    pods = cluster.api.get("/api/v1/pods?fieldSelector=status.phase=Running")["items"]
+    return sum(len(pod["spec"]["containers"]) for pod in pods)
 
 
 def _memory(cluster: Cluster) -> list[Figure]:
