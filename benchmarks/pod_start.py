@@ -26,6 +26,7 @@ STARTS = 11
 _RATIO, _READY_SECONDS = 1.05, 1.0
 # Asking after a pod while it starts would take a CPU from it.
 _QUIET_SECONDS = 0.5
+_STALLED_SECONDS = 5  # Something failed, and was tried again.
 
 Starts = dict[tuple[str, Driver | None], list[Steps]]  # By the kind of pod, and the driver.
 
@@ -83,6 +84,8 @@ def judge(starts: Starts, everyone: list[Driver]) -> Iterator[Figure]:
         yield Figure("Pod start with a claim, against the peer", pinned[0] / pinned[1], "times", 1)
         error = _error(*(totals("pinned", driver) for driver in everyone))
         yield Figure("That ratio's standard error", error, "times")
+    ours, theirs = _pair(max(totals("pinned", driver)) for driver in everyone)
+    yield Figure("The slowest start with a claim", ours, "s", peer=theirs)
     for step in STEPS:
         ours, theirs = _pair(
             statistics.median(start[step] for start in starts["pinned", driver]) * 1000 for driver in everyone
@@ -177,5 +180,10 @@ def _start(workloads: Workloads, *, pinned: bool) -> Steps:
     ).partition(" ")
     if pinned and len(allowed_cpus(line)[0]) != 1:
         raise WrongAnswerError(f"a pod with a claim for one CPU started with {line}")
-    log = workloads.node.daemons["containerd"].log()
-    return steps(log, began, admitted, datetime.fromisoformat(stamp).timestamp())
+    output = datetime.fromisoformat(stamp).timestamp()
+    if output - began > _STALLED_SECONDS:  # The median would hide it.
+        events = workloads.cluster.kubectl(
+            "events", f"--namespace={workloads.namespace}", f"--for=pod/{name}"
+        )
+        print(f"  {name} took {output - began:.0f} s:\n{events}", file=sys.stderr)
+    return steps(workloads.node.daemons["containerd"].log(), began, admitted, output)
