@@ -17,8 +17,9 @@ _MOST_BYTES, _MOST_SOCKETS = 16 << 10, 64
 
 
 class Word(StrEnum):
-    ASK = "ask"  # From the successor, with its generation. The answer is one of the next two.
+    ASK = "ask"  # From the successor, with its generation. The answer is one of the next three.
     AGREE = "agree"
+    LATER = "later"  # A long write is under way, and stopping would wait for it.
     REFUSE = "refuse"
     NOW = "now"  # From the successor: the runtime is waiting.
     YOURS = "yours"  # The ledger is unlocked. The kubelet's sockets come with this.

@@ -92,7 +92,7 @@ class Succession:
                 serving = tasks.create_task(self._serve(self._config, self._for_term(threads), take_turn))
                 await self._settle_in(health := await turn)
                 noting = tasks.create_task(self._note_start(health))
-                successor = await await_successor(self._socket_path, self._config.generation)
+                successor = await await_successor(self._socket_path, self._config.generation, threads)
                 log.info("handing the node over")
                 # A DaemonSet deletes an old pod that is not ready, and the node may have to come back.
                 health.checks, health.pages = {"handover": lambda: None}, {}

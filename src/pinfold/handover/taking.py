@@ -50,11 +50,13 @@ class Takeover:
             closing.callback((line := Line.dial(self._path)).close)
             line.send(Word.ASK, generation=self._config.generation or 0)
             async with asyncio.timeout(_ANSWER_SECONDS):
-                answer, _ = await line.receive(Word.AGREE, Word.REFUSE)
+                answer, _ = await line.receive(Word.AGREE, Word.LATER, Word.REFUSE)
             if answer.word is Word.REFUSE:  # Generations can mislead. The DaemonSet knows which pod is to go.
                 return
             try:
-                if await self._take(line):
+                if answer.word is Word.LATER:
+                    await asyncio.sleep(_RETRY_SECONDS)
+                elif await self._take(line):
                     self.predecessor = line
                     closing.pop_all()
             finally:

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 
+_FREE_SECONDS = 0.5
+
 
 class Threads:
     def __init__(self, thread: Callable[[str], Executor]) -> None:
@@ -15,6 +17,14 @@ class Threads:
     def make(self, name: str) -> Executor:
         self._executors.append(executor := self._thread(name))
         return executor
+
+    async def are_free(self) -> bool:
+        """Whether `finish` would be quick. One write of a cpuset can move pages for seconds."""
+        probes = [asyncio.wrap_future(executor.submit(lambda: None)) for executor in self._executors]
+        _, behind = await asyncio.wait(probes, timeout=_FREE_SECONDS)
+        for probe in behind:
+            probe.cancel()
+        return not behind
 
     async def finish(self) -> None:
         """Drops the jobs that have not begun, as a crash would, and waits for the others."""

@@ -7,7 +7,7 @@ import fcntl
 import aiohttp
 import pytest
 
-from pinfold.handover.line import Line, Word
+from pinfold.handover.line import Line, Word, listen
 from testing.agent_rig import agent_rig
 from testing.fake_runtime import make_container
 from testing.rig_steps import allocate, prepare, start
@@ -204,3 +204,17 @@ async def test_an_agent_that_stays_refused_leaves_the_choice_to_its_daemon_set(r
         assert rig.runtime.connections == 1
         await rig.kill()
         await rig.runtime.admit()
+
+
+async def test_an_agent_that_is_put_off_asks_again_and_does_not_report_ready(rig):
+    await rig.kill()
+    folder = rig.root / "var/run/cdi/.pinfold"
+    with (folder / "agent.lock").open() as lock, listen(folder / "handover.sock") as listener:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        async with next_agent(rig), asyncio.timeout(60):
+            for _ in range(7):  # Longer than it waits for one that does not answer.
+                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+                with contextlib.closing(Line(connection)) as line:
+                    await line.receive(Word.ASK)
+                    line.send(Word.LATER)
+            assert (rig.runtime.connections, started(rig).exists()) == (0, False)
