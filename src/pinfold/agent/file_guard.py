@@ -108,6 +108,9 @@ class FileGuard:
     async def _rest(self, watch: Watch, changed: asyncio.Event) -> None:
         """Leaves out the sweeps that would find nothing."""
         while watch.is_calm and not changed.is_set():
+            if self._ledger.is_lost():  # A mount over its directory, or a rename above it, raises no event.
+                watch.stirred.set()
+                return
             now = self._clock.monotonic()
             self._sweep_at = now + seconds_to_beat(now, _SWEEP_SECONDS)
             await wait_or_timeout(changed, self._sweep_at - now)

@@ -150,15 +150,16 @@ async def test_a_resized_pod_is_accounted_for(node, tmp_path, monkeypatch, until
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "moved"),
     [
-        "var/run/cdi/dra.k8s.io-cpu_claim-a.json",
-        "var/run/cdi/.pinfold/dra.cpu_a.json",
-        "var/lib/kubelet/plugins/dra.cpu/dra-device-metadata/default_a/cpu/metadata.json",
+        ("var/run/cdi/dra.k8s.io-cpu_claim-a.json", None),
+        ("var/run/cdi/.pinfold/dra.cpu_a.json", None),
+        ("var/lib/kubelet/plugins/dra.cpu/dra-device-metadata/default_a/cpu/metadata.json", None),
+        ("var/run/cdi/dra.k8s.io-cpu_claim-a.json", "var/run"),
     ],
 )
-async def test_a_removed_file_is_written_again(node, tmp_path, monkeypatch, until_resting, name):
-    for constant in ("_SWEEP_SECONDS", "_GATHER_SECONDS"):
+async def test_a_lost_file_is_written_again(node, tmp_path, monkeypatch, until_resting, name, moved):
+    for constant in ("_SWEEP_SECONDS", "_GATHER_SECONDS", "_WRITING_SECONDS"):
         monkeypatch.setattr(file_guard, constant, PACE)
     ledger = Ledger(tmp_path / "var/run/cdi", tmp_path / "var/lib/kubelet", "boot", node.env.files)
     assert ledger.try_lock()
@@ -179,6 +180,10 @@ async def test_a_removed_file_is_written_again(node, tmp_path, monkeypatch, unti
     async with running(
         file_guard.FileGuard(node.config, node.env, node.store, [claims], ledger).keep_files()
     ):
-        await rest()
-        (tmp_path / name).unlink()
-        await until((tmp_path / name).exists, 30)
+        for turn in range(2):
+            await rest()
+            if moved and not turn:
+                (tmp_path / moved).rename(tmp_path / "elsewhere")
+            else:
+                (tmp_path / name).unlink()
+            await until((tmp_path / name).exists, 30)
