@@ -24,6 +24,8 @@ def test_the_kernel_reports_each_change_that_the_agent_sleeps_on(cgroups):
 
 
 def test_drift_is_repaired_by_an_agent_that_has_stopped_reading(node, agent, workloads, online):
+    if node.run(["find", "/sys/fs/cgroup", "-maxdepth", "1", "-name", "cgroup.type"]).strip():
+        pytest.skip("the agent polls where the root of cgroup v2 is out of sight")
     agent.ensure()
     db, web = workloads.pinned("db"), workloads.pod("web")
     own, pid = db.running().cpus(), agent.pod.pid()
