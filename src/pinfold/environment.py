@@ -13,10 +13,10 @@ from typing import Any
 from pinfold.config.programs import AgentConfig
 from pinfold.daemon.clock import SYSTEM_CLOCK, Clock
 from pinfold.daemon.endpoints import HealthServer
+from pinfold.daemon.watches import NO_WATCHES, Watches
 from pinfold.host.files import Files
 from pinfold.host.mounts import hugetlb_is_memory
 from pinfold.host.records import read_boot_id
-from pinfold.host.watches import NO_WATCHES, Watches
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import SERVICE_ACCOUNT, Credentials, load_credentials
 from pinfold.kubelet import pod_resources

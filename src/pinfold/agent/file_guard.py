@@ -14,10 +14,10 @@ from pinfold.core.state import NodeState
 from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.store import Store
+from pinfold.daemon.watches import Watch
 from pinfold.environment import Environment
 from pinfold.host.ledger import LOCK_FILE, Ledger, read_files
 from pinfold.host.mounts import BindMounts
-from pinfold.host.watches import Watch
 from pinfold.model.errors import ClaimError, StopError
 from pinfold.model.layout import CDI_DIRECTORY, NRI_SOCKET
 from pinfold.model.notice import Notice

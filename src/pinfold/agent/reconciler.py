@@ -19,8 +19,8 @@ from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import Signal
 from pinfold.daemon.standing import Standing
 from pinfold.daemon.store import Store
+from pinfold.daemon.watches import Watch
 from pinfold.environment import Environment
-from pinfold.host.watches import Watch
 from pinfold.model.notice import Notice
 
 _UNSETTLED = 2  # The last of a resource's pauses that is used while a verdict is about to change.

@@ -12,7 +12,7 @@ from pinfold.daemon.clock import Clock, seconds_to_beat
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.standing import Standing
 from pinfold.daemon.store import Store
-from pinfold.host.watches import Watch, Watches
+from pinfold.daemon.watches import Watch, Watches
 from pinfold.model.books import Account
 from pinfold.model.sources import Source
 from pinfold.slices.accounts import decode_accounts, encode_accounts

@@ -9,7 +9,7 @@ import structlog
 
 from pinfold.daemon.clock import SYSTEM_CLOCK, Clock
 from pinfold.daemon.signal import Signal
-from pinfold.host.watches import NO_WATCHES, Watch, Watches
+from pinfold.daemon.watches import NO_WATCHES, Watch, Watches
 from pinfold.kubelet import api_pb2 as api
 from pinfold.kubelet.calls import Methods, Unary
 from pinfold.kubelet.server import SocketServer

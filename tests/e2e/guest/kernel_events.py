@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from pinfold.daemon.watches import Watches
 from pinfold.host.cgroup_sources import container_sources, pod_cpuset_sources, pod_weight_sources
 from pinfold.host.mounts import BindMounts
 from pinfold.host.pod_cpuset import Kubepods
-from pinfold.host.watches import Watches
 from pinfold.model.sources import Source
 
 ROOT = Path("/sys/fs/cgroup")

@@ -13,14 +13,14 @@ from pinfold.agent.runner import ResourceRunner
 from pinfold.books import bookkeeper
 from pinfold.config.programs import AgentConfig
 from pinfold.core.containers import create
+from pinfold.daemon import uevents
 from pinfold.daemon.signal import Signal
 from pinfold.daemon.store import Store
+from pinfold.daemon.watches import Watches
 from pinfold.environment import Environment
-from pinfold.host import uevents
 from pinfold.host.cgroup_sources import pod_weight_sources
 from pinfold.host.ledger import Ledger
 from pinfold.host.pod_cpuset import Kubepods
-from pinfold.host.watches import Watches
 from pinfold.model.books import KubeletBooks
 from pinfold.resources.builtin import Builtin
 from pinfold.resources.cpu import shape, unplugging

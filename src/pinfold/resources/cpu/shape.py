@@ -13,6 +13,7 @@ from pinfold.core.state import NodeState
 from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.store import Store
+from pinfold.daemon.watches import Watch
 from pinfold.environment import Environment
 from pinfold.host.cgroup_sources import pod_cpuset_sources
 from pinfold.host.cgroupfs import CGROUP_DIRECTORY
@@ -21,7 +22,6 @@ from pinfold.host.files import Files
 from pinfold.host.pod_cpuset import Kubepods, PodCpuset
 from pinfold.host.sysfs import Sysfs
 from pinfold.host.topology import read_machine
-from pinfold.host.watches import Watch
 from pinfold.model.books import KubeletBooks
 from pinfold.model.cpuset import NO_CPUS, CpuSet
 from pinfold.model.device import NO_NAMES, CpuOffer, DeviceNames

@@ -12,8 +12,8 @@ import structlog
 from pinfold.core.state import NodeState
 from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.store import Store
+from pinfold.daemon.watches import Watch
 from pinfold.environment import Environment
-from pinfold.host.watches import Watch
 from pinfold.model.cpuset import CpuSet
 from pinfold.model.errors import ClaimError, InputError, TransientError
 from pinfold.model.memory import MemoryNode, Pool

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from pinfold.host import inotify, uevents
-from pinfold.host import watches as module
+from pinfold.daemon import inotify, uevents
+from pinfold.daemon import watches as module
+from pinfold.daemon.watches import NO_WATCHES, Watches
 from pinfold.host.cgroup_sources import container_sources
 from pinfold.host.pod_cpuset import Kubepods
-from pinfold.host.watches import NO_WATCHES, Watches
 from pinfold.model.sources import HOTPLUG, Source, UnwatchableError
 from testing.sysfs import write_files
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import structlog
 
+from pinfold.daemon import uevents
 from pinfold.daemon.clock import SYSTEM_CLOCK, Clock, seconds_to_beat
+from pinfold.daemon.inotify import ENTRIES, ITSELF, OVERFLOW, WRITES, Event, Inotify
 from pinfold.daemon.signal import wait_or_timeout
-from pinfold.host import uevents
-from pinfold.host.inotify import ENTRIES, ITSELF, OVERFLOW, WRITES, Event, Inotify
 from pinfold.model.sources import HOTPLUG, Source, UnwatchableError
 
 log = structlog.get_logger()
