@@ -10,8 +10,8 @@ from functools import partial
 import structlog
 
 from pinfold.daemon.clock import Clock
+from pinfold.daemon.watches import Watches
 from pinfold.environment import Environment, Sockets
-from pinfold.host.watches import Watches
 from pinfold.kube.client import Client
 from pinfold.kube.credentials import Credentials
 from tests.simulation import admin
