@@ -14,10 +14,10 @@ from pinfold.core.state import NodeState
 from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.store import Store
+from pinfold.daemon.watches import Watch
 from pinfold.environment import Environment
 from pinfold.host.ledger import LOCK_FILE, Ledger, read_files
 from pinfold.host.mounts import BindMounts
-from pinfold.host.watches import Watch
 from pinfold.model.errors import ClaimError, StopError
 from pinfold.model.layout import CDI_DIRECTORY, NRI_SOCKET
 from pinfold.model.notice import Notice
@@ -108,6 +108,9 @@ class FileGuard:
     async def _rest(self, watch: Watch, changed: asyncio.Event) -> None:
         """Leaves out the sweeps that would find nothing."""
         while watch.is_calm and not changed.is_set():
+            if self._ledger.is_lost():  # A mount over its directory, or a rename above it, raises no event.
+                watch.stirred.set()
+                return
             now = self._clock.monotonic()
             self._sweep_at = now + seconds_to_beat(now, _SWEEP_SECONDS)
             await wait_or_timeout(changed, self._sweep_at - now)
