@@ -72,9 +72,13 @@ class HeldGrants(Generic[GrantT]):
     async def release(self, claim: ClaimRef) -> None:
         """Ends even if the caller gives up, or the claim would stay booked with its files gone."""
 
+        def remove() -> None:  # In one call: after a handover the thread would refuse a second.
+            self._metadata.remove(claim)
+            self._resource.records.erase(claim)
+
         async def erase() -> None:
-            await self.remove_metadata(claim)
-            await self.erase(claim)
+            await self._write(remove)
+            self._unbook(claim)
             self.described.pop(claim.uid, None)
 
         erasing = asyncio.create_task(erase())
@@ -90,6 +94,9 @@ class HeldGrants(Generic[GrantT]):
     async def erase(self, claim: ClaimRef) -> None:
         """Only once its record and CDI spec are gone is the resource free."""
         await self._write(partial(self._resource.records.erase, claim))
+        self._unbook(claim)
+
+    def _unbook(self, claim: ClaimRef) -> None:
         self._store.commit(claims.erase(self._store.state, self._resource, claim.uid))
 
     # Of all claims, each under its lock
