@@ -2,8 +2,10 @@
 
 import asyncio
 import errno
+import os
 import socket
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -41,11 +43,16 @@ def call(channel):
 
 
 def descriptors():
-    return len(list(Path("/proc/self/fd").iterdir()))
+    """The open sockets, by inode. A count would also move as those of earlier tests close."""
+    found = set()
+    for path in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            found.add(str(path.readlink()))
+    return {name for name in found if name.startswith("socket:")}
 
 
 async def test_a_new_file_leaves_calls_running_and_no_descriptor_behind(server, calls):
-    before = descriptors()
+    before = descriptors() - {f"socket:[{os.fstat(server._listener.fileno()).st_ino}]"}
     async with Channel(path=str(server.path)) as channel:
         pending = call(channel)
         reply = await calls.get()
@@ -54,7 +61,7 @@ async def test_a_new_file_leaves_calls_running_and_no_descriptor_behind(server, 
         reply.set_result(Empty())
         assert await pending == Empty()
         assert server.has_client
-    await until(lambda: descriptors() == before)
+    await until(lambda: len(descriptors() - before) == 1)  # The new listener.
     assert not server.has_client
 
 
@@ -72,7 +79,7 @@ async def test_closing_hangs_up_and_cancels_calls(server, calls):
 
 async def test_a_client_can_write_until_it_has_read_that_it_must_go_away(server):
     """gRPC fails a call whose write fails, where it would repeat one that meets a GOAWAY."""
-    loop = asyncio.get_running_loop()
+    loop, before = asyncio.get_running_loop(), descriptors()
     with socket.socket(socket.AF_UNIX) as client:
         client.setblocking(False)
         await loop.sock_connect(client, str(server.path))
@@ -85,8 +92,8 @@ async def test_a_client_can_write_until_it_has_read_that_it_must_go_away(server)
         while data := await loop.sock_recv(client, 1000):
             received += data
         assert received[-17:-13] == bytes([0, 0, 8, 7])
-        before = descriptors()
-    await until(lambda: descriptors() <= before - 2)
+        assert len(descriptors() - before) == 2
+    await until(lambda: descriptors() <= before)
 
 
 async def test_a_probe_that_says_nothing_is_no_client(server):
