@@ -28,7 +28,7 @@ from lab.errors import LabError
 from testing.snapshots import SNAPSHOTS
 
 # These share one lab.
-_PROTOCOLS = ("prepare", "burst", "hooks", "synchronize", "ready", "idle", "features", "endurance")
+_PROTOCOLS = ("prepare", "rested", "burst", "hooks", "synchronize", "ready", "idle", "features", "endurance")
 _OTHERS: dict[str, Callable[[argparse.Namespace], list[Figure]]] = {
     "pod-start": lambda options: pod_start.measure(options.peer),
     "neighbours": lambda options: neighbours.measure(options.peer),

@@ -16,6 +16,7 @@ from pinfold.kube.credentials import load_credentials
 
 PARTS = {
     "prepare": prepares.one_at_a_time,
+    "rested": prepares.after_a_rest,
     "burst": prepares.all_at_once,
     "hooks": hooks.on_a_full_node,
     "synchronize": hooks.synchronize,

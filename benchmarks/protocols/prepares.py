@@ -15,6 +15,8 @@ CALLS, ROUNDS = 100, 3
 AT_ONCE, BURSTS = 100, 3
 # dra-driver-cpu lets itself five API requests a second, ten in a burst. The pace stays below that.
 _PACE_SECONDS, _REFILL_SECONDS = 0.22, 2.5
+# Pinfold's client closes a connection that has been unused for 15 s. The peer's watches keep its own open.
+RESTED_CALLS, _REST_SECONDS = 3, 17
 
 
 async def one_at_a_time(site: Site) -> list[Figure]:
@@ -35,16 +37,27 @@ async def one_at_a_time(site: Site) -> list[Figure]:
     ]
 
 
+async def after_a_rest(site: Site) -> list[Figure]:
+    """On most nodes claims are minutes apart."""
+    rested = partial(_one_by_one, _PACE_SECONDS, calls=RESTED_CALLS, rest=_REST_SECONDS)
+    ours, peer = await site.on_each(rested)
+    measure = f"Prepare after {_REST_SECONDS} s of rest, p50"
+    return [Figure(measure, percentile(ours, 50), "ms", peer=peer and percentile(peer, 50))]
+
+
 async def all_at_once(site: Site) -> list[Figure]:
     ours, peer = await site.on_each(_bursts)
     return [Figure(f"{AT_ONCE} claims at once", ours, "ms", limit=peer and peer / 5, peer=peer)]
 
 
-async def _one_by_one(pace: float, site: Site, driver: Driver, *, is_raised: bool = True) -> list[float]:
+async def _one_by_one(
+    pace: float, site: Site, driver: Driver, *, is_raised: bool = True, calls: int = CALLS, rest: float = 0
+) -> list[float]:
     times = []
     async with full_node(site, driver) as node:
         await asyncio.sleep(_REFILL_SECONDS)
-        for _ in range(CALLS):
+        for _ in range(calls):
+            await asyncio.sleep(rest)
             claim = await node.new_claim(is_raised=is_raised)
             await asyncio.sleep(pace / 2)
             held, seconds = await claims.prepare(node.rig, claim)
