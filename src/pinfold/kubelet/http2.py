@@ -1,6 +1,6 @@
 """The server's end of one HTTP/2 connection (RFC 9113), as far as gRPC uses it.
 
-With grpclib and h2 in its place, a prepare call takes over a millisecond more, and the agent 2 MiB.
+With grpclib and h2 in its place, a call takes three times the CPU time, and the agent nearly 2 MiB more.
 """
 
 import asyncio
