@@ -57,6 +57,8 @@ def rooms_of(node: NodeState, usage: Usage) -> dict[int, Room]:
 
 def steered(node: NodeState, usage: Usage) -> MemoryState:
     """The next state. A container that is let go stays in it, as the runtime must hear of that too."""
+    if not (usage.nodes or any(t.container.native_pages or memory_hold(t) for t in node.containers.values())):
+        node = replace(node, containers={})  # None can matter, and calls wait while all are gone through.
     state, rooms = MemoryState.of(node), rooms_of(node, usage)
     everywhere, pods = state.everywhere, pods_of(node)
     books = page_books(state)
