@@ -3,17 +3,18 @@
 import asyncio
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import structlog
 
 from pinfold.daemon.clock import SYSTEM_CLOCK, Clock
 from pinfold.daemon.signal import Signal
-from pinfold.host.watches import NO_WATCHES, Watch, Watches
 from pinfold.kubelet import api_pb2 as api
 from pinfold.kubelet.calls import Methods, Unary
 from pinfold.kubelet.server import SocketServer
 from pinfold.kubelet.service import SERVICES, DraService, Driver
+from pinfold.kubelet.watching import Polling, Watch, Watches
 from pinfold.model.errors import InputError, Problem, StopError
 from pinfold.model.sources import Source
 
@@ -39,7 +40,7 @@ class KubeletPlugin:
         local_kubelet_root: Path,
         grpc_server: Callable[[Path, Methods], SocketServer] = SocketServer,
         clock: Clock = SYSTEM_CLOCK,
-        watches: Watches = NO_WATCHES,
+        watches: Watches | None = None,
     ) -> None:
         dra_socket = _dra_socket(driver_name)
         registration_socket = Path("plugins_registry", f"{driver_name}-reg.sock")
@@ -108,13 +109,18 @@ class KubeletPlugin:
                 raise InputError(self._cannot_listen(error)) from error
             self._socket_problem = None
             self.has_listened.set()
-            with self._watches.watch(f"{self._name} sockets", wakes=True) as watch:
+            with self._watch() as watch:
                 self.changed.connect(watch.stirred)
                 await self._supervise(watch)
         finally:
             self._socket_problem = "the kubelet plugin has stopped"
             self._registration.close()
             self._dra.close()
+
+    def _watch(self) -> AbstractContextManager[Watch]:
+        if self._watches is None:
+            return nullcontext(Polling(self._clock))
+        return self._watches.watch(f"{self._name} sockets", wakes=True)
 
     async def _supervise(self, watch: Watch) -> None:
         waiting_since = self._clock.monotonic()
