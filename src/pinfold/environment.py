@@ -21,7 +21,6 @@ from pinfold.kube.client import Client
 from pinfold.kube.credentials import SERVICE_ACCOUNT, Credentials, load_credentials
 from pinfold.kubelet import pod_resources
 from pinfold.kubelet import server as grpc
-from pinfold.kubelet.calls import Methods
 from pinfold.kubelet.configz import read_configz
 from pinfold.model.alignment import ListedContainer
 from pinfold.model.errors import InputError
@@ -52,7 +51,7 @@ async def evaluate_cel(expressions: Sequence[str], subjects: Sequence[Subject]) 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sockets:
-    grpc_server: Callable[[Path, Methods], grpc.SocketServer] = grpc.SocketServer  # For the kubelet.
+    grpc_server: Callable[[Path, grpc.Methods], grpc.SocketServer] = grpc.SocketServer  # For the kubelet.
     is_served: Callable[[Path], bool] = grpc.is_served
     list_containers: ListContainers = pod_resources.list_containers
     connect_nri: Connect = connect

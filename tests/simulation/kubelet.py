@@ -13,6 +13,23 @@ _REGISTRATION = "/pluginregistration.Registration"
 _PATIENCE = 45.0
 
 
+class _Stream:
+    """As much of grpclib's as a unary handler uses."""
+
+    def __init__(self, request):
+        self._request, self._reply = request, None
+
+    async def answer(self, handler):
+        await handler.func(self)
+        return self._reply
+
+    async def recv_message(self):
+        return self._request
+
+    async def send_message(self, reply):
+        self._reply = reply
+
+
 class Socket:
     """Stands in for the agent's gRPC server."""
 
@@ -40,7 +57,7 @@ class Socket:
     async def call(self, method, request, patience=_PATIENCE):
         if not self.process.is_alive:
             raise GoneError
-        return await self.process.call(self.methods[method].answer(request), patience)
+        return await self.process.call(_Stream(request).answer(self.methods[method]), patience)
 
 
 class Kubelet:

@@ -42,7 +42,7 @@ class Process:
         await asyncio.wait([task], timeout=patience)
         if not task.done() or task.cancelled() or not self.is_alive:
             task.cancel()
-            # Once when the client resets the stream, and again if the agent then stops.
+            # grpclib cancels for its own deadline, and again when the client resets the stream.
             asyncio.get_running_loop().call_later(0.0001, task.cancel)
             raise GoneError
         return task.result()

@@ -7,7 +7,7 @@ from pathlib import Path
 from pinfold.alignment.rules.devices import Devices, devices_for
 from pinfold.daemon.backoff import Backoff
 from pinfold.environment import Environment
-from pinfold.kubelet.pod_resources import BusyError, load_client
+from pinfold.kubelet.pod_resources import BusyError
 from pinfold.model.claim import Claim
 from pinfold.model.errors import PinfoldError
 
@@ -54,7 +54,6 @@ class Lookup:
         # A PodGroup's claim names no pod.
         pod = (claim.ref.namespace, claim.pod_names[0]) if len(claim.pod_names) == 1 else None
         backoff, failure = Backoff(_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS), None
-        load_client()
         try:
             async with asyncio.timeout(seconds):
                 while True:

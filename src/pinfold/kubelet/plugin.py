@@ -11,8 +11,7 @@ from pinfold.daemon.clock import SYSTEM_CLOCK, Clock
 from pinfold.daemon.signal import Signal
 from pinfold.daemon.watches import NO_WATCHES, Watch, Watches
 from pinfold.kubelet import api_pb2 as api
-from pinfold.kubelet.calls import Methods, Unary
-from pinfold.kubelet.server import SocketServer
+from pinfold.kubelet.server import Methods, SocketServer, unary
 from pinfold.kubelet.service import SERVICES, DraService, Driver
 from pinfold.model.errors import InputError, Problem, StopError
 from pinfold.model.sources import Source
@@ -57,9 +56,9 @@ class KubeletPlugin:
         self._registration = grpc_server(
             local_kubelet_root / registration_socket,
             {
-                "/pluginregistration.Registration/GetInfo": Unary(self._get_info, api.Empty),
-                "/pluginregistration.Registration/NotifyRegistrationStatus": Unary(
-                    self._notify, api.RegistrationStatus
+                "/pluginregistration.Registration/GetInfo": unary(self._get_info, api.Empty, api.PluginInfo),
+                "/pluginregistration.Registration/NotifyRegistrationStatus": unary(
+                    self._notify, api.RegistrationStatus, api.Empty
                 ),
             },
         )

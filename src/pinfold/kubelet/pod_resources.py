@@ -1,11 +1,13 @@
 """Asks the kubelet for the claims and the plugin devices of its node's pods."""
 
 import asyncio
-import importlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
+from grpclib.client import Channel, UnaryUnaryMethod
+from grpclib.const import Status
+from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 
 from pinfold.kubelet import api_pb2 as api
 from pinfold.model.alignment import ListedContainer, PluginDevice
@@ -23,14 +25,8 @@ class BusyError(PinfoldError):
     """The kubelet's rate limit has turned the call away."""
 
 
-def load_client() -> None:
-    """Most nodes never pay for its modules. A caller loads them before it counts the kubelet's time."""
-    importlib.import_module("grpclib.client")
-
-
 async def listed_claims(kubelet_root: Path) -> set[tuple[str, str]]:
     """Namespace and name of each. It leaves out those of init containers, and any just after a start."""
-    load_client()
     try:
         async with asyncio.timeout(_TIMEOUT_SECONDS):
             containers = await list_containers(kubelet_root)
@@ -41,10 +37,6 @@ async def listed_claims(kubelet_root: Path) -> set[tuple[str, str]]:
 
 async def list_containers(kubelet_root: Path, pod: tuple[str, str] | None = None) -> list[ListedContainer]:
     """Of all pods, or of the one with that namespace and name. Of init containers, only sidecars."""
-    from grpclib.client import Channel, UnaryUnaryMethod
-    from grpclib.const import Status
-    from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
-
     path = _socket(kubelet_root)
     method = "/v1.PodResourcesLister/" + ("Get" if pod else "List")
     request = api.PodName(namespace=pod[0], name=pod[1]) if pod else api.PodName()

@@ -9,7 +9,7 @@ import structlog
 
 from pinfold.daemon.clock import Clock, seconds_to_beat
 from pinfold.kubelet import api_pb2 as api
-from pinfold.kubelet.calls import Methods, Streaming, Unary
+from pinfold.kubelet.server import Methods, streaming, unary
 from pinfold.model.claim import ClaimRef, PreparedDevice
 from pinfold.model.device import DeviceHealth
 from pinfold.model.errors import PinfoldError
@@ -42,13 +42,17 @@ class DraService:
         self._driver = driver
 
     def methods(self) -> Methods:
-        methods: dict[str, Unary | Streaming] = {}
+        methods = {}
         for service in _DRA_SERVICES:
             prefix = f"/k8s.io.kubelet.pkg.apis.dra.{service}"
-            methods[f"{prefix}/NodePrepareResources"] = Unary(self._prepare, api.ClaimsRequest)
-            methods[f"{prefix}/NodeUnprepareResources"] = Unary(self._unprepare, api.ClaimsRequest)
+            methods[f"{prefix}/NodePrepareResources"] = unary(
+                self._prepare, api.ClaimsRequest, api.PrepareResponse
+            )
+            methods[f"{prefix}/NodeUnprepareResources"] = unary(
+                self._unprepare, api.ClaimsRequest, api.UnprepareResponse
+            )
         for service in _HEALTH_SERVICES:
-            methods[f"/{service}/NodeWatchResources"] = Streaming(self._watch, api.Empty)
+            methods[f"/{service}/NodeWatchResources"] = streaming(self._watch, api.Empty, api.HealthReport)
         return methods
 
     async def _prepare(self, request: api.ClaimsRequest) -> api.PrepareResponse:

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import shutil
 import socket
 import tempfile
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import grpc
 import pytest
+from h2.connection import H2Connection
 from structlog.testing import capture_logs
 
 from pinfold.kubelet import plugin as plugin_module
@@ -285,3 +287,10 @@ async def test_the_health_stream_ends_when_its_source_fails(registered, driver, 
             driver.health.put_nowait(KeyError("bug"))
             assert [report async for report in reports] == []
     assert plugin.registered
+
+
+async def test_a_long_connection_forgets_its_old_calls(registered):
+    for _ in range(1100):
+        await registered.unprepare(A)
+    remembered = [len(one._closed_streams) for one in gc.get_objects() if type(one) is H2Connection]
+    assert max(remembered) == 1024

@@ -1,7 +1,6 @@
-"""What the server does with its socket and its connections."""
+"""What the server does with its connections, which grpclib does not show."""
 
 import asyncio
-import errno
 import os
 import socket
 import tempfile
@@ -11,11 +10,9 @@ from pathlib import Path
 import pytest
 from grpclib.client import Channel, UnaryUnaryMethod
 from grpclib.exceptions import StreamTerminatedError
-from structlog.testing import capture_logs
 
 from pinfold.kubelet.api_pb2 import Empty
-from pinfold.kubelet.calls import Unary
-from pinfold.kubelet.server import SocketServer
+from pinfold.kubelet.server import SocketServer, unary
 from testing.waiting import until
 
 
@@ -32,7 +29,7 @@ async def server(calls):
         return await reply
 
     with tempfile.TemporaryDirectory() as directory:
-        server = SocketServer(Path(directory, "test.sock"), {"/test/Call": Unary(answer, Empty)})
+        server = SocketServer(Path(directory, "test.sock"), {"/test/Call": unary(answer, Empty, Empty)})
         await server.listen()
         yield server
         server.close()
@@ -51,7 +48,7 @@ def descriptors():
     return {name for name in found if name.startswith("socket:")}
 
 
-async def test_a_new_file_leaves_calls_running_and_no_descriptor_behind(server, calls):
+async def test_a_new_file_leaves_calls_running_and_the_old_socket_goes_with_its_clients(server, calls):
     before = descriptors() - {f"socket:[{os.fstat(server._listener.fileno()).st_ino}]"}
     async with Channel(path=str(server.path)) as channel:
         pending = call(channel)
@@ -103,20 +100,6 @@ async def test_a_probe_that_says_nothing_is_no_client(server):
     writer.write(b"PRI")
     await until(lambda: server.has_client)
     writer.close()
-
-
-async def test_a_caller_waits_while_descriptors_are_out(server, calls, monkeypatch):
-    def refuse_once(_):
-        monkeypatch.undo()
-        raise OSError(errno.EMFILE, "too many open files")
-
-    monkeypatch.setattr(socket.socket, "accept", refuse_once)
-    with capture_logs() as logs:
-        async with Channel(path=str(server.path)) as channel:
-            pending = call(channel)
-            (await calls.get()).set_result(Empty())
-            assert await pending == Empty()
-    assert [entry["event"] for entry in logs] == ["cannot accept a connection"]
 
 
 async def test_a_reply_takes_one_write(server, calls, monkeypatch):
