@@ -97,7 +97,8 @@ class ClaimService(Generic[GrantT]):
                         with contextlib.suppress(ClaimError):  # What stops the writing may stop this too.
                             await self._held.remove_metadata(claim)
                     raise
-        asyncio.get_running_loop().call_soon(self._log_prepared, self._store.state, grant)  # After the reply.
+        summary = self._resource.summary(self._store.state, grant)
+        log.info("prepared", driver=self.driver, claim=str(grant.claim), uid=grant.claim.uid, **summary)
         return with_metadata(self.driver, claim.uid, self._resource.prepared(grant))
 
     async def book(self, claim: Claim, *, only_if: Callable[[], Coroutine[None, None, bool]]) -> bool:
@@ -217,24 +218,15 @@ class ClaimService(Generic[GrantT]):
             await self._releaser.unprepare(claim)
         log.info("released", driver=self.driver, claim=str(claim), uid=claim.uid)
 
-    def _log_prepared(self, node: NodeState, grant: GrantT) -> None:
-        summary = self._resource.summary(node, grant)
-        log.info("prepared", driver=self.driver, claim=str(grant.claim), uid=grant.claim.uid, **summary)
-
-    def _count(self, call: str, result: str, seconds: float) -> None:
-        self._metrics.calls[call].labels(self.driver, result).inc()
-        self._resource.count_call(call, result, seconds)
-
     @contextlib.contextmanager
     def _counted(self, call: str) -> Iterator[None]:
         began, result = self._env.clock.monotonic(), "error"
         try:
             yield
             result = "success"
-        finally:  # After the reply, and before any scrape that follows it.
-            asyncio.get_running_loop().call_soon(
-                self._count, call, result, self._env.clock.monotonic() - began
-            )
+        finally:
+            self._metrics.calls[call].labels(self.driver, result).inc()
+            self._resource.count_call(call, result, self._env.clock.monotonic() - began)
 
 
 @contextlib.contextmanager

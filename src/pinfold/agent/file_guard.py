@@ -121,11 +121,9 @@ class FileGuard:
         kubelet, nri = host_path(self._config.kubelet_root), host_path(NRI_SOCKET).parent
         plugins = [kubelet / "plugins", *(kubelet / "plugins" / claims.driver for claims in self._services)]
         directories = [host_path(CDI_DIRECTORY), nri, kubelet / "plugins_registry", *plugins]
-        self._mounts = self._mounts or BindMounts(
-            directories
-        )  # A later run must not take a change for normal.
-        if not (mounted := self._mounts.mounted):
-            return
+        # A later run must not take a change for normal.
+        self._mounts = self._mounts or BindMounts(directories)
+        mounted = self._mounts.mounted
         # The removal of a mount's source raises no event. But it must be emptied first, which does. The
         # ledger's lock stands for the CDI directory, whose other files would wake us in each prepare call.
         ledger = self._ledger.directory
