@@ -158,7 +158,8 @@ class Placeholding:
             holding.withheld = requested  # To go back to, once those claims have ended.
         withheld = max(holding.withheld, least)  # The agent's figure may include some of ours.
         if resource in RESIZABLE and not self._uncovered.is_complete(node):
-            withheld = max(withheld, requested)
+            # Not their sum, since one may be ending.
+            withheld = max([withheld, *(pod.requested for pod in holding.pods.values())])
         return holdable(resource, withheld, self._view.nodes.objects[node]["allocatable"])
 
     async def _reconcile(self, key: str) -> None:

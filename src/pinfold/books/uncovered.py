@@ -93,20 +93,20 @@ class UncoveredClaims:
             self._recounts_on[node] += 1
 
     async def _reconcile(self, key: str) -> None:
-        await self._count(key)
-        if node := self._recounts.pop(key, ""):
+        if await self._count(key) and (node := self._recounts.pop(key, "")):
             self._recounts_on[node] -= 1
             if not self._recounts_on[node]:
                 del self._recounts_on[node]
                 self._changed(node)
 
-    async def _count(self, key: str) -> None:
+    async def _count(self, key: str) -> bool:
+        """False while a pool is wiped. That comes back with its agent; a withdrawn device may not."""
         catalog = await self._catalog() if key in self._claims_of else Catalog()
         claims = [self._claims.objects[name] for name in self._claims_of.get(key, ())]
         results = [result for claim in claims for result in results_of(claim)]
         if (claimed := unseen(results, catalog)) is None:  # What was last found stands.
             self._queue.add_after(key, LOOK_AGAIN_SECONDS)
-            return
+            return all((result["driver"], result["pool"]) in catalog.pools for result in results)
         node, lack = "", Counter[str]()
         if claimed and (pods := await self._read_pods(claims[0])):
             node, lack = results[0]["pool"], uncovered(claimed, pods)
@@ -116,6 +116,7 @@ class UncoveredClaims:
         elif lack:
             self._queue.add_after(key, RESIZE_SECONDS)
         self._note(key, node, lack)
+        return True
 
     async def _read_pods(self, claim: Object) -> list[Object]:
         """Those that have not ended."""

@@ -310,7 +310,7 @@ async def test_a_claim_that_the_scheduler_counts_or_nobody_needs_is_not_held(rig
     assert (rig.pods, rig.api.requests.count(read)) == ([], reads)
 
 
-@pytest.mark.parametrize("change", ["another leader", "another pod"])
+@pytest.mark.parametrize("change", ["another leader", "another pod", "another leader and agent"])
 async def test_a_hold_stands_while_its_claim_is_counted_anew(rig, monkeypatch, change):
     rig.offer_memory()
     rig.publish({})
@@ -323,8 +323,14 @@ async def test_a_hold_stands_while_its_claim_is_counted_anew(rig, monkeypatch, c
     if change == "another leader":
         await rig.elect()
         rig.workload("a", "256Mi")
-    else:
+    elif change == "another pod":
         rig.claim("shared", "1Gi", "a", "b")
+    else:
+        rig.api.remove(f"{SLICES}/memory")
+        await rig.elect()
+        await asyncio.sleep(0.6)
+        rig.workload("a", "256Mi")
+        rig.offer_memory()
     await until(lambda: rig.requests("memory") == ["768Mi"])
     assert [path for method, path in rig.api.requests if method == "DELETE"] == []
 
