@@ -5,7 +5,7 @@ import statistics
 import time
 from functools import partial
 
-from benchmarks.drivers import Driver
+from benchmarks.drivers import PINFOLD, Driver
 from benchmarks.figures import Figure, percentile
 from benchmarks.protocols import claims
 from benchmarks.protocols.node import Node, full_node
@@ -15,6 +15,8 @@ CALLS, ROUNDS = 100, 3
 AT_ONCE, BURSTS = 100, 3
 # dra-driver-cpu lets itself five API requests a second, ten in a burst. The pace stays below that.
 _PACE_SECONDS, _REFILL_SECONDS = 0.22, 2.5
+# Pinfold's client closes a connection that has been unused for 15 s. The peer's watches keep its own open.
+RESTED_CALLS, _REST_SECONDS = 3, 17
 
 
 async def one_at_a_time(site: Site) -> list[Figure]:
@@ -27,7 +29,20 @@ async def one_at_a_time(site: Site) -> list[Figure]:
             theirs = percentile(peer, percent) if peer else None
             measure = f"Prepare, one at a time, {title}, p{percent}"
             figures.append(Figure(measure, percentile(ours, percent), "ms", limit=theirs, peer=theirs))
-    return figures
+    # Pinfold then adds up what all other pods request. The peer does not look.
+    slipped = await _one_by_one(_PACE_SECONDS, site, PINFOLD, is_raised=False)
+    return [
+        *figures,
+        Figure("Prepare for a pod that admission missed, paced, p50", percentile(slipped, 50), "ms"),
+    ]
+
+
+async def after_a_rest(site: Site) -> list[Figure]:
+    """On most nodes claims are minutes apart."""
+    rested = partial(_one_by_one, _PACE_SECONDS, calls=RESTED_CALLS, rest=_REST_SECONDS)
+    ours, peer = await site.on_each(rested)
+    measure = f"Prepare after {_REST_SECONDS} s of rest, p50"
+    return [Figure(measure, percentile(ours, 50), "ms", peer=peer and percentile(peer, 50))]
 
 
 async def all_at_once(site: Site) -> list[Figure]:
@@ -35,12 +50,15 @@ async def all_at_once(site: Site) -> list[Figure]:
     return [Figure(f"{AT_ONCE} claims at once", ours, "ms", limit=peer and peer / 5, peer=peer)]
 
 
-async def _one_by_one(pace: float, site: Site, driver: Driver) -> list[float]:
+async def _one_by_one(
+    pace: float, site: Site, driver: Driver, *, is_raised: bool = True, calls: int = CALLS, rest: float = 0
+) -> list[float]:
     times = []
     async with full_node(site, driver) as node:
         await asyncio.sleep(_REFILL_SECONDS)
-        for _ in range(CALLS):
-            claim = await node.new_claim()
+        for _ in range(calls):
+            await asyncio.sleep(rest)
+            claim = await node.new_claim(is_raised=is_raised)
             await asyncio.sleep(pace / 2)
             held, seconds = await claims.prepare(node.rig, claim)
             times.append(seconds * 1000)

@@ -83,6 +83,9 @@ class Rig:
         edits = {f"{s['kind']}={d['name']}": d["containerEdits"] for s in specs for d in s["devices"]}
         return dict(entry.split("=", 1) for cdi_id in cdi_ids for entry in edits[cdi_id].get("env", ()))
 
+    def pod_cgroup(self, uid: str) -> Path:
+        return HOST_ROOT / f"sys/fs/cgroup/kubepods/burstable/pod{uid}"
+
     def cpuset_file(self, container: Container) -> Path:
         return HOST_ROOT / "sys/fs/cgroup" / container.cgroups_path.lstrip("/") / "cpuset.cpus"
 
@@ -97,6 +100,7 @@ def new_host(machine: Machine = MACHINE) -> None:
         files[f"{CPU}/cpu{cpu.id}/node{cpu.numa}/cpulist"] = str(machine.numa_nodes[cpu.numa])
         files[f"{CPU}/cpu{cpu.id}/topology/cluster_id"] = str(cpu.core)
     write_files(HOST_ROOT, files)
+    (HOST_ROOT / "sys/fs/cgroup/kubepods").mkdir()  # A kubelet makes it before it starts any driver.
     (HOST_ROOT / "var").symlink_to("/var")
 
 

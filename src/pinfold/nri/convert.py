@@ -32,7 +32,6 @@ log = structlog.get_logger()
 
 # Most containers of a node share one set.
 _parse_cpus = lru_cache(maxsize=64)(CpuSet.parse)
-_format_cpus = lru_cache(maxsize=64)(CpuSet.__str__)
 _parse_page_size = lru_cache(maxsize=16)(parse_page_size)
 
 
@@ -128,7 +127,7 @@ def merge_updates(updates: Iterable[Update]) -> dict[str, Update]:
         key = update.container_id
         if earlier := merged.get(key):
             merged[key] = earlier | update
-        elif update.cpus or update.lift_quota:
+        elif update.cpus.mask or update.lift_quota:
             merged[key] = update
     return merged
 
@@ -139,18 +138,22 @@ def write_updates(
     *,
     ignore_failure: bool = True,  # Or CRI-O fails the request at hand over another container's trouble.
 ) -> None:
+    last, linux = None, api.LinuxContainerUpdate()
     for update in updates:
-        message = target.add(container_id=update.container_id, ignore_failure=ignore_failure)
-        _write_resources(message.linux.resources, update)
+        # A change of the pool says the same to hundreds, and a copy costs a third of setting the fields.
+        if (change := (update.cpus.mask, update.lift_quota, update.memory)) != last:
+            last, linux = change, api.LinuxContainerUpdate()
+            _write_resources(linux.resources, update)
+        target.add(container_id=update.container_id, linux=linux, ignore_failure=ignore_failure)
 
 
 def _write_resources(target: api.LinuxResources, change: Adjustment | Update) -> None:
     if change.cpus:
-        target.cpu.cpus = _format_cpus(change.cpus)
+        target.cpu.cpus = str(change.cpus)
     if change.lift_quota:
         target.cpu.quota.value = _NO_LIMIT
     if (memory := change.memory) is not NO_MEMORY:
-        target.cpu.mems = _format_cpus(memory.mems)
+        target.cpu.mems = str(memory.mems)
         if memory.limit:
             target.memory.limit.value = memory.limit
         for size, limit in memory.hugepages.items():

@@ -80,6 +80,8 @@ def cpu_health(node: NodeState) -> list[DeviceHealth]:
 
 def unused_claims(node: NodeState) -> dict[str, Notice]:
     """By claim UID: those whose pod runs containers, none of which ever presented the grant."""
+    if not node.never_used:
+        return {}
     pods = {
         t.container.sandbox.uid: t.container.sandbox
         for t in node.containers.values()
@@ -113,11 +115,20 @@ def cpu_shortfalls(
         for uid, grant in state.grants.items()
         if (barred := grant.cpus & node.machine.barred)
     }
+
+    def cpus_to_guard() -> int:
+        """Those of the claims that are in use, and of which nothing is known to be wrong yet."""
+        sound = in_use - found.keys()
+        return CpuSet.union(grant.cpus for uid, grant in state.grants.items() if uid in sound).mask
+
+    guarded = cpus_to_guard()
     for tracked in node.containers.values():
         container = tracked.container
         failure = failures.get(container.id)
         # Until it starts, the runtime is still at work on its cgroup.
         if (cpus := effective.get(container.id)) is None or not (failure or tracked.phase is Phase.RUNNING):
+            continue
+        if not (tracked.holds or failure or cpus.mask & guarded):  # Nearly all, and hooks wait meanwhile.
             continue
         causes = list(_of_claimant(node, tracked, cpus, failure or failures.get(container.sandbox.id)))
         cpus -= confinement.borrowed(tracked)
@@ -128,6 +139,7 @@ def cpu_shortfalls(
             )
         for uid, cause in causes:
             found.setdefault(uid, cause)
+        guarded = cpus_to_guard() if causes else guarded
     return {uid: verdict.shortfall for uid, verdict in state.tuned.items() if verdict.shortfall} | found
 
 

@@ -57,6 +57,8 @@ def rooms_of(node: NodeState, usage: Usage) -> dict[int, Room]:
 
 def steered(node: NodeState, usage: Usage) -> MemoryState:
     """The next state. A container that is let go stays in it, as the runtime must hear of that too."""
+    if not (usage.nodes or any(t.container.native_pages or memory_hold(t) for t in node.containers.values())):
+        node = replace(node, containers={})  # None can matter, and calls wait while all are gone through.
     state, rooms = MemoryState.of(node), rooms_of(node, usage)
     everywhere, pods = state.everywhere, pods_of(node)
     books = page_books(state)
@@ -92,7 +94,9 @@ def steered(node: NodeState, usage: Usage) -> MemoryState:
 
 def headroom(node: NodeState, usage: Usage) -> float | None:
     """The least share of a NUMA node that can be touched before the agent must act. None: no limit."""
-    state, rooms = MemoryState.of(node), rooms_of(node, usage)
+    if not ((state := MemoryState.of(node)).grants or state.steered):
+        return None
+    rooms = rooms_of(node, usage)
     places = {
         state.steered.get(id_, state.everywhere)
         for id_, tracked in node.containers.items()
