@@ -88,7 +88,8 @@ class Binder:
                 await self._growth.provide(uid, needs[uid])
         for claim, raw in claims:
             if claim.ref.uid not in promised:
-                done &= await self._answer(claim, raw)
+                # Until the runtime names their pods, pages that claims have touched would count twice.
+                done &= self._store.state.in_sync and await self._answer(claim, raw)
         return await self._trim() and done
 
     async def _trim(self) -> bool:
