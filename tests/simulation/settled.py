@@ -141,7 +141,12 @@ def _cpu_offer(world):
     # The scheduler counts a held CPU that is offline twice.
     twice = _with_siblings(world, withdrawn) & claimed
     least = len(free - _with_siblings(world, world.cpus.unseen | withdrawn)) - len(twice)
-    offered = sum(pick.cpus for pick in Stock(world.api, CPU).take_all(CPU_CAPACITY))
+    picks = Stock(world.api, CPU).take_all(CPU_CAPACITY)
+    if stale := withdrawn & {
+        attribute(pick.device, f"{CPU}/cpuID") for pick in picks
+    }:  # The sum can still agree.
+        yield 2, f"the scheduler can allocate CPUs {spell_cpus(stale)}, which are offline"
+    offered = sum(pick.cpus for pick in picks)
     if not least <= offered <= len(free):
         yield 2, f"the scheduler can allocate {offered} CPUs, and {spell_cpus(free) or 'none'} are free"
 
