@@ -11,7 +11,6 @@ import structlog
 from pinfold.agent.claims import ClaimService
 from pinfold.config.programs import AgentConfig
 from pinfold.core.state import NodeState
-from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.store import Store
 from pinfold.daemon.watches import Watch
@@ -112,7 +111,7 @@ class FileGuard:
                 watch.stirred.set()
                 return
             now = self._clock.monotonic()
-            self._sweep_at = now + seconds_to_beat(now, _SWEEP_SECONDS)
+            self._sweep_at = now + self._clock.until_beat(_SWEEP_SECONDS)
             await wait_or_timeout(changed, self._sweep_at - now)
 
     async def watch_mounts(self) -> None:

@@ -15,7 +15,6 @@ from pinfold.core.resource import Resource
 from pinfold.core.rules import ObservedT, Review
 from pinfold.core.sandboxed import sandboxed_claims
 from pinfold.core.state import NodeState, Tracked
-from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import Signal
 from pinfold.daemon.standing import Standing
 from pinfold.daemon.store import Store
@@ -131,7 +130,7 @@ class Reconciler(Generic[ObservedT]):
 
     async def _rest(self, pause: float, may_rest: Callable[[], bool]) -> bool:
         """Whether news has ended it."""
-        while not await self._has_news(seconds_to_beat(self._clock.monotonic(), pause)):
+        while not await self._has_news(self._clock.until_beat(pause)):
             if not may_rest():
                 return False
         return True

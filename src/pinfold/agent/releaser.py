@@ -10,7 +10,6 @@ from pinfold.agent.held_grants import HeldGrants
 from pinfold.core import claims
 from pinfold.core.resource import Resource
 from pinfold.core.state import NodeState
-from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.kube.claims import fetch_claim
@@ -70,7 +69,7 @@ class Releaser:
         while True:
             await self._store.until(lambda node: node.in_sync)
             await self._release_abandoned(claims.idle_uids(self._store.state, self._resource))
-            await asyncio.sleep(seconds_to_beat(self._clock.monotonic(), _TIDY_SECONDS))
+            await asyncio.sleep(self._clock.until_beat(_TIDY_SECONDS))
 
     async def _require_ended(self, ref: ClaimRef, presented_as: Collection[str]) -> None:
         """A kubelet that is refused keeps its own record, which it needs to restart a container."""

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from pinfold.books.rules.warnings import patience, shortfall_notice, uncovered_notice
 from pinfold.core.state import NodeState
-from pinfold.daemon.clock import Clock, seconds_to_beat
+from pinfold.daemon.clock import Clock
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.standing import Standing
 from pinfold.daemon.store import Store
@@ -75,7 +75,7 @@ class Bookkeeper:
             await wait_or_timeout(self._changed, pause)
             return
         while may_rest():
-            await wait_or_timeout(self._changed, seconds_to_beat(self._clock.monotonic(), _REVIEW_SECONDS))
+            await wait_or_timeout(self._changed, self._clock.until_beat(_REVIEW_SECONDS))
 
     async def draw_up(self) -> None:
         """At once, for the first slices."""

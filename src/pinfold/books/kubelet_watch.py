@@ -12,7 +12,6 @@ from pinfold.books.kubelet_record import KubeletRecord
 from pinfold.books.rules.kubelet import kubelet_status, reservations, with_amounts, with_config
 from pinfold.core.state import NodeState
 from pinfold.daemon.backoff import Backoff
-from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import Signal, wait_or_timeout
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
@@ -86,7 +85,7 @@ class KubeletWatch:
         is_unsaved = books is None or (books != self._saved and books.capacity)
         if not is_up or is_unsaved or (self._informer.absence and self._fetched is None):
             due = now
-        return None if due == math.inf else max(due - now, seconds_to_beat(now, _LOOK_SECONDS))
+        return None if due == math.inf else max(due - now, self._env.clock.until_beat(_LOOK_SECONDS))
 
     async def _update(self) -> None:
         if (status := await self._status()) is None:

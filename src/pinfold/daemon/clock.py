@@ -6,6 +6,8 @@ import time
 class Clock:
     """The machine's. `monotonic` keeps step with the event loop's timers."""
 
+    _started = 0.0
+
     def monotonic(self) -> float:
         return time.monotonic()
 
@@ -19,8 +21,16 @@ class Clock:
         """As API objects have it."""
         return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(self.time()))
 
+    def until_beat(self, period: float) -> float:
+        """Counted from the program's start, so that each run has its first polls at the same times."""
+        return seconds_to_beat(self.monotonic() - self._started, period)
 
-SYSTEM_CLOCK = Clock()
+
+class _SystemClock(Clock):
+    _started = time.monotonic()
+
+
+SYSTEM_CLOCK: Clock = _SystemClock()
 
 
 def seconds_to_beat(now: float, period: float) -> float:

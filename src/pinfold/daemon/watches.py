@@ -15,7 +15,7 @@ from typing import NamedTuple
 import structlog
 
 from pinfold.daemon import uevents
-from pinfold.daemon.clock import SYSTEM_CLOCK, Clock, seconds_to_beat
+from pinfold.daemon.clock import SYSTEM_CLOCK, Clock
 from pinfold.daemon.inotify import ENTRIES, ITSELF, OVERFLOW, WRITES, Event, Inotify
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.model.sources import HOTPLUG, Source, UnwatchableError
@@ -150,9 +150,8 @@ class Watch:
 
     async def pause(self, pace: float, longest: float = math.inf) -> None:
         """Until the next look of a loop that must see a change within `pace` seconds."""
-        now = self._clock.monotonic()
         if not self.is_calm:
-            await asyncio.sleep(seconds_to_beat(now, pace))
+            await asyncio.sleep(self._clock.until_beat(pace))
             return
         await self.rest(longest)
         if self.stirred.is_set():
@@ -162,7 +161,7 @@ class Watch:
         """While it is calm. Only for a watch that wakes."""
         if self.is_calm:
             now = self._clock.monotonic()
-            seconds = self._calm_until - now if longest == math.inf else seconds_to_beat(now, longest)
+            seconds = self._calm_until - now if longest == math.inf else self._clock.until_beat(longest)
             await wait_or_timeout(self.stirred, seconds)
 
     def release(self) -> None:

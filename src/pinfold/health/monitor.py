@@ -8,7 +8,6 @@ import structlog
 
 from pinfold.config.programs import AgentConfig
 from pinfold.core.state import NodeState
-from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
@@ -51,13 +50,13 @@ class HealthMonitor:
         while True:
             self._wake.clear()
             self._judge()
-            pause = seconds_to_beat(self._clock.monotonic(), _JUDGE_SECONDS) if self._courses else None
+            pause = self._clock.until_beat(_JUDGE_SECONDS) if self._courses else None
             await wait_or_timeout(self._wake, pause)
 
     async def keep_counting(self) -> None:
         while True:
             before = self._counted
-            await asyncio.sleep(seconds_to_beat(self._clock.monotonic(), _COUNTER_SECONDS))
+            await asyncio.sleep(self._clock.until_beat(_COUNTER_SECONDS))
             await asyncio.to_thread(self._count)
             if self._counted != before:
                 self._wake.set()

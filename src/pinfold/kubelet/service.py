@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 import structlog
 
-from pinfold.daemon.clock import Clock, seconds_to_beat
+from pinfold.daemon.clock import Clock
 from pinfold.kubelet import api_pb2 as api
 from pinfold.kubelet.server import Methods, streaming, unary
 from pinfold.model.claim import ClaimRef, PreparedDevice
@@ -98,7 +98,7 @@ class DraService:
                 changed.clear()
                 yield _report(latest, int(self._clock.time()))
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(seconds_to_beat(self._clock.monotonic(), HEARTBEAT_INTERVAL)):
+                    async with asyncio.timeout(self._clock.until_beat(HEARTBEAT_INTERVAL)):
                         await changed.wait()
         finally:
             follower.cancel()

@@ -14,7 +14,6 @@ from pinfold.config.programs import AgentConfig
 from pinfold.core.claims import recovered
 from pinfold.core.resource import Check, Loop, Resource, Services
 from pinfold.core.state import NodeState, Tracked
-from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
 from pinfold.host.cgroup_sources import container_sources
@@ -271,7 +270,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
         while True:
             await self._store.until(lambda node: node.in_sync)
             await asyncio.to_thread(require_no_static_policy, self._kubelet_root)
-            await asyncio.sleep(seconds_to_beat(self._clock.monotonic(), _SLOW_CHECK_SECONDS))
+            await asyncio.sleep(self._clock.until_beat(_SLOW_CHECK_SECONDS))
 
     async def _report_unused(self) -> None:
         before: set[str] = set()
@@ -284,7 +283,7 @@ class CpuResource(CpuRules, Resource[CpuGrant, Observed, CgroupWrite]):
             for uid in due - reported:
                 self._store.notify(unused[uid])
             before, reported = set(unused), due
-            to_beat = seconds_to_beat(self._clock.monotonic(), _SLOW_CHECK_SECONDS)
+            to_beat = self._clock.until_beat(_SLOW_CHECK_SECONDS)
             await asyncio.sleep(_SLOW_CHECK_SECONDS if unused else to_beat)
 
 

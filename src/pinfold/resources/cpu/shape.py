@@ -10,7 +10,6 @@ import structlog
 
 from pinfold.config.programs import AgentConfig
 from pinfold.core.state import NodeState
-from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.store import Store
 from pinfold.daemon.watches import Watch
@@ -130,7 +129,7 @@ class Shape:
     async def _follow(self, watch: Watch) -> None:
         while True:
             if self._store.state.kubelet == self.books:
-                pause = seconds_to_beat(self._env.clock.monotonic(), _LOOK_SECONDS)
+                pause = self._env.clock.until_beat(_LOOK_SECONDS)
                 if watch.is_calm:
                     await watch.rest()
                     pause = _LOOK_SECONDS / 2  # As `Unplugging`, which may have CPUs to give back.

@@ -10,7 +10,6 @@ from pathlib import Path
 import msgspec
 
 from pinfold.core.state import NodeState
-from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.signal import wait_or_timeout
 from pinfold.daemon.store import Store
 from pinfold.environment import Environment
@@ -67,7 +66,7 @@ class Steering:
             if await self._read() or is_news:
                 await self._decide()
             share = headroom(self._store.state, self._usage)
-            at_leisure = seconds_to_beat(self._env.clock.monotonic(), _SLOWEST_SECONDS)
+            at_leisure = self._env.clock.until_beat(_SLOWEST_SECONDS)
             pause = at_leisure if share is None else max(share * _FILLING_SECONDS, _QUICKEST_SECONDS)
             await wait_or_timeout(changed, pause)
 

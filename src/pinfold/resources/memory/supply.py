@@ -10,7 +10,6 @@ from typing import TypeVar
 import structlog
 
 from pinfold.core.state import NodeState
-from pinfold.daemon.clock import seconds_to_beat
 from pinfold.daemon.store import Store
 from pinfold.daemon.watches import Watch
 from pinfold.environment import Environment
@@ -80,7 +79,7 @@ class MemorySupply:
         while True:
             await asyncio.sleep(_READ_SECONDS)
             while seen and watch.is_calm and seen == self._glance(before):  # noqa: ASYNC110
-                await asyncio.sleep(seconds_to_beat(self._env.clock.monotonic(), _READ_SECONDS))
+                await asyncio.sleep(self._env.clock.until_beat(_READ_SECONDS))
             await watch.renew(reader.sources())
             reader.machine, seen = self._store.state.machine, None
             glance = self._glance(before) if watch.is_calm else None
