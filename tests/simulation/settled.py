@@ -142,9 +142,8 @@ def _cpu_offer(world):
     twice = _with_siblings(world, withdrawn) & claimed
     least = len(free - _with_siblings(world, world.cpus.unseen | withdrawn)) - len(twice)
     picks = Stock(world.api, CPU).take_all(CPU_CAPACITY)
-    if stale := withdrawn & {
-        attribute(pick.device, f"{CPU}/cpuID") for pick in picks
-    }:  # The sum can still agree.
+    # The sum below can agree while the slices still follow an earlier patch.
+    if stale := withdrawn & {attribute(pick.device, f"{CPU}/cpuID") for pick in picks}:
         yield 2, f"the scheduler can allocate CPUs {spell_cpus(stale)}, which are offline"
     offered = sum(pick.cpus for pick in picks)
     if not least <= offered <= len(free):

@@ -1,5 +1,6 @@
 """Hugepages on demand in the real agent: from a labelled claim to its condition, and back."""
 
+import asyncio
 import contextlib
 import json
 
@@ -110,3 +111,14 @@ async def test_pages_that_a_former_claim_still_holds_do_not_send_a_pod_round_in_
         assert SMALL not in published(rig)
         await rig.kubelet.unprepare(old)
         await until(lambda: SMALL in published(rig) and pool_file(rig).read_text() == "512")
+
+
+async def test_no_claim_is_judged_while_the_runtime_cannot_tell_who_has_touched_pages():
+    async with growing_rig() as rig:
+        rig.runtime.disconnect()
+        await until(lambda: "no NRI connection" in rig.log())
+        ref = allocate(rig, "a", {SMALL: "4Mi"})
+        await asyncio.sleep(1)
+        assert "devices" not in rig.api.objects[claim_path(ref)]["status"]
+        await rig.runtime.admit()
+        assert (await answer(rig, ref))["status"] == "True"
