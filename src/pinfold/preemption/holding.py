@@ -69,9 +69,7 @@ class Holding:
     async def begin(self, preemptor: Preemptor, plan: Plan, cluster: Cluster, before: Pod | None) -> None:
         """The hold that it had `before` goes at the next `tend`."""
         pod, survey, ticket = preemptor.pod, self._survey, preemptor.ticket(plan.node)
-        hold = new_hold(
-            await self._writer.template(), preemptor, plan, cluster, before.hold if before else None
-        )
+        hold = new_hold(await self._writer.template(), preemptor, plan, cluster, before)
         async with self._lock:
             if before and not self._stands(before):
                 raise ApiError(409, f"the hold of {pod.key} has ended")

@@ -147,3 +147,19 @@ def test_a_quota_is_weighed_without_the_victims_and_with_the_other_holders(scene
     scene.waiting("second", 100, ask(CPU, 5))
     assert refusal(scene, "second", 13) is None
     assert "requested 5, used 8" in refusal(scene, "second", 12)
+
+
+def test_a_renewed_hold_still_repels_the_workloads_of_its_earlier_victims(scene):
+    def hold_against(workload, before=None):
+        scene.get("pods", "low")["metadata"]["labels"] = {"app": workload}
+        cluster = scene.cluster()
+        made = new_hold(TEMPLATE, preemptor_in(cluster, "high"), decision(scene).plan, cluster, before)
+        made["metadata"] |= {"namespace": OWN_NAMESPACE, "uid": workload}
+        return read_pod(made, OWN_NAMESPACE)
+
+    low = scene.running("low", "a", 0, {"cpu0": 8})
+    low["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "controller": True}]
+    scene.waiting("high", 100, ask(CPU, 4))
+    third = hold_against("second", hold_against("second", hold_against("first")))
+    repelled = [term["labelSelector"].get("matchLabels") for term in third.repels]
+    assert repelled == [None, {"app": "second"}, {"app": "first"}]

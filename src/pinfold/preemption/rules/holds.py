@@ -59,15 +59,17 @@ def may_renew(note: Hold, pod: Pod, plan: Plan, now: float) -> bool:
 
 
 def new_hold(
-    template: Object, preemptor: Preemptor, plan: Plan, cluster: Cluster, before: Hold | None = None
+    template: Object, preemptor: Preemptor, plan: Plan, cluster: Cluster, before: Pod | None = None
 ) -> Object:
+    """`before` is the hold that it replaces."""
     pod, ticket, now = preemptor.pod, preemptor.ticket(plan.node), cluster.now
     seconds = _seconds_for(pod, plan, now)
     victims = tuple(one.uid for one in plan.victims)
     # The same for the same plan, so that a request that is repeated makes no second one.
     digest = hashlib.sha256(" ".join((pod.uid, plan.node, *victims)).encode()).hexdigest()[:12]
     hold = new_pod(template, f"{template['metadata']['name']}-{HOLD}-{digest}", plan.node, "cpu", 0)
-    note = Hold(pod.key, pod.uid, ticket, victims, now + seconds, now, before.since if before else now)
+    since = before.hold.since if before and before.hold else now
+    note = Hold(pod.key, pod.uid, ticket, victims, now + seconds, now, since)
     metadata = hold["metadata"]
     metadata["labels"][PLACEHOLDER_LABEL] = HOLD
     metadata["annotations"] = metadata.get("annotations", {}) | {
@@ -79,9 +81,12 @@ def new_hold(
     for namespace, labels in _replacements(plan, cluster):
         selector = {"matchLabels": labels, "matchExpressions": [other]}
         terms.append({"namespaces": [namespace], "labelSelector": selector})
+    terms = [term | {"topologyKey": HOSTNAME} for term in terms]
+    if before and before.node == plan.node:  # The earlier victims' workloads can still bring new pods.
+        terms += [term for term in before.repels if "namespaces" in term and term not in terms]
     hold["spec"] |= {
         "activeDeadlineSeconds": seconds + _EXPIRY_SECONDS,
-        "affinity": {"podAntiAffinity": {REQUIRED: [term | {"topologyKey": HOSTNAME} for term in terms]}},
+        "affinity": {"podAntiAffinity": {REQUIRED: terms}},
     }
     return hold
 
