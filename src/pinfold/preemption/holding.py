@@ -74,9 +74,16 @@ class Holding:
             if before and not self._stands(before):
                 raise ApiError(409, f"the hold of {pod.key} has ended")
             await self._writer.label(pod, ticket)
-            await self._writer.create_hold(hold)
-            key = f"{survey.namespace}/{hold['metadata']['name']}"
+            key, doubt = f"{survey.namespace}/{hold['metadata']['name']}", None
+            try:
+                await self._writer.create_hold(hold)
+            except ApiError as error:
+                if 400 <= error.status < 500:
+                    raise
+                doubt = error  # It may stand all the same, and the next decision would not know.
             await survey.caught_up(lambda: key in survey.holds)  # The label came before it.
+            if doubt and key not in survey.holds:
+                raise doubt
 
     async def close(self, preemptor: Preemptor, plan: Plan) -> None:
         """The last step before an eviction. It fails unless the node is held and the pod is still waiting."""

@@ -15,7 +15,7 @@ from pinfold.controller.lease import Lease
 from pinfold.controller.metrics import ControllerMetrics
 from pinfold.daemon.endpoints import HealthServer
 from pinfold.diagnose.rules.matching import matches
-from pinfold.kube.client import Client
+from pinfold.kube.client import ApiError, Client
 from pinfold.kube.credentials import Credentials
 from pinfold.kube.informer import Informer
 from pinfold.kube.paths import CLAIMS, CLASSES, DRA
@@ -24,6 +24,7 @@ from pinfold.preemption import duty, holding, preempting, reading
 from pinfold.preemption.duty import Preemption
 from pinfold.preemption.rules.pods import CLAIMANT, HOLD_ANNOTATION, ORDINARY, REQUIRED, RETRIED
 from pinfold.preemption.rules.preemptor import PAUSED
+from pinfold.preemption.writing import Writer
 from testing.contention import (
     CPU,
     OWN_NAMESPACE,
@@ -613,3 +614,15 @@ async def test_a_leader_without_preemption_removes_the_holds_and_no_other_placeh
         kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", {"server": api.url})
         async with running(main.serve(ControllerConfig(OWN_NAMESPACE, kubeconfig))):
             await until(lambda: api.items(OWN_PODS) == [other])
+
+
+async def test_a_hold_whose_answer_is_lost_counts_as_made(scene, monkeypatch):
+    async def lose_answer(writer, hold, create=Writer.create_hold):
+        await create(writer, hold)
+        raise ApiError(0, "the connection broke")
+
+    monkeypatch.setattr(Writer, "create_hold", lose_answer)
+    scene.waiting("high", 100, ask(CPU, 4))
+    async with Rig(scene) as api, api.controller():
+        await until(lambda: api.evictions == ["two"])
+        assert not api.count("reconciles_total", duty="preemption", result="error")
