@@ -1,6 +1,7 @@
 """Rolling upgrades: `helm upgrade` with a new annotation, which replaces every pod of the chart."""
 
 import contextlib
+import operator
 
 from lab import chart
 from lab.waiting import WaitTimeoutError, wait_for
@@ -10,6 +11,10 @@ from tests.chaos.record import Upgrade, uptime
 _ANNOTATION = "example.com/release"
 _NODE_PODS = f"{chart.PODS}?labelSelector=app.kubernetes.io/component+in+(agent,standby)"
 _POLL_SECONDS = 1.0
+# The kills wait until the connected agents' pods stand in this relation to the old pods. The kill that was
+# put off then strikes at once: after the handover, or in its midst. Few upgrades get so far without shelter.
+_HANDED_OVER, _CONNECTED = set.isdisjoint, operator.sub
+_SHELTERS = (_HANDED_OVER, _CONNECTED, _HANDED_OVER, None)
 
 
 class Upgrader:
@@ -24,21 +29,23 @@ class Upgrader:
         for number in range(count):
             while progress() < (number + 0.1) / count and not over.wait(_POLL_SECONDS):
                 pass
-            if over.is_set() or self.upgrade(is_sheltered=number % 2 == 0).trouble:
+            if over.is_set() or self.upgrade(_SHELTERS[number % len(_SHELTERS)]).trouble:
                 return
 
-    def upgrade(self, *, is_sheltered):
-        """A sheltered one meets no kill until the new agent connects. Few others get as far as a handover."""
+    def upgrade(self, shelter):
+        def is_unsheltered():
+            return (agents := {*self._audit.latest().agents.values()}) and shelter(agents, {*old})
+
         keep_logs(self._node)
         self.upgrades.append(upgrade := Upgrade(uptime(self._node)))
         release = str(len(self.upgrades))
         try:
-            with self._killer.truce() if is_sheltered else contextlib.nullcontext():
-                old = self._until("the pods to be ready", self._ready) if is_sheltered else ()
+            with self._killer.truce() if shelter else contextlib.nullcontext():
+                old = self._until("the pods to be ready", self._ready) if shelter else ()
                 upgrade.began = uptime(self._node)
                 self._until("helm", lambda: self._run_helm(release))
-                if is_sheltered:
-                    self._until("a new agent", lambda: {*self._audit.latest().agents.values()} - {*old}, 0.1)
+                if shelter:
+                    self._until("a new agent", is_unsheltered, 0.1)
             upgrade.pods = self._until("the rollout", lambda: self._ready(release))
         except WaitTimeoutError as error:
             upgrade.trouble = str(error)
