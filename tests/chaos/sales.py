@@ -102,11 +102,18 @@ class _Books:
         booking = self._bookings.get(pod)
         return booking and not booking.is_placeholder and time < self._forced_at.get(pod, float("inf"))
 
+    def _cpu_request(self, pod, time):
+        """An upgrade shrinks Pinfold's old pods in place, at some moment between two listings."""
+        after = bisect.bisect_right(self._times, time)
+        around = self._facts.listings[max(after - 1, 0) : after + 1]
+        bookings = [listing.pods[pod] for listing in around if pod in listing.pods]
+        return min(one.requests.get(CPU, 0) for one in bookings or [self._bookings[pod]])
+
     def _of_pool(self, running, booked, time):
         """The excess, and the CPUs that are in neither the pool nor the claim of a booked pod."""
         taken = {cpu for hold in self._holds if hold.first <= time <= hold.last for cpu in hold.cpus_at(time)}
         asked = [
-            (cpus, self._bookings[name].requests.get(CPU, 0))
+            (cpus, self._cpu_request(name, time))
             for name, one in running.items()
             if not self._bookings[name].claimed.get(CPU) and (cpus := cpu_set(one.cpus) - taken)
         ]

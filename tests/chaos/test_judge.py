@@ -464,3 +464,13 @@ def test_only_a_relocatable_claim_may_move_and_only_to_as_many_cpus_that_are_fre
     assert judge.UNCONFINED in verdicts("2-3")
     assert verdicts("1") == {judge.DOUBLE}
     assert verdicts("2", others="0,2") == {judge.MISPLACED}
+
+
+@pytest.mark.parametrize(("first", "later", "verdicts"), [(3500, 3000, set()), (3000, 3500, {judge.SHORT})])
+def test_a_pod_that_is_resized_counts_with_its_present_request(first, later, verdicts):
+    listings = [
+        Listing(time, {"db": COVERED, "web": Booking({CPU: request})})
+        for time, request in ((0, first), (5, later))
+    ]
+    samples = [at(time, web=shared(), db=claimant()) for time in (6, 7)]
+    assert failed(samples, listings=listings) == verdicts
