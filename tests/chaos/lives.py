@@ -19,6 +19,7 @@ from tests.e2e.memory import MIB, hugepages, memory
 CPU, CPU_AND_MEMORY, MEMORY, PLAIN = "CPU", "CPU+memory", "memory", "plain"
 LARGE = "large"  # It has no claim, and a few of its kind fill the node.
 SLIPPING = "slipping"  # It comes before its claim, so admission raises nothing.
+HALF = "over half"  # The same, and two of them never fit.
 URGENT = "urgent"  # It claims CPUs, and outranks all others. Its PriorityClass has the same name.
 URGENT_PRIORITY = 1000
 # On a virtual node's second NUMA node, the first two break both cores, so one must move for the third.
@@ -127,9 +128,9 @@ class Lives:
         millicores, size, pages = 1000 * cpus, 0, 0
         if kind == PLAIN:
             millicores, size = random.choice([0, 10]), random.choice([0, 16 * MIB])
-        elif kind == LARGE:
+        elif kind in (LARGE, HALF):
             millicores = share(record.CPU, *((0.1, 0.35) if random.random() < _GREEDY else (0.02, 0.1)))
-            size = share(record.MEMORY, 0.15, 0.35, MIB)
+            size = share(record.MEMORY, *((0.51, 0.55) if kind == HALF else (0.15, 0.35)), MIB)
             pages = share(HUGEPAGES, 0, 0.5, _PAGE)
         elif kind not in (CPU, URGENT):
             size = share(record.MEMORY, *((0.1, 0.25) if kind == SLIPPING else (0.01, 0.04)), MIB)
@@ -138,7 +139,7 @@ class Lives:
             RESOURCES, (f"{millicores}m", str(size), str(pages)), (millicores, size, pages), strict=True
         )
         stated = {name: text for name, text, amount in amounts if amount}
-        if kind in (PLAIN, LARGE):
+        if kind in (PLAIN, LARGE, HALF):
             return [], stated
         first_node = partial(request, selectors=[selector(on_numa(0))])
         asks = ((first_node, cpus, cpus), (memory, str(size), size), (hugepages, str(pages), pages))

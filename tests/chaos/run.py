@@ -19,6 +19,7 @@ from tests.chaos.killer import Killer
 from tests.chaos.lives import (
     CPU,
     CPU_AND_MEMORY,
+    HALF,
     LARGE,
     MEMORY,
     MOVING,
@@ -55,7 +56,7 @@ PACES = {
     ),
     "vm": Pace(
         # With more, an upgrade overloads the emulator, and containerd's calls to its shims time out.
-        ((CPU, CPU_AND_MEMORY, SLIPPING), (MOVING,), (LARGE, PLAIN)),
+        ((CPU, CPU_AND_MEMORY, SLIPPING), (MOVING,), (HALF, PLAIN), (HALF,)),
         2,
         5,
         30,
