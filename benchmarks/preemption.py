@@ -115,7 +115,8 @@ async def _decide_all(scene: Scene, kubeconfig: Path) -> tuple[list[float], floa
                     raise WrongAnswerError("the controller has ended")
                 # A pod that will fit beside another waits for that one's hold, which never ends here.
                 is_next = "it will fit on" in line
-                if is_next or "Preempting" in line:
+                needs_no_victim = re.search(r"\bvictims\W+0\b", line)  # Others' victims leave enough.
+                if is_next or needs_no_victim or "Preempting" in line:
                     told.add(re.search(r"\bpod\W+default/(high-\d+)", line)[1])
                 if is_next or "chose a node" in line:
                     seconds.append(float(re.search(r"seconds\W+([0-9.]+)", line)[1]))
