@@ -1,9 +1,9 @@
 """The drivers under measurement. Both take dra-driver-cpu's flags, and run with their default settings."""
 
-import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks import shipped
 from lab.agent import AGENT_PORT
 
 
@@ -22,7 +22,7 @@ class Driver:
         ]
 
 
-PINFOLD = Driver("Pinfold", (str(Path(sysconfig.get_path("scripts"), "pinfold")), "agent"), "/readyz")
+PINFOLD = Driver("Pinfold", (*shipped.PROGRAM, "agent"), "/readyz")
 
 
 def drivers(peer: Path | None) -> list[Driver]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 
 from benchmarks.drivers import Driver
+from benchmarks.shipped import unpack_image
 from lab.agent import AGENT_PORT
 from lab.cluster import Cluster, start_cluster
 from lab.helm import CHART, device_classes
@@ -16,6 +17,7 @@ from lab.waiting import wait_for
 @contextlib.contextmanager
 def prepared_cluster() -> Iterator[Cluster]:
     """With the chart's classes and CRD, and no driver."""
+    unpack_image()
     with start_cluster(options_from_environment()) as cluster:
         cluster.kubectl("apply", "--filename=-", stdin=device_classes())
         cluster.kubectl("create", "--filename", CHART / "crds")

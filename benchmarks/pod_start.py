@@ -41,7 +41,7 @@ def measure(peer: Path | None) -> list[Figure]:
     with prepared_cluster() as cluster:
         workloads = Workloads(cluster, cluster.node)
         chart.import_image(cluster)
-        with serving(cluster.node, everyone[0]):  # An image has its bytecode compiled, too.
+        with serving(cluster.node, everyone[0]):  # The first pod and driver of a node take longer.
             _start(workloads, pinned=False)
         for number, driver in itertools.product(range(STARTS), everyone):
             time.sleep(random.Random(number).random())  # The kubelet looks for new drivers once a second.

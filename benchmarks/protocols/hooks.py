@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks.drivers import PINFOLD, Driver
+from benchmarks.drivers import Driver
 from benchmarks.figures import Figure, percentile
 from benchmarks.protocols.node import CLAIMANTS, CONTAINERS, Node, full_node
 from benchmarks.protocols.rig import Site, new_host, running
@@ -39,9 +39,6 @@ class Churn(NamedTuple):
 
 
 async def on_a_full_node(site: Site) -> list[Figure]:
-    new_host()
-    async with running(site, PINFOLD):  # An image has its bytecode compiled. Compiling would raise the peak.
-        pass
     ours, theirs = await site.on_each(_churn)
     return list(judge(ours, theirs))
 
