@@ -155,7 +155,7 @@ class ClaimService(Generic[GrantT]):
         if not await runtime_is_heard(self._store):
             raise ClaimError(f"this node cannot pin containers: {self._store.state.runtime_problem}")
         try:
-            claim = await fetch_claim(self._env.client, ref, self.driver)
+            claim = await self._fetch(ref)
         except ApiError as error:
             if (held := self._held.named(ref.uid)) is None:
                 raise ClaimError(f"cannot read claim {ref}: {error}; the kubelet will try again") from error
@@ -169,6 +169,19 @@ class ClaimService(Generic[GrantT]):
                 raise
             await self._releaser.make_room(ref.uid, error.holder_uids)
             return await self._book(claim)
+
+    async def _fetch(self, ref: ClaimRef) -> Claim | None:
+        """Outlasts a hiccup of the API server, unless the claim is held and can do without it."""
+        clock, backoff = self._env.clock, Backoff(_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
+        deadline = clock.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return await fetch_claim(self._env.client, ref, self.driver)
+            except ApiError as error:
+                may_pass = (error.status == 0 or error.status >= 500) and not error.retry_after
+                if not may_pass or self._held.named(ref.uid) or clock.monotonic() >= deadline:
+                    raise
+            await asyncio.sleep(backoff.next())
 
     async def _book(self, claim: Claim) -> GrantT:
         resource, store = self._resource, self._store
