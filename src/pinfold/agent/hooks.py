@@ -106,11 +106,13 @@ class RuntimeHooks:
         self._store.commit(*containers.started(self._store.state, container))
         node = self._store.state
         tracked = node.containers.get(container.id)
-        if tracked and (tracked.holds or container.is_sandboxed or containers.due(node, [tracked])):
+        if tracked and (container.is_sandboxed or containers.due(node, [tracked])):
             self.reconcile_soon()
+        elif tracked and tracked.holds:  # Its start was checked, so only the verdict is left.
+            self._reconcile_shortly()
 
     def update_container(self, container: Container, requested: CpuResources) -> Sequence[Update]:
-        self.reconcile_soon()  # A resize also sets the pod's limits anew.
+        self._reconcile_shortly()  # A resize also sets the pod's limits anew.
         return self._answer(containers.resize(self._store.state, self._measured(container), requested))
 
     def stop_container(self, container_id: str) -> Sequence[Update]:
@@ -140,6 +142,10 @@ class RuntimeHooks:
     def reconcile_soon(self) -> None:
         for reconciler in self.followers:
             reconciler.soon()
+
+    def _reconcile_shortly(self) -> None:
+        for reconciler in self.followers:
+            reconciler.shortly()
 
     async def _guarded(
         self, reconciler: Reconciler[Any], step: Callable[[_Starting], Awaitable[None]], starting: _Starting

@@ -25,6 +25,8 @@ from pinfold.model.notice import Notice
 _UNSETTLED = 2  # The last of a resource's pauses that is used while a verdict is about to change.
 # A runtime restarts in less, and no claim's status should flap for that.
 _UNHEARD_SECONDS = 10.0
+# Hooks come in bursts. A round reads every cgroup, and the next hook would wait behind it.
+_GATHER_SECONDS = 0.05
 _UNHEARD = "the agent has no connection to the container runtime, so new containers are not confined"
 _UNSEEN = "the agent cannot see the cgroups to check it; mount the host's /sys/fs/cgroup into the agent"
 _UNCHECKED = "the agent's check of it fails; its /readyz and its log say why"
@@ -55,6 +57,7 @@ class Reconciler(Generic[ObservedT]):
         self._lock = asyncio.Lock()
         self._wake = changed.connect()
         self._served: tuple[object, ...] | None = None  # The inputs of the last round. None: a round is due.
+        self._gathering: asyncio.TimerHandle | None = None
         self._standing = Standing(store.notify, env.clock)
         self._unheard_since: float | None = None
         self._observed: ObservedT | None = None  # By the last round.
@@ -62,11 +65,16 @@ class Reconciler(Generic[ObservedT]):
 
     @property
     def is_reconciled(self) -> bool:
-        return not self._is_due() and not self._lock.locked()
+        return not (self._is_due() or self._gathering or self._lock.locked())
 
     def soon(self) -> None:
         self._served = None
         self._wake.set()
+
+    def shortly(self) -> None:
+        """For what no container waits for: one round then serves all that has come meanwhile."""
+        if self._gathering is None:
+            self._gathering = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.soon)
 
     async def run(self) -> None:
         # After a change others may still be applying older ones, so look again, ever less often.
@@ -91,6 +99,9 @@ class Reconciler(Generic[ObservedT]):
     async def reconcile(self) -> bool:
         """One whole round. False if a claim's verdict is not final yet."""
         async with self._lock:
+            if self._gathering:
+                self._gathering.cancel()
+                self._gathering = None
             began = self._store.state
             self._served = self.resource.inputs(began)
             try:

@@ -111,6 +111,9 @@ class ResourceRunner:
     def reconcile_soon(self) -> None:
         self.reconciler.soon()
 
+    def reconcile_shortly(self) -> None:
+        self.reconciler.shortly()
+
     async def reconcile(self) -> None:
         try:
             await self.reconciler.reconcile()

@@ -70,6 +70,9 @@ class Services(Protocol):
 
     def reconcile_soon(self) -> None: ...
 
+    def reconcile_shortly(self) -> None:
+        """After a moment, so that a burst of hooks costs one round and waits behind none."""
+
     async def reconcile(self) -> None:
         """Returns after a round that starts after this call."""
 

@@ -60,9 +60,14 @@ class QuietResource(QuietRules, Resource[Never, Observed, Write]):
         self._host = QuietHost(config, env.files, journal)
         state = QuietState(is_enabled=config.quiet.enabled)
         store.commit(*recovered(store.state, state, (), [problem] if problem else []))
+        # A pod's start costs no round while nothing is claimed.
+        self._pods_changed = store.changes(
+            lambda node: (node.sandboxes if CpuState.of(node).grants else None,)
+        )
 
     def loops(self) -> Mapping[str, Loop]:
-        return {"sweep": self._sweep} | ({"noise": self._count} if self._config.quiet.enabled else {})
+        loops: dict[str, Loop] = {"sweep": self._sweep, "pods": self._follow_pods}
+        return loops | ({"noise": self._count} if self._config.quiet.enabled else {})
 
     def checks(self) -> Sequence[tuple[str, Check]]:
         return [("retirement", self._left_to_undo)] if self._config.retire else []
@@ -89,6 +94,11 @@ class QuietResource(QuietRules, Resource[Never, Observed, Write]):
 
     def apply(self, observed: Observed, writes: Sequence[Write]) -> Observed:
         return self._host.apply(observed, writes, self._online)
+
+    async def _follow_pods(self) -> None:
+        """A pause container only sleeps, so its move can wait a moment."""
+        async for _ in self._pods_changed.follow():
+            self._services.reconcile_shortly()
 
     async def _sweep(self) -> None:
         while True:

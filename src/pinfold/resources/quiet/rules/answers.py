@@ -34,9 +34,8 @@ class QuietRules(Rules[Never, Observed, Write]):
 
     def inputs(self, node: NodeState) -> tuple[object, ...]:
         cpu = CpuState.of(node)
-        # A pod's start costs no round while nothing is claimed.
-        pauses = (node.sandboxes, node.in_sync) if cpu.grants else (None, None)
-        return cpu.grants, cpu.offer, node.machine, node.unplugged, node.kubelet, *pauses
+        is_heard = node.in_sync if cpu.grants else None
+        return cpu.grants, cpu.offer, node.machine, node.unplugged, node.kubelet, is_heard
 
     def plan(self, node: NodeState, observed: Observed) -> Plan[Write]:
         return Plan(plan_writes(Desired(node), observed))
