@@ -10,6 +10,8 @@ from pinfold.cli.program import run_program
 if TYPE_CHECKING:
     from cyclopts import App
 
+    from pinfold.config.programs import AgentConfig
+
 # With its module. Each is imported only when it runs, so that the agent carries neither the others nor rich.
 _COMMANDS = {
     "agent": ("serve.agent", "Serve claims on this node."),
@@ -43,7 +45,7 @@ _FUNCTIONS = {"map": "draw_map"}
 
 
 def main() -> None:
-    run_program(lambda: run(_command_line()))
+    run_program(lambda: run(_command_line(), may_fork=True))
 
 
 def _command_line() -> list[str]:
@@ -52,19 +54,20 @@ def _command_line() -> list[str]:
     return sys.argv if is_their_program(sys.argv[0]) else sys.argv[1:]
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], *, may_fork: bool = False) -> int:
     """Runs one command and returns its exit status."""
-    from cyclopts import CycloptsError
-
     from pinfold.cli.dracpu import translate
     from pinfold.model.errors import PinfoldError
 
     try:
         arguments = translate(command_first(arguments))
-        status = build_app()(arguments)
-    except CycloptsError as error:
-        command = f"pinfold {arguments[0]}" if arguments and arguments[0] in _COMMANDS else "pinfold"
-        return _fail(f"{error} See `{command} --help`.")
+        if may_fork and arguments[:1] == ["agent"]:
+            from pinfold.cli.serve.apart import in_child
+
+            result = in_child(lambda: _call(arguments))  # The parsers of flags and of YAML stay behind.
+        else:
+            result = _call(arguments)
+        return result if isinstance(result, int) else _serve(result)
     except PinfoldError as error:
         return _fail(str(error))
     except ExceptionGroup as group:  # How a task group of the agent reports.
@@ -72,7 +75,28 @@ def run(arguments: Sequence[str]) -> int:
         if not all(isinstance(error, PinfoldError) for error in errors):
             raise
         return _fail("; ".join(map(str, errors)))
-    return status if isinstance(status, int) else 0
+
+
+def _call(arguments: Sequence[str]) -> "int | AgentConfig":
+    """The command's exit status, or for `agent` what to serve with."""
+    from cyclopts import CycloptsError
+
+    try:
+        result: int | AgentConfig | None = build_app()(arguments)
+    except CycloptsError as error:
+        command = f"pinfold {arguments[0]}" if arguments and arguments[0] in _COMMANDS else "pinfold"
+        return _fail(f"{error} See `{command} --help`.")
+    return result or 0
+
+
+def _serve(config: "AgentConfig") -> int:
+    from pinfold.cli.serve.startup import fast_imports
+
+    with fast_imports():
+        from pinfold.agent.main import run
+
+    run(config)
+    return 0
 
 
 def command_first(arguments: Sequence[str]) -> list[str]:

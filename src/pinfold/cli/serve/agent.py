@@ -24,7 +24,6 @@ from pinfold.cli.flags import (
     node_name,
 )
 from pinfold.cli.serve.flags import BindAddress, Kubeconfig, Verbosity, check_verbosity, parse_bind_address
-from pinfold.cli.serve.startup import fast_imports
 from pinfold.config.keys import boolean, text_of, with_choices
 from pinfold.config.programs import AgentConfig, Choices
 from pinfold.config.quiet import QuietConfig
@@ -85,7 +84,7 @@ def agent(
         str | None, Parameter(metavar="FILE", help="Made once the agent has the node, for a startup probe.")
     ] = None,
     sysfs_only: Annotated[bool, Parameter(show=False)] = False,
-) -> None:
+) -> AgentConfig:
     if not Path(kubelet_root_dir).is_absolute():
         raise InputError(
             f"--kubelet-root-dir {kubelet_root_dir!r} is not absolute; write a path such as /var/lib/kubelet"
@@ -133,11 +132,7 @@ def agent(
         config = replace(
             unconfigured(hostname_override or "", kubeconfig), refusal=str(error), retire=bool(retire)
         )
-    # Its libraries take half a second to load, which --help and a bad flag need not wait for.
-    with fast_imports():
-        from pinfold.agent.main import run
-
-    run(config)
+    return config  # `cli/main.py` serves with it.
 
 
 def _retire_in_environment() -> bool | None:
