@@ -3,10 +3,10 @@ ARG BASE=docker.io/library/python:3.13-slim-trixie
 
 FROM ${BASE} AS python
 # Slim images ship no bytecode, and with a read-only root every start would compile the standard library.
-# Unchecked hashes keep bytecode valid whatever a builder does to file times.
+# Unchecked hashes keep bytecode valid whatever a builder does to file times. Column numbers would cost memory.
 RUN stdlib="$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
     && rm -rf "$stdlib"/site-packages/pip* /usr/local/bin/pip* \
-    && python3 -m compileall -q -f -j 0 --invalidation-mode unchecked-hash \
+    && python3 -X no_debug_ranges -m compileall -q -f -j 0 --invalidation-mode unchecked-hash \
         -x '/(site-packages|test|idlelib|lib2to3|tkinter|turtledemo|pydoc_data)/' "$stdlib"
 
 FROM python AS dependencies
@@ -20,12 +20,12 @@ RUN --mount=type=secret,id=pip-conf,target=/etc/pip.conf \
     && /opt/build/bin/pip install --quiet --require-hashes --only-binary :all: -r /requirements/build.txt \
     && /opt/build/bin/pip --python /opt/pinfold/bin/python install --quiet --no-compile \
         --require-hashes --only-binary :all: -r /requirements/runtime.txt \
-    && python3 -m compileall -q -j 0 --invalidation-mode unchecked-hash /opt/pinfold/lib
+    && python3 -X no_debug_ranges -m compileall -q -j 0 --invalidation-mode unchecked-hash /opt/pinfold/lib
 
 FROM dependencies AS package
 COPY pyproject.toml README.md LICENSE /source/
 COPY src /source/src
-# Every node pulls this layer at each upgrade. So it has only bytecode, without column numbers.
+# Every node pulls this layer at each upgrade. So it has only bytecode.
 RUN cd /source \
     && /opt/build/bin/hatchling build --target wheel \
     && /opt/build/bin/pip --python /opt/pinfold/bin/python install --quiet --no-compile \

@@ -1,6 +1,6 @@
 """The agent as its image has it, for benchmarks that run it as a plain process.
 
-The checkout's own Python is whatever the machine has, and one that was built without optimisation is far slower.
+The checkout's Python is whatever the machine has, and may differ in speed and size.
 """
 
 import json

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
-import aiohttp
 import msgspec
 
+from pinfold.http.exchange import Response
+from pinfold.http.session import Session
 from pinfold.kube.client import Client, Object
 from pinfold.kube.credentials import Credentials
 
@@ -28,43 +28,40 @@ _COLLECTION = re.compile(r"/(?:api|apis/[^/]+)/v[^/]+/(?:namespaces/[^/]+/)?([^/
 class Meter:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
-        self.watches: list[aiohttp.StreamReader] = []
 
     def reading(self) -> dict[str, int]:
         """Bytes are those of bodies, without HTTP's and TLS's framing."""
-        return {**self.counts, WATCH_BYTES: sum(watch.total_bytes for watch in self.watches)}
+        return {WATCH_BYTES: 0, **self.counts}
 
 
 # An agent's tasks inherit it.
 METER: ContextVar[Meter] = ContextVar("meter")
 
 
-class MeteredResponse(aiohttp.ClientResponse):
-    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
-        meter = METER.get()
-        meter.counts[REQUESTS] += 1
-        is_watch = "watch" in self.url.query
-        if not is_watch:
-            found = _COLLECTION.match(self.url.path)
-            meter.counts.update([CALLS, f"{CALLS_OF}{self.method} {found[1] if found else 'discovery'}"])
-        await super().start(connection)
-        if self.status == 429:
-            meter.counts[THROTTLED] += 1
-        elif is_watch:
-            meter.watches.append(self.content)
-        return self
+class MeteredSession(Session):
+    async def request(self, method: str, path: str, **options: Any) -> Response:
+        counts = METER.get().counts
+        counts[REQUESTS] += 1
+        if not (is_watch := "watch" in (options.get("params") or ())):
+            found = _COLLECTION.match(path)
+            counts.update([CALLS, f"{CALLS_OF}{method} {found[1] if found else 'discovery'}"])
+        response = await super().request(method, path, **options)
+        counts[THROTTLED] += response.status == 429
+        kind, name = (WATCH_BYTES, "chunk") if is_watch else (ANSWER_BYTES, "read")
+        take = getattr(response, name)
 
-    async def read(self) -> bytes:
-        body = await super().read()
-        METER.get().counts[ANSWER_BYTES] += len(body)
-        return body
+        async def counted() -> bytes:
+            body = await take()
+            counts[kind] += len(body)
+            return body
+
+        setattr(response, name, counted)
+        return response
 
 
 class MeteredClient(Client):
     def __init__(self, credentials: Credentials) -> None:
-        super().__init__(
-            credentials, transport=partial(aiohttp.ClientSession, response_class=MeteredResponse)
-        )
+        super().__init__(credentials, transport=MeteredSession)
 
     async def stream(self, *arguments: Any, **options: Any) -> AsyncGenerator[Object, None]:
         async with aclosing(super().stream(*arguments, **options)) as events:

@@ -19,15 +19,15 @@ _COLLECTIONS = (*_GROW_WITH_CLUSTER, "events", "configmaps", "deviceclasses", "r
 
 
 class Session:
-    """As much of aiohttp's as the client uses."""
+    """Stands for that of pinfold.http."""
 
-    def __init__(self, server, **_):
+    def __init__(self, server, *_):
         self._server = server
 
-    async def request(self, method, url, *, params, data, **_):
-        return await self._server.request(method, url.removeprefix(SERVER), params, data)
+    async def request(self, method, path, *, params, data, **_):
+        return await self._server.request(method, path, params, data)
 
-    async def close(self):
+    def close(self):
         pass
 
 
@@ -38,7 +38,6 @@ class Response:
 
     def __init__(self, body=None, lines=None):
         self._body, self._lines = msgspec.json.encode(body), lines
-        self.content = self
 
     async def __aenter__(self):
         return self
@@ -50,7 +49,7 @@ class Response:
     async def read(self):
         return self._body
 
-    async def readany(self):
+    async def chunk(self):
         return await anext(self._lines, b"")
 
 

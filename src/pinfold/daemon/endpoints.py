@@ -5,9 +5,10 @@ import errno
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from types import MappingProxyType
 
+import msgspec
 import structlog
-from aiohttp import web
 
+from pinfold.http.server import Reply, serving
 from pinfold.model.errors import InputError, PinfoldError
 from pinfold.model.report import TOKEN_HEADER
 
@@ -16,6 +17,7 @@ log = structlog.get_logger()
 Check = Callable[[], str | None]  # Gives the problem, if there is one.
 Reader = Callable[[str], Awaitable[bytes]]  # Gives a page for a caller's token, or raises RefusedError.
 
+_JSON = "application/json"
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -78,65 +80,43 @@ class HealthServer:
         return next((f"{name}: {problem}" for name, problem in asked if problem), None)
 
     async def run(self, host: str, port: int) -> None:
-        app = web.Application()
-        app.router.add_get("/livez", self._livez)
-        app.router.add_get("/healthz", self._healthz)
-        app.router.add_get("/readyz", self._readyz)
-        app.router.add_get("/metrics", self._scrape)
-        app.router.add_get("/node{rest:.*}", self._page)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-        await runner.setup()
-        try:
-            await _listen(runner, host, port)
-            self.is_listening.set()
-            await asyncio.Event().wait()
-        finally:
-            await runner.cleanup()
-
-    async def _scrape(self, _: web.Request) -> web.Response:
-        return web.Response(body=self._metrics(self.problems()), headers={"Content-Type": _TEXT_FORMAT})
-
-    async def _page(self, request: web.Request) -> web.Response:
-        if (read := self.pages.get(request.path)) is not None:
-            token = request.headers.get(TOKEN_HEADER, "")
+        """A port in use is waited for: the process that we replace holds it until it has gone."""
+        warned = False
+        while True:
             try:
-                return web.Response(body=await read(token), content_type="application/json")
+                async with serving(self._answer, host, port):
+                    self.is_listening.set()
+                    await asyncio.Event().wait()
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    cause = f"cannot listen on {host}:{port}: {error}"
+                    raise InputError(f"{cause}; change --bind-address") from error
+            if not warned:
+                cause = f"port {port} is in use, so health checks go unanswered"
+                log.warning(f"{cause}; if that lasts, change --bind-address")
+                warned = True
+            await asyncio.sleep(0.2)
+
+    async def _answer(self, path: str, headers: Mapping[str, str]) -> Reply:
+        match path:
+            case "/livez":
+                return Reply(200, b"ok\n")
+            case "/healthz":
+                return _report({name: check() for name, check in self.checks.items() if name in self._vital})
+            case "/readyz":
+                return _report(self.problems())
+            case "/metrics":
+                return Reply(200, self._metrics(self.problems()), _TEXT_FORMAT)
+        if (read := self.pages.get(path)) is not None:
+            try:
+                return Reply(200, await read(headers.get(TOKEN_HEADER.lower(), "")), _JSON)
             except RefusedError as error:
-                return web.json_response({"message": str(error)}, status=error.status)
+                return Reply(error.status, msgspec.json.encode({"message": str(error)}), _JSON)
         # An agent that is still starting has no pages, and its checks say why.
-        return web.Response(status=404) if self.pages or self.is_ready() else _report(self.problems())
-
-    async def _livez(self, _: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def _healthz(self, _: web.Request) -> web.Response:
-        return _report({name: check() for name, check in self.checks.items() if name in self._vital})
-
-    async def _readyz(self, _: web.Request) -> web.Response:
-        return _report(self.problems())
+        is_starting = path.startswith("/node") and not (self.pages or self.is_ready())
+        return _report(self.problems()) if is_starting else Reply(404)
 
 
-def _report(problems: Mapping[str, str | None]) -> web.Response:
+def _report(problems: Mapping[str, str | None]) -> Reply:
     text = "".join(f"{name}: {problem or 'ok'}\n" for name, problem in problems.items())
-    return web.Response(status=503 if any(problems.values()) else 200, text=text)
-
-
-async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
-    """A port in use is waited for: the process that we replace holds it until it has gone."""
-    warned = False
-    while True:
-        site = web.TCPSite(runner, host or None, port)
-        try:
-            await site.start()
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE:
-                raise InputError(f"cannot listen on {host}:{port}: {error}; change --bind-address") from error
-            await site.stop()
-        else:
-            return
-        if not warned:
-            log.warning(
-                f"port {port} is in use, so health checks go unanswered; if that lasts, change --bind-address"
-            )
-            warned = True
-        await asyncio.sleep(0.2)
+    return Reply(503 if any(problems.values()) else 200, text.encode(errors="replace"))

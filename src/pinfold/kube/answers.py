@@ -49,7 +49,7 @@ def _shallow(text: str) -> str:
 
 
 class LineSplitter:
-    """For a watch, whose lines can be longer than aiohttp's reader allows."""
+    """For a watch, whose chunks end anywhere."""
 
     def __init__(self) -> None:
         self._unfinished = bytearray()

@@ -9,19 +9,18 @@ from contextlib import contextmanager, suppress
 from random import random as system_random
 from typing import Any, Self
 
-import aiohttp
 import msgspec
 
 from pinfold.daemon.clock import SYSTEM_CLOCK, Clock
+from pinfold.http.exchange import Response
+from pinfold.http.session import Session
 from pinfold.kube.answers import LineSplitter, decode_answer
 from pinfold.kube.credentials import Credentials, Identity
-from pinfold.kube.proxy import SOCKS
 from pinfold.model.errors import InputError, PinfoldError
 
 Object = dict[str, Any]
 
 _PROTOBUF = "application/vnd.kubernetes.protobuf"
-CONNECT_TIMEOUT = 5.0
 REQUEST_TIMEOUT = 15.0
 # The kubelet gives a prepare 45 s. A longer wait is left to the caller, in ApiError.retry_after.
 _THROTTLE_SECONDS = 40
@@ -48,45 +47,24 @@ class UnreadableError(ApiError):
 class Client:
     """Use it with `async with`. Every failure is an ApiError."""
 
-    _session: aiohttp.ClientSession
-
     def __init__(
         self,
         credentials: Credentials,
         *,
-        transport: Callable[..., aiohttp.ClientSession] = aiohttp.ClientSession,
+        transport: Callable[..., Session] = Session,
         clock: Clock = SYSTEM_CLOCK,
         random: Callable[[], float] = system_random,
     ) -> None:
         """`clock` and `random` are for those who use it: to date objects, and to spread their retries."""
         self.clock, self.random = clock, random
-        self._transport = transport
         self._credentials = credentials
-        proxy = credentials.proxy
-        self._socks = proxy if proxy and proxy.scheme in SOCKS else None
-        self._network_errors: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError)
+        self._session = transport(credentials.server, credentials.proxy)
 
     async def __aenter__(self) -> Self:
-        connector = None
-        if socks := self._socks:
-            import aiohttp_socks as library  # Few need it, and every agent would pay for it.
-
-            connector = library.ProxyConnector(
-                socks.raw_host or "", socks.port or 0, username=socks.user, password=socks.password, rdns=True
-            )
-            failures = library.ProxyError, library.ProxyConnectionError, library.ProxyTimeoutError
-            self._network_errors += (*failures, asyncio.IncompleteReadError)
-        # The session repeats an idempotent request once when a pooled connection turns out dead.
-        self._session = self._transport(
-            connector=connector,
-            proxy=None if socks else self._credentials.proxy,
-            headers={"User-Agent": "pinfold"},
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        self._session.close()
 
     async def get(
         self, path: str, params: Mapping[str, str] | None = None, *, headers: Mapping[str, str] | None = None
@@ -136,10 +114,8 @@ class Client:
         return await self._request("DELETE", path, None, options)
 
     async def get_protobuf(self, path: str) -> bytes:
-        timeout = aiohttp.ClientTimeout(total=REQUEST_TIMEOUT, sock_connect=CONNECT_TIMEOUT)
         with self._as_api_error("GET", path):
-            async with await self._open("GET", path, None, None, timeout, _PROTOBUF) as response:
-                return await response.read()
+            return (await self._open("GET", path, None, None, {"Accept": _PROTOBUF}))[1]
 
     async def stream(
         self,
@@ -150,10 +126,10 @@ class Client:
         opened: Callable[[], None] = lambda: None,
     ) -> AsyncGenerator[Object, None]:
         """The objects of a response that has one per line, until the server ends it or falls silent."""
-        timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT)
         lines = LineSplitter()
         with self._as_api_error("GET", path):
-            async with await self._open("GET", path, params, None, timeout) as response:
+            response, _ = await self._open("GET", path, params, None, None, is_stream=True)
+            async with response:
                 opened()
                 while chunk := await _next_chunk(response, idle_timeout):
                     for line in lines.feed(chunk):
@@ -169,13 +145,9 @@ class Client:
         patient: bool = True,
         headers: Mapping[str, str] | None = None,
     ) -> Object:
-        timeout = aiohttp.ClientTimeout(total=REQUEST_TIMEOUT, sock_connect=CONNECT_TIMEOUT)
         data = None if body is None else msgspec.json.encode(body)
         with self._as_api_error(method, path):
-            async with await self._open(
-                method, path, params, data, timeout, patient=patient, headers=headers
-            ) as response:
-                return decode_answer(await response.read())
+            return decode_answer((await self._open(method, path, params, data, headers, patient=patient))[1])
 
     async def _open(
         self,
@@ -183,36 +155,39 @@ class Client:
         path: str,
         params: Mapping[str, str] | None,
         data: bytes | None,
-        timeout: aiohttp.ClientTimeout,
-        accept: str = "application/json",
+        headers: Mapping[str, str] | None,
         *,
         patient: bool = True,
-        headers: Mapping[str, str] | None = None,
-    ) -> aiohttp.ClientResponse:
-        """A successful response. A 401 or 429 means that nothing was done, so any method may repeat."""
+        is_stream: bool = False,
+    ) -> tuple[Response, bytes]:
+        """A successful response and its body. That of a stream is left to be read and closed.
+
+        A 401 or 429 means that nothing was done, so any method may repeat.
+        """
         credentials = self._credentials
         renewed, throttled, waited = False, 0, 0
+        wishes = {"Accept": "application/json", "Accept-Encoding": "identity" if is_stream else "gzip"}
         while True:
             identity = await credentials.identity()
             try:
                 async with asyncio.timeout(REQUEST_TIMEOUT):  # Even a watch is answered at once.
                     response = await self._session.request(
                         method,
-                        credentials.server + path,
+                        path,
                         params=params,
                         data=data,
-                        headers={"Accept": accept, **(headers or {}), **_headers(method, identity)},
-                        ssl=identity.tls or True,
-                        allow_redirects=False,
-                        timeout=timeout,
+                        headers={**wishes, **(headers or {}), **_headers(method, identity)},
+                        tls=identity.tls,
                     )
-                    if 200 <= response.status < 300:
-                        return response
+                    if is_stream and response.status < 300:
+                        return response, b""
                     async with response:
-                        message = _server_message(await response.read()) or response.reason
+                        body = await response.read()
             except ssl.SSLCertVerificationError:
                 credentials.reject(identity)  # The authority may have been rotated.
                 raise
+            if response.status < 300:
+                return response, body
             status, delay = response.status, _retry_after(response)
             may_repeat = patient and (status == 429 or method == "GET") and throttled < _THROTTLE_RETRIES
             if status == 401 and not renewed and credentials.reject(identity):
@@ -221,48 +196,43 @@ class Client:
                 throttled, waited = throttled + 1, waited + delay
                 await asyncio.sleep(delay)
             else:
+                message = _server_message(body) or response.reason
                 raise ApiError(status, f"{method} {path}: {message} (HTTP {status})", delay or 0)
 
     @contextmanager
     def _as_api_error(self, method: str, path: str) -> Iterator[None]:
-        server = f"the API server at {self._credentials.server}"
-        if proxy := self._credentials.proxy:
-            server += f" through the proxy {proxy.origin()}"
         try:
             yield
         except TimeoutError as error:
-            raise ApiError(0, f"{method} {path}: {server} did not answer in time") from error
-        except self._network_errors as error:
-            raise ApiError(0, f"{method} {path}: cannot reach {server}: {_cause(error)}") from error
+            raise ApiError(0, f"{method} {path}: {self._server()} did not answer in time") from error
+        except OSError as error:
+            raise ApiError(0, f"{method} {path}: cannot reach {self._server()}: {_cause(error)}") from error
         except InputError as error:
             raise ApiError(0, f"{method} {path}: {error}") from error
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise UnreadableError(
-                0, f"{method} {path}: the answer of {server} is unreadable: {error}"
+                0, f"{method} {path}: the answer of {self._server()} is unreadable: {error}"
             ) from error
 
+    def _server(self) -> str:
+        proxy = self._credentials.proxy
+        way = f" through the proxy {proxy.origin()}" if proxy else ""
+        return f"the API server at {self._credentials.server}{way}"
 
-async def _next_chunk(response: aiohttp.ClientResponse, seconds: float) -> bytes:
+
+async def _next_chunk(response: Response, seconds: float) -> bytes:
     """Empty at the end, and after so long a silence."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            return await response.content.readany()
+            return await response.chunk()
     return b""
 
 
-def _cause(error: BaseException) -> str:
-    """On one line. aiohttp's own words quote its objects, and a proxy's password."""
-    if isinstance(error, aiohttp.ClientConnectorError):
-        error = error.__cause__ or error.os_error
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        text = f"the proxy answers {error.status} {error.message}"
-    elif isinstance(error, aiohttp.ClientResponseError):
-        text = f"its answer is not HTTP: {error.message}"
-    elif isinstance(error, ConnectionError) and error.errno:
-        text = os.strerror(error.errno)
-    else:
-        text = getattr(error, "strerror", None) or str(error) or "the connection was closed"
-    return " ".join(text.split())
+def _cause(error: OSError) -> str:
+    """On one line. asyncio words a refused connection by its address alone."""
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
+    return " ".join((error.strerror or str(error)).split()) or "the connection was closed"
 
 
 def _headers(method: str, identity: Identity) -> dict[str, str]:
@@ -281,8 +251,8 @@ def _server_message(body: bytes) -> str:
         return " ".join(body[:200].decode(errors="replace").split())
 
 
-def _retry_after(response: aiohttp.ClientResponse) -> int | None:
-    seconds = response.headers.get("Retry-After", "")
+def _retry_after(response: Response) -> int | None:
+    seconds = response.headers.get("retry-after", "")
     if (response.status == 429 or response.status >= 500) and seconds.isdecimal():
         return int(seconds)
     return 1 if response.status == 429 else None

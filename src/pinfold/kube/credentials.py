@@ -200,7 +200,7 @@ def _checked(token: str | None) -> str | None:
 
 
 class _Context(ssl.SSLContext):
-    """Holds `tls-server-name` itself, since the SOCKS connector would drop that of a request."""
+    """Holds `tls-server-name`, for every way in which a connection is made."""
 
     server_name: str | None = None
 

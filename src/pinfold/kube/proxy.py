@@ -6,9 +6,9 @@ from ipaddress import ip_address, ip_network
 
 from yarl import URL
 
+from pinfold.http.dial import SOCKS
 from pinfold.model.errors import InputError
 
-SOCKS = ("socks5", "socks5h")  # To Go they are the same: the proxy resolves the name.
 _SOCKS_PORT = 1080
 
 

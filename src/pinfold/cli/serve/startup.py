@@ -2,11 +2,8 @@
 
 import contextlib
 import gc
-import os
 import sys
 from collections.abc import Iterator
-
-_AUTHORITIES = "SSL_CERT_FILE"
 
 
 @contextlib.contextmanager
@@ -18,7 +15,4 @@ def fast_imports() -> Iterator[None]:
         if "rich" not in sys.modules:  # structlog would load it, for a renderer that we do not use.
             sys.modules["rich"] = None  # type: ignore[assignment]
             undo.callback(sys.modules.pop, "rich")
-        if _AUTHORITIES not in os.environ:  # aiohttp would parse them all, and our client brings its own.
-            os.environ[_AUTHORITIES] = os.devnull
-            undo.callback(os.environ.pop, _AUTHORITIES)
         yield

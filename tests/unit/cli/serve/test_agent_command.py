@@ -104,15 +104,15 @@ def test_the_agent_carries_no_other_command() -> None:
 
 def test_the_agents_libraries_load_no_extras_and_leave_all_as_it_was() -> None:
     script = (
-        "import gc, os, sys\n"
+        "import gc, sys\n"
         "from pinfold.cli.serve.startup import fast_imports\n"
         "with fast_imports():\n"
         "    import pinfold.agent.main\n"
-        "print(gc.isenabled(), 'SSL_CERT_FILE' in os.environ, 'rich' in sys.modules)\n"
+        "print(gc.isenabled(), 'rich' in sys.modules)\n"
         "import rich.console"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env={}, check=True)
-    assert done.stdout.split() == ["True", "False", "False"]
+    assert done.stdout.split() == ["True", "False"]
 
 
 def test_the_agent_loads_no_yaml_parser_until_it_meets_yaml() -> None:
