@@ -41,7 +41,10 @@ async def dial(server: URL, proxy: URL | None, tls: ssl.SSLContext | None) -> Co
         if response.status >= 300 or not to_proxy.is_open:
             raise HttpError(f"the proxy answers {response.status} {response.reason}")
         inner = Connection()
-        transport = await loop.start_tls(to_proxy.transport, inner, tls, server_hostname=name)
+        try:
+            transport = await loop.start_tls(to_proxy.transport, inner, tls, server_hostname=name)
+        except TypeError as error:  # How Python 3.11.7 reports a failed handshake inside another TLS.
+            raise HttpError("the TLS handshake failed; check the server's certificate") from error
         if transport is None:
             raise HttpError("the connection was closed")
     except BaseException:

@@ -39,7 +39,7 @@ async def serving(answer: Answer, host: str, port: int) -> AsyncIterator[None]:
             oldest.cancel()
         callers[task := asyncio.create_task(_attend(answer, reader, writer))] = None
         task.add_done_callback(lambda _: callers.pop(task, None))
-        task.add_done_callback(lambda _: writer.transport.abort())  # Even if it never began.
+        task.add_done_callback(lambda _: _hang_up(writer.transport))  # Even if it never began.
 
     server = await asyncio.start_server(accept, host or None, port)
     try:
@@ -52,6 +52,14 @@ async def serving(answer: Answer, host: str, port: int) -> AsyncIterator[None]:
         finally:
             for task in callers:
                 task.cancel()
+
+
+def _hang_up(transport: asyncio.WriteTransport) -> None:
+    # Closing would wait for a caller that does not read, and asyncio cannot abort what it has closed.
+    if transport.get_write_buffer_size():
+        transport.abort()
+    else:
+        transport.close()
 
 
 async def _attend(answer: Answer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -87,7 +95,8 @@ class _Request:
 
     async def read(self, reader: asyncio.StreamReader) -> Reply | None:
         """The refusal, if it is none that we serve."""
-        parser, room = httptools.HttpRequestParser(self), MAX_REQUEST_BYTES
+        parser = self._parser = httptools.HttpRequestParser(self)
+        room = MAX_REQUEST_BYTES
         try:
             while not self._is_whole:
                 if not room:
@@ -100,7 +109,8 @@ class _Request:
             self.path = unquote(httptools.parse_url(self._target).path or b"/")
         except httptools.HttpParserError:
             return Reply(400)
-        self.method = parser.get_method()
+        finally:
+            del self._parser  # It refers to us, and the cycle would outlast the request.
         return None if self.method in (b"GET", b"HEAD") else Reply(405)
 
     def on_url(self, part: bytes) -> None:
@@ -112,4 +122,5 @@ class _Request:
             self.headers[name.decode("latin-1").lower()] = value.decode("latin-1").rstrip()
 
     def on_message_complete(self) -> None:
+        self.method = self.method or self._parser.get_method()
         self._is_whole = True

@@ -136,6 +136,12 @@ async def test_a_failure_names_the_proxy_and_not_its_password(proxy, tmp_path, s
     assert password not in str(caught.value)
 
 
+async def test_a_wrong_certificate_behind_an_https_proxy_is_an_api_error(proxy, tmp_path):
+    cluster = {"server": "https://other.test", "proxy-url": f"https://me:s3cret@{proxy.secure_address}"}
+    with pytest.raises(ApiError, match="certificate"):
+        await get(tmp_path, cluster)
+
+
 @pytest.mark.parametrize(
     ("server", "exempt", "not_exempt"),
     [
