@@ -11,6 +11,7 @@ _Result = TypeVar("_Result")
 
 def in_child(step: Callable[[], _Result | int]) -> _Result | int:
     """A number is an exit status. With one, as with an exception, the child goes on to end as we would."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it came to us ignored, the status would be lost.
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets it too, and ends us.

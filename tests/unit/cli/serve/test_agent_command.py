@@ -1,5 +1,6 @@
 """From flags to the agent's configuration. A recorder stands in for the agent itself."""
 
+import pickle
 import subprocess
 import sys
 from collections.abc import Callable
@@ -89,17 +90,51 @@ def test_the_agents_errors_are_one_line(
     assert capsys.readouterr().err == "pinfold: no NRI\n"
 
 
-def test_the_agent_carries_no_other_command() -> None:
+def as_a_program(agent: str, *flags: str) -> subprocess.CompletedProcess[str]:
+    """`agent` is an expression of `config`, and stands in for the agent."""
     script = (
         "import sys, types\n"
-        "sys.modules['pinfold.agent.main'] = types.SimpleNamespace(run=lambda _: print(*sys.modules))\n"
+        f"sys.modules['pinfold.agent.main'] = types.SimpleNamespace(run=lambda config: {agent})\n"
         "from pinfold.cli.main import main\n"
-        "sys.argv[1:] = ['agent', '--hostname-override=n1']\n"
         "main()"
     )
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
-    assert "pinfold.cli.serve.agent" in loaded
-    assert not {"rich", "pinfold.cli.output", "pinfold.cli.local.source", "ruamel.yaml"}.intersection(loaded)
+    command = [sys.executable, "-c", script, "agent", "--hostname-override=n1", *flags]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_the_agent_carries_no_other_command_and_no_parser_of_its_settings(tmp_path: Path) -> None:
+    (file := tmp_path / "config.yaml").write_text("apiVersion: v1alpha1\nreservedCPUs: 0-1\n")
+    reserved, *loaded = as_a_program(
+        "print(config.cpu.reserved, *sys.modules)", f"--config={file}"
+    ).stdout.split()
+    assert reserved == "0-1"
+    assert "pinfold.cli.main" in loaded
+    unwanted = {"rich", "cyclopts", "pinfold.cli.output", "pinfold.cli.local.source", "ruamel.yaml"}
+    assert not unwanted.intersection(loaded)
+
+
+def test_the_program_serves_with_the_same_settings_as_its_child_has_parsed(
+    started: list[AgentConfig], tmp_path: Path
+) -> None:
+    (overlay := tmp_path / "overlay.yaml").write_text("/sys/devices/system/cpu/online: 0-3\n")
+    flags = (
+        f"--sysfs-overlay={overlay} --reserved-cpus=0 --quiet-cpus --hugepages-on-demand=hugepages-2Mi=4Gi "
+        "--manage-rdt --cache-claim-ways=4 --cache-claim-groups=2 --shared-bandwidth=20G "
+        "--rdt-group-namespaces=gold=db --health-policy=thermal=None --rollout-generation=3"
+    ).split()
+    assert run(["agent", "--hostname-override=n1", *flags]) == 0
+    assert not started[0].refusal
+    done = as_a_program("print(__import__('pickle').dumps(config).hex())", *flags)
+    assert [pickle.loads(bytes.fromhex(done.stdout))] == started
+
+
+@pytest.mark.parametrize(
+    ("flag", "status", "said"),
+    [("--help", 0, "Usage"), ("--unknown=1", 1, "--unknown"), ("--v=-1", 1, "pinfold: ")],
+)
+def test_the_program_ends_as_its_child_does_and_says_it_once(flag: str, status: int, said: str) -> None:
+    done = as_a_program("sys.exit(7)", flag)
+    assert (done.returncode, (done.stdout + done.stderr).count(said)) == (status, 1)
 
 
 def test_the_agents_libraries_load_no_extras_and_leave_all_as_it_was() -> None:
@@ -115,7 +150,7 @@ def test_the_agents_libraries_load_no_extras_and_leave_all_as_it_was() -> None:
     assert done.stdout.split() == ["True", "False"]
 
 
-def test_the_agent_loads_no_yaml_parser_until_it_meets_yaml() -> None:
+def test_the_agent_loads_no_yaml_parser_and_no_web_framework() -> None:
     script = "import sys, pinfold.cli.serve.agent, pinfold.agent.main; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert "ruamel.yaml" not in done.stdout.split()
+    assert not {"ruamel.yaml", "aiohttp"}.intersection(done.stdout.split())
