@@ -178,10 +178,11 @@ class ClaimService(Generic[GrantT]):
             try:
                 return await fetch_claim(self._env.client, ref, self.driver)
             except ApiError as error:
-                may_pass = (error.status == 0 or error.status >= 500) and not error.retry_after
-                if not may_pass or self._held.named(ref.uid) or clock.monotonic() >= deadline:
+                may_pass = error.status >= 500 or isinstance(error.__cause__, OSError)
+                left = deadline - clock.monotonic()
+                if not may_pass or error.retry_after or self._held.named(ref.uid) or left <= 0:
                     raise
-            await asyncio.sleep(backoff.next())
+            await asyncio.sleep(min(backoff.next(), max(left, _FIRST_RETRY_SECONDS)))
 
     async def _book(self, claim: Claim) -> GrantT:
         resource, store = self._resource, self._store

@@ -74,6 +74,17 @@ async def test_a_prepared_claim_is_answered_while_the_api_server_is_away(rig):
     assert "cannot read claim default/b" in await refusal(rig, other)
 
 
+async def test_a_new_claim_outlasts_a_hiccup_of_the_api_server_but_a_refusal_is_final(rig):
+    ref, forbidden = allocate(rig.api, "a"), allocate(rig.api, "b")
+    rig.api.refused |= {claim_path(ref): 503, claim_path(forbidden): 403}
+    preparing = asyncio.create_task(refusal(rig, ref))
+    await until(lambda: ("GET", claim_path(ref)) in rig.api.requests)
+    del rig.api.refused[claim_path(ref)]
+    assert await preparing == ""
+    assert "HTTP 403" in await refusal(rig, forbidden)
+    assert rig.api.requests.count(("GET", claim_path(forbidden))) == 1
+
+
 async def test_an_old_runtime_gets_no_unsolicited_update_and_the_next_reply_repeats_the_write(rig):
     web = await start(rig, make_container("web"))
     await prepare(rig, allocate(rig.api, "a"))

@@ -96,9 +96,12 @@ class QuietResource(QuietRules, Resource[Never, Observed, Write]):
         return self._host.apply(observed, writes, self._online)
 
     async def _follow_pods(self) -> None:
-        """A pause container only sleeps, so its move can wait a moment."""
+        """A pause container only sleeps, so its move can wait a moment. Another runtime's sandbox may not."""
         async for _ in self._pods_changed.follow():
-            self._services.reconcile_shortly()
+            if any(pod.handler for pod in self._store.state.sandboxes):
+                self._services.reconcile_soon()
+            else:
+                self._services.reconcile_shortly()
 
     async def _sweep(self) -> None:
         while True:
