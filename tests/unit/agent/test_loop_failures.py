@@ -132,9 +132,7 @@ class Node:
 
     async def get(self, path):
         """The status and the lines of one of the agent's endpoints."""
-        health = self.world.agent.health
-        handlers = {"/livez": health._livez, "/healthz": health._healthz, "/readyz": health._readyz}
-        response = await (handlers | {"/metrics": health._scrape})[path](None)
+        response = await self.world.agent.health._answer(path, {})
         return response.status, response.body.decode().splitlines()
 
     async def failing(self, path):

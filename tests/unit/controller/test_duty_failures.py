@@ -51,8 +51,9 @@ async def test_a_failed_duty_is_run_again_and_the_replica_stays_ready(tmp_path, 
             await until(lambda: seen == {"evictions": 3, "pointing": 2})
             assert not serving.done()
             (health,) = servers
-            assert (await health._readyz(None)).status == 200
-            assert b'pinfold_loop_failures_total{loop="evictions"} 1.0' in (await health._scrape(None)).body
+            assert (await health._answer("/readyz", {})).status == 200
+            metrics = await health._answer("/metrics", {})
+            assert b'pinfold_loop_failures_total{loop="evictions"} 1.0' in metrics.body
 
 
 async def test_a_queue_that_is_run_again_finishes_the_key_that_it_was_at():
