@@ -98,6 +98,11 @@ class Oracle:
                     3, f"{claim.name} has leapt from {spell_cpus(claim.cpus)} to {spell_cpus(cpus)}"
                 )
             self._story.fire("claim moved", claim.name)
+        if other != cpus and not claim.other_place and cpus <= self._world.cpus.unplugged:
+            # It runs in the shared pool, so it may be on its new place before the others can have left.
+            for container in self._runtime.containers.values():
+                if container.claim is claim:
+                    container.upset_at = self._story.now
         claim.cpus, claim.other_place = cpus, other if other != cpus else frozenset()
 
     def _check_kept(self, claim, driver):
