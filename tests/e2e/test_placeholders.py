@@ -144,6 +144,7 @@ def test_a_claim_without_a_request_is_not_sold_again(books, workloads, agent):
     assert (books.placeholders(), books.findings()["requests"][0]) == ([], "ok")
 
 
+@pytest.mark.needs(gate="DRAConsumableCapacity")
 def test_an_uncovered_claim_is_held_while_its_pod_waits_for_an_image(books, workloads, agent):
     def held():
         return [one["spec"]["containers"][0]["resources"]["requests"] for one in books.placeholders()]

@@ -19,6 +19,7 @@ from testing.contests import PRIORITIES, Contest
 from tests.e2e.identities import client, may
 from tests.scheduler.bench import DRA
 from tests.scheduler.staging import PRIORITY_CLASSES, Stage, admitting, class_of
+from tests.scheduler.test_device_modes import needs_gates
 
 RELEASES = ["1.34", "1.36"]
 BATCH = 25
@@ -76,6 +77,7 @@ def controller(control_plane, token, tmp_path):
 _BATCHES = [pytest.param(n * BATCH, marks=[pytest.mark.lengthy] * bool(n)) for n in range(8)]
 
 
+@needs_gates  # Its pods claim shares of a device, as do those of the queue.
 @pytest.mark.parametrize("first", _BATCHES)
 def test_the_best_victims_go_and_the_pod_gets_their_room(bench, controller, first):
     scene, contests = Scene(bench.name), [Contest(seed, bench.name) for seed in range(first, first + BATCH)]
@@ -126,6 +128,7 @@ def queue(bench):
     return stage
 
 
+@needs_gates
 def test_the_room_stays_held_while_the_controller_is_dead_and_only_against_claims(bench, controller, queue):
     wait_for("all victims", lambda: len(bench.api.get(f"{_events(bench)}Preempted")["items"]) == 4, 60)
     controller.stop(kill=True)
@@ -162,6 +165,7 @@ def test_a_higher_pod_takes_the_room_over_and_the_others_get_it_later(
     wait_for("a low pod to be bound", lambda: any(bench.pod(one)["spec"].get("nodeName") for one in rivals))
 
 
+@needs_gates
 def test_without_its_hold_the_pod_would_lose_the_room(bench, controller, queue):
     wait_for("all victims", lambda: len(bench.api.get(f"{_events(bench)}Preempted")["items"]) == 4, 60)
     controller.stop()
