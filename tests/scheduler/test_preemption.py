@@ -176,6 +176,14 @@ def test_without_its_hold_the_pod_would_lose_the_room(bench, controller, queue):
     wait_for("a low pod to take it", lambda: any(bench.pod(one)["spec"].get("nodeName") for one in rivals))
 
 
+def _refuses(api, path, patch):
+    try:
+        api.patch(f"{path}?dryRun=All", patch)
+    except ApiError as error:
+        return "may only label and nominate" in str(error)
+    return False
+
+
 def test_the_controller_may_only_label_and_nominate_a_waiting_pod(control_plane, bench, token, queue):
     bench.api.create(
         bench.pods,
@@ -201,6 +209,7 @@ def test_the_controller_may_only_label_and_nominate_a_waiting_pod(control_plane,
         ("low-1", {"status": {"conditions": [told]}}),
     ]
     with client(control_plane, token) as api:
+        wait_for("the new policies to hold", lambda: _refuses(api, f"{bench.pods}/plain/status", nomination))
         api.patch(f"{bench.pods}/high/status", label | nomination)
         for name, patch in refused:
             with pytest.raises(ApiError, match="may only label and nominate"):
